@@ -1,0 +1,1 @@
+"""suite.yaml, cases, snapshots, diffs and change classes."""

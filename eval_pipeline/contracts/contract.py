@@ -1,0 +1,75 @@
+"""A contract, frozen or not: all that turns outputs into a number."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.graders import AnyGrader, Python, Recorded, ReferenceGrader
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.spec import SuiteSpec
+from eval_pipeline.records import cells
+
+
+@dataclass
+class Contract:
+    manifest: Manifest
+    spec: SuiteSpec
+    sources: dict[str, bytes]  # the rubric, schemas and grader files, by their path from the suite's folder
+    load_cases: Callable[[], Cases] = field(repr=False)
+
+    @cached_property
+    def cases(self) -> Cases:
+        return self.load_cases()
+
+    @property
+    def suite(self) -> str:
+        return self.manifest.suite
+
+    @property
+    def version(self) -> str:
+        return self.manifest.version
+
+    @property
+    def name(self) -> str:
+        return f"{self.suite}@{self.version}"
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return {name: grader.range for name, grader in self.spec.graders.items()}
+
+    def grader_hash(self, metric: str) -> str:
+        return self.manifest.graders[metric].hash
+
+
+def reads(grader: AnyGrader, cases: Cases) -> list[pa.Array]:
+    """All that a grader can see of each case, as JSON cells. A grade is a function of these and the output."""
+    if isinstance(grader, Python):
+        return [cells.quote(cases.id), cases.input, cases.reference, cells.quote(cases.family), _visible(grader, cases)]
+    if isinstance(grader, Recorded):
+        return [cases.input if grader.input else cells.quote(cases.id)]
+    if isinstance(grader, ReferenceGrader) and grader.needs_reference:
+        return [cells.quote_scalars(cases.column(grader.reference)) if grader.reference else cases.reference_text]
+    return []
+
+
+def _visible(grader: Python, cases: Cases) -> pa.Array:
+    if grader.columns is None:
+        return cases.metadata
+    return cells.objects({name: cases.column(name) for name in grader.columns}, len(cases), skip_empty=True)
+
+
+def match_metrics(old: Contract, new: Contract) -> dict[str, str]:
+    """The old metric that each new one continues: the same grader under any name, or else the same name."""
+    before, after = ({name: side.grader_hash(name) for name in side.spec.graders} for side in (old, new))
+    # Unchanged graders claim their partners first, then renamed ones, then changed ones.
+    pairs = sorted(
+        (before[a] != after[b], a != b, a, b) for a in before for b in after if before[a] == after[b] or a == b
+    )
+    matched: dict[str, str] = {}
+    for _, _, earlier, name in pairs:
+        if name not in matched and earlier not in matched.values():
+            matched[name] = earlier
+    return {name: matched[name] for name in after if name in matched}

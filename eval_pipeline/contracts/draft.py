@@ -1,0 +1,113 @@
+"""Reading the draft: suite.yaml, the cases and the files that the graders need."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eval_pipeline.contracts import sources
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.contracts.fingerprints import describe
+from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Python, Recorded, ReferenceGrader, ToolCalls
+from eval_pipeline.contracts.loading import load_cases, read_case_table
+from eval_pipeline.contracts.manifest import GraderEntry
+from eval_pipeline.contracts.schemas import check_cases, check_schema
+from eval_pipeline.contracts.spec import SuiteSpec, read_spec
+from eval_pipeline.contracts.verdicts import read_verdicts
+from eval_pipeline.records import cells
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.errors import EvalError, counted, some
+from eval_pipeline.records.files import read_normalized, read_text, shown
+from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.tables import Table
+
+
+def read_draft(folder: Path, root: Path) -> Contract:
+    spec = read_spec(folder / "suite.yaml")
+    table = read_case_table(folder, spec.cases)
+    cases = load_cases(table, spec)
+    files: dict[str, bytes] = {}
+    rubric, schema = b"", None
+    if spec.rubric:
+        rubric = files[_name(folder, spec.rubric)] = read_text(folder / spec.rubric).encode()
+    if spec.schema:
+        schema = _read_schema(folder, spec.schema, files)
+        check_cases(table, schema, spec.schema)
+    graders = {}
+    for name, grader in spec.graders.items():
+        _check_reads(name, grader, spec, table, cases)
+        graders[name] = _grader_entry(name, grader, folder, root, files)
+    del table
+    return Contract(describe(folder.name, spec, cases, graders, rubric, schema), spec, files, lambda: cases)
+
+
+def _name(folder: Path, path: str) -> str:
+    return sources.relative(sources.absolute(folder, path), folder)
+
+
+def _read_schema(folder: Path, path: str, files: dict[str, bytes]) -> Any:
+    where = shown(folder / path)
+    content = files[_name(folder, path)] = read_normalized(folder / path)
+    try:
+        schema = json.loads(content)
+    except ValueError as error:
+        raise EvalError(f"{where} is not valid JSON ({error}). Mend it.") from None
+    check_schema(schema, where)
+    return schema
+
+
+def _grader_entry(name: str, grader: AnyGrader, folder: Path, root: Path, files: dict[str, bytes]) -> GraderEntry:
+    """Hash a grader by what it does, never by where its files are, and add those files to `files`."""
+    where = f"{shown(folder / 'suite.yaml')}, key 'graders.{name}'"
+    identity = stated(grader)
+    entry = GraderEntry(hash="", revision=grader.revision)
+    if isinstance(grader, Python):
+        file, function = sources.split_call(grader.call, where)
+        main = sources.absolute(folder, file)
+        roots = sources.import_roots(main, folder, root)
+        found = sources.local_sources(main, roots) | sources.declared_files(folder, grader.depends_on, where)
+        files |= {sources.relative(path, folder): content for path, content in found.items()}
+        entry.files = [sources.relative(path, folder) for path in (main, *sorted(found.keys() - {main}))]
+        entry.import_roots = [sources.relative(path, folder) for path in roots]
+        identity = stated(grader, without=("depends_on", "concurrency")) | {
+            "call": f"{main.name}:{function}",
+            "files": {sources.relative(path, main.parent): hash_bytes(content) for path, content in found.items()},
+        }
+    elif isinstance(grader, Recorded):
+        entry.files = [f"verdicts/{name}.jsonl"]
+        files[entry.files[0]] = verdicts = read_verdicts(folder, name, grader)
+        identity = stated(grader, without=("file", "id", "input", "output", "score", "encoding"))
+        identity |= {"verdicts": hash_bytes(verdicts), "by_input": grader.input is not None}
+    elif isinstance(grader, JsonSchema) and isinstance(grader.schema, str):
+        entry.files = [_name(folder, grader.schema)]
+        identity["schema"] = _read_schema(folder, grader.schema, files)
+    elif isinstance(grader, JsonSchema):
+        check_schema(grader.schema, where)
+    entry.hash = hash_value([identity, grader.revision])
+    return entry
+
+
+def _check_reads(name: str, grader: AnyGrader, spec: SuiteSpec, table: Table, cases: Cases) -> None:
+    if isinstance(grader, Python):
+        for column in grader.columns or []:
+            table.require(column, f"graders.{name}.columns")
+    if not (isinstance(grader, ReferenceGrader) and grader.needs_reference):
+        return
+    column = table.require(
+        grader.reference or spec.cases.reference or "reference",
+        f"graders.{name}.reference" if grader.reference else "cases.reference",
+    )
+    if grader.reference and column == table.find(spec.cases.reference or "reference"):
+        raise EvalError(f"suite.yaml, key 'graders.{name}.reference': '{column}' is the default. Remove this key.")
+    (references,) = reads(grader, cases)
+    # An empty list of tool calls is a real expectation: call nothing.
+    empty = cells.is_empty(references) | cells.matches(references, r'^"(\s|\\[nrt])*"$')
+    if not isinstance(grader, ToolCalls):
+        empty |= cells.matches(references, r"^(\[\]|\{\})$")
+    if len(blank := np.flatnonzero(empty)):
+        raise EvalError(
+            f"{table.name}: the grader '{name}' needs '{column}', which is empty in {counted(len(blank), 'case')}: "
+            f"{some(cases.id.take(blank).to_pylist())}. Fill it in, or remove those cases."
+        )

@@ -1,0 +1,74 @@
+"""A hash for each component and slice, and the fingerprint over those that can change a score."""
+
+import pyarrow as pa
+
+from eval_pipeline.contracts.cases import Cases, relative_weights
+from eval_pipeline.contracts.contract import reads
+from eval_pipeline.contracts.graders import Python, ReferenceGrader
+from eval_pipeline.contracts.manifest import GraderEntry, Manifest, SliceEntry
+from eval_pipeline.contracts.spec import ALL, SuiteSpec
+from eval_pipeline.records import cells
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.hashing import hash_bytes, hash_each, hash_rows, hash_value
+
+# Versioned and approved like the rest, but no score depends on them.
+UNSCORED_COMPONENTS = ("thresholds", "notes", "metadata")
+
+
+def describe(
+    suite: str, spec: SuiteSpec, cases: Cases, graders: dict[str, GraderEntry], rubric: bytes, schema: object
+) -> Manifest:
+    """The manifest of a draft. Freezing adds the version, the parent and who froze it."""
+    ids, families = cells.quote(cases.id), cells.quote(cases.family)
+    # Only a Python grader can tell the reference 4 from "4".
+    typed = any(isinstance(grader, Python) for grader in spec.graders.values())
+    references = hash_each(cases.reference if typed else cases.reference_text)
+    readable = _readable_metadata(spec, cases)
+    rows = cells.join(ids, cases.input_hash, references, families, *readable)
+    slices = {
+        name: SliceEntry(
+            cases=len(members),
+            hash=hash_value([hash_rows(rows.take(members)), hash_bytes(relative_weights(cases.weight[members]).data)]),
+            members=hash_rows(ids.take(members)),
+        )
+        for name, members in cases.members.items()
+    }
+    flags = {name: stated(rule, without=("by", "where")) for name, rule in spec.slices.items()}
+    notes = ("decision", "population", "construct", "inclusion", "reference_policy", "role", "review")
+    pacing = {name: at_once for name, g in spec.graders.items() if (at_once := getattr(g, "concurrency", None))}
+    components = {
+        "cases": hash_rows(ids, cases.input_hash, families, *readable),
+        "references": hash_rows(ids, references),
+        "schema": hash_value(schema),
+        "rubric": hash_bytes(rubric),
+        **{f"grader:{name}": entry.hash for name, entry in graders.items()},
+        "slices": hash_value({name: entry.members for name, entry in slices.items() if name != ALL}),
+        "weights": hash_value(spec.weights and hash_bytes(relative_weights(cases.weight).data)),
+        "aggregation": hash_value(stated(spec.aggregation)),
+        "runner": hash_value(stated(spec.runner, without=("retries",))),
+        "thresholds": hash_value([stated(spec.gate), stated(spec.bridge), {k: v for k, v in flags.items() if v}]),
+        "notes": hash_value([[getattr(spec, key) for key in notes], spec.runner.retries, pacing]),
+        "metadata": hash_rows(cases.metadata),
+    }
+    fingerprint = hash_value({name: value for name, value in components.items() if name not in UNSCORED_COMPONENTS})
+    return Manifest(
+        suite=suite,
+        cases=len(cases),
+        fingerprint=fingerprint,
+        digest=hash_value([suite, components]),
+        components=components,
+        graders=graders,
+        slices=slices,
+        settings=stated(spec),
+    )
+
+
+def _readable_metadata(spec: SuiteSpec, cases: Cases) -> list[pa.Array]:
+    """Per case, a hash of the metadata that any grader can read; nothing where none can."""
+    visible = {}
+    for grader in spec.graders.values():
+        if isinstance(grader, Python):
+            visible[cells.encode_value(grader.columns and sorted(grader.columns))] = reads(grader, cases)[-1]
+        elif isinstance(grader, ReferenceGrader) and grader.needs_reference and grader.reference:
+            visible[cells.encode_value(grader.reference)] = reads(grader, cases)[0]
+    return [hash_each(cells.objects(visible, len(cases)))] if visible else []

@@ -1,0 +1,171 @@
+"""The settings of each kind of grader. Defaults are left out of hashes, so one may change only with `revision`."""
+
+import re
+from typing import Any, ClassVar, Literal
+
+from eval_pipeline.records.config import Settings
+
+Normalize = Literal["case", "punctuation", "articles", "whitespace"]
+
+
+class Grader(Settings, frozen=True, kw_only=True, tag_field="kind"):
+    # Raised whenever a built-in's behaviour changes, which makes it a new ruler.
+    revision: ClassVar[int] = 1
+
+    range: tuple[float, float] = (0.0, 1.0)
+    better: Literal["higher", "lower"] = "higher"
+    select: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.range[0] >= self.range[1]:
+            raise ValueError("`range` must run from low to high. For a metric such as cost, set `better: lower`.")
+
+    @property
+    def worst(self) -> float:
+        return self.range[0] if self.better == "higher" else self.range[1]
+
+    @property
+    def needs_reference(self) -> bool:
+        return False
+
+
+class ReferenceGrader(Grader, frozen=True, kw_only=True):
+    """Compares the output with the case's reference, or with the metadata column named by `reference`."""
+
+    reference: str | None = None
+
+    @property
+    def needs_reference(self) -> bool:
+        return True
+
+
+class TextGrader(ReferenceGrader, frozen=True, kw_only=True):
+    extract: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_pattern(self.extract, "extract")
+
+
+def check_pattern(pattern: str | None, key: str) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise ValueError(f"`{key}` is not a valid regular expression ({error}). Mend it.") from None
+
+
+class Exact(TextGrader, frozen=True, kw_only=True, tag="exact"):
+    normalize: bool | list[Normalize] = False
+
+
+class Contains(TextGrader, frozen=True, kw_only=True, tag="contains"):
+    normalize: bool | list[Normalize] = False
+    value: str | list[str] | None = None
+    match: Literal["any", "all"] = "any"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value is not None and not (self.value and all(self.value)):
+            raise ValueError("`value` is empty, and every output contains that. Give the text to look for.")
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.value is None
+
+
+class Regex(TextGrader, frozen=True, kw_only=True, tag="regex"):
+    pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_pattern(self.pattern, "pattern")
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.pattern is None
+
+
+class Numeric(TextGrader, frozen=True, kw_only=True, tag="numeric"):
+    tolerance: float = 0.0
+    relative_tolerance: float = 0.0
+    decimal: Literal[".", ","] = "."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if min(self.tolerance, self.relative_tolerance) < 0:
+            raise ValueError("a tolerance cannot be negative. Use 0 or more.")
+
+
+class Choice(TextGrader, frozen=True, kw_only=True, tag="choice"):
+    choices: list[str] | None = None
+
+
+class TokenF1(TextGrader, frozen=True, kw_only=True, tag="token_f1"):
+    normalize: bool | list[Normalize] = True
+
+
+class JsonSchema(Grader, frozen=True, kw_only=True, tag="json_schema"):
+    schema: str | dict[str, Any]
+
+
+class JsonFields(ReferenceGrader, frozen=True, kw_only=True, tag="json_fields"):
+    fields: list[str] | None = None
+    match: Literal["share", "all"] = "share"
+
+
+class Evidence(ReferenceGrader, frozen=True, kw_only=True, tag="evidence"):
+    of: Literal["cited", "retrieved"] = "retrieved"
+    measure: Literal["recall", "precision", "all", "any"] = "recall"
+    k: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.k is not None and self.k < 1:
+            raise ValueError("`k` must be 1 or more.")
+
+
+class ToolCalls(ReferenceGrader, frozen=True, kw_only=True, tag="tool_calls"):
+    ordered: bool = False
+    extra_calls: bool = False
+    arguments: Literal["exact", "subset", "ignore"] = "exact"
+
+
+class Python(Grader, frozen=True, kw_only=True, tag="python"):
+    call: str
+    columns: list[str] | None = None
+    depends_on: list[str] = []
+    concurrency: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_concurrency(self.concurrency)
+
+
+def check_concurrency(concurrency: int | None) -> None:
+    if concurrency is not None and not 1 <= concurrency <= 4096:
+        raise ValueError("`concurrency` must be from 1 to 4096.")
+
+
+class Recorded(Grader, frozen=True, kw_only=True, tag="recorded"):
+    file: str
+    id: str = "id"
+    input: str | None = None
+    output: str = "output"
+    score: str = "score"
+    encoding: str | None = None
+
+
+AnyGrader = (
+    Exact
+    | Contains
+    | Regex
+    | Numeric
+    | Choice
+    | TokenF1
+    | JsonSchema
+    | JsonFields
+    | Evidence
+    | ToolCalls
+    | Python
+    | Recorded
+)

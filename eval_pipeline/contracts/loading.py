@@ -1,0 +1,113 @@
+"""From a user's table to cases: which column plays which role, and stable ids where there are none."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.slices import slice_cells
+from eval_pipeline.contracts.spec import CaseSource, SuiteSpec
+from eval_pipeline.contracts.weights import case_weights
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.tables import Table, parse_nested, read_table
+
+
+def read_case_table(folder: Path, source: CaseSource) -> Table:
+    expected = [source.id or "id", *source.inputs, source.reference or "reference"]
+    table = read_table(folder, source.file, expected, source.encoding)
+    table.parse_json(source.json or [], "cases.json")
+    return table
+
+
+def load_cases(table: Table, spec: SuiteSpec) -> Cases:
+    source = spec.cases
+    inputs = {name: table.require(name, "cases.input") for name in source.inputs}
+    roles = {role: _role(table, source, role) for role in ("id", "reference", "family")}
+    if roles["reference"] in inputs.values():
+        raise EvalError(
+            f"{table.name}: '{roles['reference']}' is both an input and the reference, so the system would see the "
+            "answer. Take it out of `cases.input`."
+        )
+    if source.json is None and roles["reference"] and holds_lists(table, roles["reference"]):
+        raise EvalError(
+            f"{table.name}: every cell of '{roles['reference']}' looks like a list, which could be several right "
+            f"answers or one answer with brackets. Under `cases:` add `json: [{roles['reference']}]` for lists, or "
+            "`json: []` for text."
+        )
+
+    given = input_cells(table, inputs, several=not isinstance(source.input, str))
+    input_hash = hash_each(given)
+    if roles["id"]:
+        ids = table.ids(roles["id"])
+        table.refuse_repeats(ids, "id", "Give each case its own id.")
+    else:
+        table.refuse_repeats(given, "input", "Remove one, or add an id column to tell them apart.")
+        ids = derived_ids(input_hash)
+
+    reference = cells.filled(cells.NULL, len(table))
+    if roles["reference"]:
+        column = table.columns[roles["reference"]]
+        reference = pc.if_else(cells.is_empty(column), reference, column)
+    family = ids
+    if roles["family"]:
+        named = pc.utf8_trim_whitespace(cells.as_text(table.columns[roles["family"]]))
+        family = pc.if_else(pc.equal(named, ""), ids, named)
+
+    used = {*inputs.values(), *roles.values()}
+    metadata = {name: column for name, column in table.columns.items() if name not in used}
+    # Slices and weights may name a column as the file does, or by its role.
+    extra = {}
+    if spec.slices or spec.weights:
+        by_role = {"id": cells.quote(ids), "input": given, "reference": reference, "family": cells.quote(family)}
+        extra = {role: column for role, column in by_role.items() if not table.find(role)}
+    visible = Table(table.name, table.files, table.columns | extra, table.file_of_row, table.row_numbers)
+
+    unsorted = Cases(
+        id=ids,
+        input=given,
+        reference=reference,
+        family=family,
+        metadata=cells.objects(metadata, len(table), skip_empty=True),
+        slices=slice_cells(visible, spec.slices),
+        weight=case_weights(visible, spec.weights),
+        input_hash=input_hash,
+    )
+    if cells.is_ascending(ids):
+        return unsorted
+    return Cases.from_table(unsorted.to_table().take(pc.sort_indices(ids)))
+
+
+def _role(table: Table, source: CaseSource, role: str) -> str | None:
+    named: str | None = getattr(source, role)
+    return table.require(named, f"cases.{role}") if named else table.find(role)
+
+
+def input_cells(table: Table, inputs: dict[str, str], *, several: bool) -> pa.Array:
+    columns = {name: table.columns[column] for name, column in inputs.items()}
+    empty = {name: cells.is_empty(column) for name, column in columns.items()}
+    if len(blank := np.flatnonzero(np.logical_and.reduce(list(empty.values())))):
+        raise EvalError(
+            f"{table.where(blank[0])}: the input ({', '.join(inputs.values())}) is empty. Fill it in, or drop the row."
+        )
+    if not several:
+        return next(iter(columns.values()))
+    # A sheet cannot tell null from "", so neither do we.
+    nothing = pa.scalar(cells.EMPTY, cells.TEXT)
+    return cells.objects({name: pc.if_else(empty[name], nothing, columns[name]) for name in columns}, len(table))
+
+
+def derived_ids(hashes: pa.Array) -> pa.Array:
+    """Ids from content, which survive any reordering of the rows."""
+    return cells.join("c-", pc.utf8_slice_codeunits(hashes, 0, 14))
+
+
+def holds_lists(table: Table, column: str) -> bool:
+    """Whether each filled cell of a sheet's column is a list written as text."""
+    filled = table.columns[column].filter(~cells.is_empty(table.columns[column]))
+    if not table.is_sheet or not pc.all(pc.starts_with(filled, '"[')).as_py():
+        return False
+    return all(parse_nested(text) is not None for text in cells.decode(filled))

@@ -1,0 +1,50 @@
+"""JSON Schema, for cases and for outputs."""
+
+from typing import TYPE_CHECKING, Any
+
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.tables import Table
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+
+def validator(schema: Any) -> "Validator":
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    # An empty registry: a `$ref` is never fetched, since what it points to would not be frozen.
+    return validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+
+
+def check_schema(schema: Any, where: str) -> None:
+    from jsonschema import SchemaError
+
+    if not isinstance(schema, dict | bool):
+        raise EvalError(f'{where} is not a JSON Schema. Write an object such as {{"type": "object"}}.')
+    try:
+        validator(schema).check_schema(schema)  # type: ignore[arg-type]
+    except SchemaError as error:
+        raise EvalError(f"{where} is not a valid JSON Schema: {error.message} at {error.json_path}. Mend it.") from None
+    pending: list[Any] = [schema]
+    while pending:
+        node = pending.pop()
+        target = node.get("$ref") if isinstance(node, dict) else None
+        if isinstance(target, str) and not target.startswith("#"):
+            raise EvalError(f"{where}: '$ref' points outside the schema, to {target}. Copy that part into `$defs`.")
+        pending.extend(node.values() if isinstance(node, dict) else node if isinstance(node, list) else ())
+
+
+def check_cases(table: Table, schema: Any, name: str) -> None:
+    """Check each row as its file gives it, less its empty cells."""
+    from jsonschema.exceptions import best_match
+
+    check = validator(schema)
+    for number, batch in enumerate(cells.batches(cells.objects(table.columns, len(table), skip_empty=True))):
+        for index, row in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
+            if error := best_match(check.iter_errors(row)):
+                raise EvalError(
+                    f"{table.where(index)} does not fit {name}: {error.message[:200]} at {error.json_path}. "
+                    "Mend the row or the schema."
+                )

@@ -1,0 +1,131 @@
+"""Snapshots on disk: the line of versions, loading one whole and unedited, and writing a new one."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.spec import SuiteSpec
+from eval_pipeline.records import stored
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.files import publish, publishing_folder, read_normalized, reading, shown
+from eval_pipeline.records.hashing import hash_bytes, hash_value
+
+CASES, MANIFEST, SETTINGS, CHANGELOG = "cases.jsonl", "manifest.json", "suite.yaml", "CHANGELOG.md"
+_FOLDER = re.compile(r"v(\d+)\.(\d+)\.(\d+)")
+
+
+def snapshot_folder(folder: Path, version: str) -> Path:
+    return folder / f"v{version}"
+
+
+def read_line(folder: Path) -> list[Manifest]:
+    """A suite's manifests, oldest first, each checked against its digest and its parent's."""
+    found = {tuple(map(int, m.groups())): path for path in folder.iterdir() if (m := _FOLDER.fullmatch(path.name))}
+    line = [_read_manifest(found[number]) for number in sorted(found)]
+    for previous, manifest in zip([None, *line], line, strict=False):
+        if manifest.parent_digest == (previous and previous.digest):
+            continue
+        name = f"{folder.name}@{manifest.version}"
+        if twin := next((m for m in line if m is not manifest and m.parent_digest == manifest.parent_digest), None):
+            raise EvalError(
+                f"{name} and {folder.name}@{twin.version} were both frozen from {manifest.parent or 'nothing'}, as "
+                f"after a merge, and versions form one line. Move {shown(snapshot_folder(folder, manifest.version))} "
+                "out of the suite, keep both sets of edits in the draft, and freeze again."
+            )
+        raise EvalError(
+            f"{name} was frozen from a version {manifest.parent} that is gone or has been replaced. "
+            f"Restore {shown(snapshot_folder(folder, manifest.parent or ''))} from git."
+        )
+    return line
+
+
+def _edited(path: Path) -> EvalError:
+    return EvalError(
+        f"{shown(path)} was edited after it was frozen. Restore it from git; to change the suite, edit the draft and "
+        "freeze a new version."
+    )
+
+
+def _digest(manifest: dict[str, object]) -> str:
+    return hash_value({key: value for key, value in manifest.items() if key != "digest"})
+
+
+def _read_manifest(snapshot: Path) -> Manifest:
+    path = snapshot / MANIFEST
+    content = read_normalized(path)
+    manifest = stored.load(content, Manifest, shown(path))
+    if _digest(msgspec.json.decode(content)) != manifest.digest:
+        raise _edited(path)
+    if snapshot.name != f"v{manifest.version}":
+        raise EvalError(f"{shown(snapshot)} holds version {manifest.version}. Give the folder its old name back.")
+    if snapshot.parent.name != manifest.suite:
+        raise EvalError(
+            f"{shown(snapshot)} is a snapshot of the suite '{manifest.suite}'. Give the suite's folder that name back "
+            "or, to start a new suite from a copy, delete the copy's version folders."
+        )
+    return manifest
+
+
+def _case_chunks(path: Path) -> Iterator[bytes]:
+    with reading(path), path.open("rb") as file:
+        while chunk := file.read(8_000_000) + file.readline():
+            yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
+
+
+def load_snapshot(folder: Path, manifest: Manifest, cached: Callable[[str], Cases | None]) -> Contract:
+    """`cached` may hand back the cases for a hash of cases.jsonl, to save parsing it."""
+    snapshot = snapshot_folder(folder, manifest.version)
+    contents = {name: read_normalized(snapshot / name) for name in manifest.files if name != CASES}
+    hashes = {name: hash_bytes(content) for name, content in contents.items()}
+    digest = hashlib.sha256()
+    for chunk in _case_chunks(snapshot / CASES):
+        digest.update(chunk)
+    hashes[CASES] = digest.hexdigest()
+    for name, expected in manifest.files.items():
+        if hashes[name] != expected:
+            raise _edited(snapshot / name)
+    try:
+        spec = msgspec.convert(manifest.settings, SuiteSpec)
+    except msgspec.ValidationError as error:
+        raise EvalError(f"{shown(snapshot)} needs a newer release ({error}). Upgrade eval-pipeline.") from None
+    return Contract(
+        manifest,
+        spec,
+        {path: contents[copy] for path, copy in manifest.sources.items()},
+        lambda: cached(hashes[CASES]) or Cases.from_jsonl(_case_chunks(snapshot / CASES)),
+    )
+
+
+def write_snapshot(folder: Path, draft: Contract, manifest: Manifest, changelog: Iterable[str]) -> Manifest:
+    """Write the draft as `manifest.version`, all at once or not at all. Returns the manifest with its digest."""
+    copies = {path: _copy_name(path) for path in draft.sources}
+    contents = {copies[path]: content for path, content in draft.sources.items()}
+    contents[SETTINGS] = read_normalized(folder / SETTINGS)
+    contents[CHANGELOG] = "".join(changelog).encode()
+    target = snapshot_folder(folder, manifest.version)
+    with publishing_folder(target) as staged:
+        digest = hashlib.sha256()
+        with (staged / CASES).open("wb") as file:
+            for chunk in draft.cases.to_jsonl():
+                digest.update(chunk)
+                file.write(chunk)
+        for name, content in contents.items():
+            publish(staged / name, content)
+        files = {CASES: digest.hexdigest(), **{name: hash_bytes(contents[name]) for name in sorted(contents)}}
+        manifest = msgspec.structs.replace(manifest, files=files, sources=copies)
+        manifest.digest = _digest(msgspec.to_builtins(manifest))
+        publish(staged / MANIFEST, stored.dump(manifest))
+    return manifest
+
+
+def _copy_name(path: str) -> str:
+    """Files from above the suite's folder, and any that share a name with the snapshot's own, are set apart."""
+    if path in (CASES, MANIFEST, SETTINGS, CHANGELOG):
+        return f"_draft/{path}"
+    return "/".join("_up" if part == ".." else part for part in path.split("/"))

@@ -1,0 +1,88 @@
+"""The local files that a Python function's behaviour rests on: its own, those it imports and those it declares."""
+
+import ast
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.files import read_normalized, shown
+
+
+def split_call(call: str, where: str) -> tuple[str, str]:
+    file, _, function = call.rpartition(":")
+    if not file.endswith(".py") or not function.isidentifier():
+        raise EvalError(f"{where}: '{call}' does not name a function. Write it like 'app.py:answer'.")
+    return file, function
+
+
+def relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path, folder)).as_posix()
+
+
+def absolute(folder: Path, name: str) -> Path:
+    return Path(os.path.normpath(folder / name))
+
+
+def import_roots(entry: Path, folder: Path, root: Path) -> list[Path]:
+    """Where the function's imports are looked for, in order. The worker's `sys.path` starts with the same."""
+    package_parent = entry.parent
+    while (package_parent / "__init__.py").is_file() and package_parent != package_parent.parent:
+        package_parent = package_parent.parent
+    return list(dict.fromkeys([package_parent, entry.parent, folder, root, root / "src"]))
+
+
+def local_sources(entry: Path, roots: Sequence[Path]) -> dict[Path, bytes]:
+    found: dict[Path, bytes] = {}
+    pending = [entry, *_module_files(roots[0], entry.relative_to(roots[0]).parts[:-1])]
+    while pending:
+        path = pending.pop()
+        if path not in found:
+            found[path] = read_normalized(path)
+            pending.extend(_imported(path, found[path], roots))
+    return found
+
+
+def _imported(path: Path, source: bytes, roots: Sequence[Path]) -> Iterator[Path]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        where = f"{shown(path)}, line {getattr(error, 'lineno', None) or 1}"
+        raise EvalError(f"{where}: not valid Python ({getattr(error, 'msg', error)}). Mend it.") from None
+    for node in ast.walk(tree):
+        bases = roots
+        if isinstance(node, ast.Import):
+            modules = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            # Each name may be a submodule.
+            modules = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
+            bases = path.parents[node.level - 1 : node.level] if node.level else roots
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
+            modules = [str(first.value) for first in node.args[:1] if isinstance(first, ast.Constant)]
+        else:
+            continue
+        for module in modules:
+            yield from next(filter(None, (_module_files(base, module.split(".")) for base in bases)), [])
+
+
+def _module_files(base: Path, parts: Sequence[str]) -> list[Path]:
+    """The files that importing a dotted name from `base` runs."""
+    files = []
+    for part in filter(str.isidentifier, parts):
+        base = base / part
+        files += [path for path in (base / "__init__.py", base.with_suffix(".py")) if path.is_file()][:1]
+    return files
+
+
+def declared_files(folder: Path, patterns: Sequence[str], where: str) -> dict[Path, bytes]:
+    """The files, folders and globs of a `depends_on`."""
+    found: dict[Path, bytes] = {}
+    for pattern in patterns:
+        matches = [pattern] if (folder / pattern).exists() else glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+        paths = [absolute(folder, match) for match in matches]
+        files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+        if not files:
+            raise EvalError(f"{where}: no file matches '{pattern}'. Paths are relative to {shown(folder)}.")
+        found |= {file: read_normalized(file) for file in files if "__pycache__" not in file.parts}
+    return found

@@ -1,0 +1,138 @@
+"""suite.yaml."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from eval_pipeline.contracts.graders import AnyGrader
+from eval_pipeline.records.config import Settings, convert, read_yaml
+
+ALL = "all"
+NAME = re.compile(r"\w[\w.-]{0,99}")
+NAME_RULE = "Use up to 100 letters, digits, '_', '-' and '.'."
+
+
+class CaseSource(Settings, frozen=True, kw_only=True):
+    """Where the cases are. A column that is not named here is looked for under its role's own name."""
+
+    file: str
+    id: str | None = None
+    input: str | list[str] = "input"
+    reference: str | None = None
+    family: str | None = None
+    json: list[str] | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.input:
+            raise ValueError("`input` is empty. Name the column or columns that the system sees.")
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.input] if isinstance(self.input, str) else self.input
+
+
+class Slice(Settings, frozen=True, kw_only=True):
+    by: str | None = None
+    where: str | None = None
+    critical: bool = False
+    must_pass: bool = False
+
+    def __post_init__(self) -> None:
+        if self.by is None and self.where is None:
+            raise ValueError("a slice needs `by: COLUMN`, `where: CONDITION` or both.")
+
+
+class Weights(Settings, frozen=True, kw_only=True):
+    by: str | None = None
+    shares: Literal["equal"] | dict[str, float] = "equal"
+    column: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.by is None) == (self.column is None) or (self.column and self.shares != "equal"):
+            raise ValueError("write either {by: COLUMN, shares: …} or {column: COLUMN}.")
+        if isinstance(self.shares, dict) and min(self.shares.values(), default=0) <= 0:
+            raise ValueError("every share must be above 0. Remove the cases that should not count.")
+
+
+class Aggregation(Settings, frozen=True, kw_only=True):
+    interval: Literal["default", "bootstrap"] = "default"
+    resamples: int = 10_000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1_000 <= self.resamples <= 1_000_000 or self.seed < 0:
+            raise ValueError("`resamples` must be from 1,000 to 1,000,000, and `seed` 0 or more.")
+
+
+class Runner(Settings, frozen=True, kw_only=True):
+    repeats: int = 1
+    timeout: float = 120.0
+    retries: int = 5
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.repeats <= 1_000 or self.timeout <= 0 or self.retries < 0:
+            raise ValueError("`repeats` must be from 1 to 1,000, `timeout` above 0 seconds and `retries` 0 or more.")
+
+
+def _check_margin(margin: float | None) -> None:
+    if margin is not None and not 0 < margin < 1:
+        raise ValueError("`margin` is a share of the metric's range. Write 0.05 for five points.")
+
+
+class Bridge(Settings, frozen=True, kw_only=True):
+    anchors: list[str] = []
+    margin: float = 0.05
+
+    def __post_init__(self) -> None:
+        _check_margin(self.margin)
+
+
+class Threshold(Settings, frozen=True, kw_only=True):
+    margin: float | None = None
+    minimum: float | None = None
+    budget: float | None = None
+    action: Literal["block", "review", "budget"] | None = None
+
+    def __post_init__(self) -> None:
+        _check_margin(self.margin)
+
+
+class Gate(Threshold, frozen=True, kw_only=True):
+    metrics: dict[str, Threshold] = {}
+    slices: dict[str, Threshold] = {}
+
+
+class SuiteSpec(Settings, frozen=True, kw_only=True):
+    decision: str
+    population: str | None = None
+    construct: str | None = None
+    inclusion: str | None = None
+    reference_policy: str | None = None
+    role: Literal["development", "regression", "holdout"] = "regression"
+    review: Literal["independent", "self"] = "independent"
+    schema: str | None = None
+    rubric: str | None = None
+    cases: CaseSource
+    graders: dict[str, AnyGrader]
+    slices: dict[str, Slice] = {}
+    weights: Weights | None = None
+    aggregation: Aggregation = Aggregation()
+    runner: Runner = Runner()
+    bridge: Bridge = Bridge()
+    gate: Gate = Gate()
+
+    def __post_init__(self) -> None:
+        if not self.decision.strip():
+            raise ValueError("`decision` is empty. Write the question that this suite answers.")
+        if not self.graders:
+            raise ValueError("`graders` is empty. Add one, such as `correct: {kind: exact}`.")
+        if ALL in self.slices:
+            raise ValueError("the slice 'all' is always the whole set. Give yours another name.")
+        for name in (*self.graders, *self.slices):
+            if not NAME.fullmatch(name):
+                raise ValueError(f"'{name}' cannot name a grader or slice. {NAME_RULE}")
+
+
+def read_spec(path: Path) -> SuiteSpec:
+    return convert(read_yaml(path), SuiteSpec, path)

@@ -1,0 +1,1 @@
+"""Shared types, hashing, errors, and reading and writing files."""

@@ -1,0 +1,147 @@
+"""Columns of users' values.
+
+An input, reference or output can be any JSON value, so each is kept as one cell of canonical JSON text: sorted keys,
+no spaces. Equal values are then equal text, which Arrow compares, hashes and stores without a Python object per case.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from json.encoder import encode_basestring
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+TEXT = pa.large_string()
+NULL = "null"
+EMPTY = '""'
+BATCH_ROWS = 50_000
+_NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
+
+_canonical = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=msgspec.to_builtins
+).encode
+
+
+def encode_value(value: object) -> str:
+    if value is None:
+        return NULL
+    try:
+        return _canonical(value)
+    except ValueError:  # pandas writes NaN for an empty cell, and JSON has no such number
+        return _canonical(msgspec.json.decode(msgspec.json.encode(value)))
+
+
+def text_of(value: object) -> str:
+    """A value as a grader of text reads it."""
+    return value if isinstance(value, str) else encode_value(value)
+
+
+def texts(values: Sequence[str | bytes | None]) -> pa.Array:
+    return pa.array(values, TEXT)
+
+
+def filled(text: str | None, length: int) -> pa.Array:
+    return pa.repeat(pa.scalar(text, TEXT), length)
+
+
+def encode(values: Sequence[Any]) -> pa.Array:
+    return texts([encode_basestring(value) if type(value) is str else encode_value(value) for value in values])
+
+
+def decode(column: pa.Array) -> list[Any]:
+    values: list[Any] = msgspec.json.decode(b"".join([b"[", content(join(column, ","))[:-1], b"]"]))
+    return values
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Cells as plain text: strings unquoted, other values as their JSON, null as the empty string."""
+    return concat([texts(["" if v is None else text_of(v) for v in decode(batch)]) for batch in batches(column)])
+
+
+def quote_scalars(column: pa.Array) -> pa.Array:
+    """Turn numbers and booleans into strings, which is all that a CSV file can say of them."""
+    scalar = pc.match_substring_regex(column, "^[-0-9tf]")
+    return pc.if_else(scalar, join('"', column, '"'), column) if pc.any(scalar).as_py() else column
+
+
+def is_empty(column: pa.Array) -> NDArray[np.bool_]:
+    return mask(pc.or_(pc.equal(column, NULL), pc.equal(column, EMPTY)))
+
+
+def objects(columns: dict[str, pa.Array], length: int, *, skip_empty: bool = False) -> pa.Array:
+    """A JSON object per row, with a key per column."""
+    members = []
+    for name in sorted(columns):
+        member = join(f",{encode_basestring(name)}:", columns[name])
+        members.append(pc.if_else(is_empty(columns[name]), pa.scalar("", TEXT), member) if skip_empty else member)
+    body = join(filled("", length), *members).cast(pa.large_binary())
+    return join("{", pc.binary_replace_slice(body, 0, 1, b"").view(TEXT), "}")
+
+
+def join(*pieces: pa.Array | str) -> pa.Array:
+    """Concatenate row by row."""
+    return pc.binary_join_element_wise(*(pa.scalar(p, TEXT) if isinstance(p, str) else p for p in (*pieces, "")))
+
+
+def content(column: pa.Array) -> memoryview:
+    """All the text of a column, end to end, without a copy."""
+    if not len(column):
+        return memoryview(b"")
+    _, offsets, data = column.buffers()
+    ends = np.frombuffer(offsets, np.int64)
+    return memoryview(data)[ends[column.offset] : ends[column.offset + len(column)]]
+
+
+def batches(column: pa.Array) -> Iterator[pa.Array]:
+    for start in range(0, len(column), BATCH_ROWS):
+        yield column.slice(start, BATCH_ROWS)
+
+
+def concat(columns: Sequence[pa.Array]) -> pa.Array:
+    if len(columns) == 1:
+        return columns[0]
+    return pa.concat_arrays(columns) if columns else texts([])
+
+
+def column_of(table: pa.Table, name: str) -> pa.Array:
+    column = table[name]
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def mask(column: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(column.to_numpy(zero_copy_only=False), dtype=np.bool_)
+
+
+def positions(keys: pa.Array, within: pa.Array) -> NDArray[np.int64]:
+    """Where each key stands in `within`, whose values are unique, or -1."""
+    if keys.equals(within):
+        return np.arange(len(keys))
+    return np.array(pc.index_in(keys, value_set=within).fill_null(-1), dtype=np.int64)
+
+
+def first_repeat(keys: pa.Array) -> tuple[int, int] | None:
+    """The positions of the first key that stands twice."""
+    codes = np.asarray(pc.dictionary_encode(keys).indices)
+    # Codes count up from 0 until a key comes back, and its code is then where it first stood.
+    again = np.flatnonzero(codes != np.arange(len(codes)))
+    return (int(codes[again[0]]), int(again[0])) if len(again) else None
+
+
+def quote(column: pa.Array) -> pa.Array:
+    """Plain text as JSON cells."""
+    if _NEEDS_ESCAPE.search(content(column)):
+        return concat([encode(batch.to_pylist()) for batch in batches(column)])
+    return join('"', column, '"')
+
+
+def matches(column: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return mask(pc.match_substring_regex(column, pattern))
+
+
+def is_ascending(keys: pa.Array) -> bool:
+    return bool(pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py())

@@ -1,0 +1,149 @@
+"""YAML settings into typed structs, with errors that name the key and the nearest right one."""
+
+import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.files import read_text, shown
+
+T = TypeVar("T")
+MAX_VALUES = 100_000
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A block of a settings file."""
+
+
+def read_yaml(path: Path) -> Any:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return _plain(YAML(typ="safe").load(read_text(path)), [MAX_VALUES])
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{shown(path)}, line {mark.line + 1}" if mark else shown(path)
+        problem = getattr(error, "problem", None) or error
+        raise EvalError(
+            f"{where}: {problem}. Check the indentation, and put quotes around text that holds ':', '#' or brackets."
+        ) from None
+
+
+def _plain(value: Any, budget: list[int]) -> Any:
+    """YAML's values as JSON's. The budget stops aliases that multiply without end."""
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise ValueError(f"more than {MAX_VALUES:,} values")
+    if isinstance(value, dict):
+        return {str(k).lower() if isinstance(k, bool) else str(k): _plain(v, budget) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_plain(item, budget) for item in value]
+    if isinstance(value, float) and value - value != 0:
+        raise ValueError(f"{value} is not a finite number")
+    return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+def convert(value: Any, kind: type[T] | Any, path: Path, key: str = "") -> T:
+    """Check `value`, found at `key` of the file `path`, against a type."""
+    try:
+        result: T = _convert(value, inspect.type_info(kind), key)
+    except _BadSettingError as error:
+        where, problem = error.args
+        raise EvalError(f"{shown(path)}, key '{where}': {problem}" if where else f"{shown(path)}: {problem}") from None
+    return result
+
+
+class _BadSettingError(Exception):
+    pass
+
+
+_SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
+    inspect.StructType: ((dict,), "a block of `key: value` lines"),
+    inspect.DictType: ((dict,), "a block of `key: value` lines"),
+    inspect.ListType: ((list,), "a list such as [a, b]"),
+    inspect.TupleType: ((list,), "a pair such as [0, 1]"),
+    inspect.BoolType: ((bool,), "true or false"),
+    inspect.IntType: ((int,), "a whole number"),
+    inspect.FloatType: ((int, float), "a number"),
+    inspect.StrType: ((str, int, float), "text"),  # a column may be called 2024
+    inspect.LiteralType: ((str,), "text"),
+    inspect.NoneType: ((type(None),), ""),
+}
+
+
+def _convert(value: Any, info: inspect.Type, key: str) -> Any:
+    if isinstance(info, inspect.AnyType):
+        return value
+    options = info.types if isinstance(info, inspect.UnionType) else (info,)
+    fitting = [option for option in options if type(value) in _SHAPES[type(option)][0]]
+    if not fitting:
+        expected = dict.fromkeys(filter(None, (_SHAPES[type(option)][1] for option in options)))
+        found = "nothing" if value is None else msgspec.json.encode(value).decode()[:60]
+        raise _BadSettingError(key, f"found {found}. Write {' or '.join(expected)}.")
+    match fitting[0]:
+        case inspect.StructType():
+            return _struct(value, [option for option in fitting if isinstance(option, inspect.StructType)], key)
+        case inspect.DictType(value_type=item):
+            return {name: _convert(entry, item, _child(key, name)) for name, entry in value.items()}
+        case inspect.ListType(item_type=item):
+            return [_convert(entry, item, key) for entry in value]
+        case inspect.TupleType(item_types=items):
+            if len(value) != len(items):
+                raise _BadSettingError(key, f"found {len(value)} values. Write a pair such as [0, 1].")
+            return tuple(_convert(entry, item, key) for entry, item in zip(value, items, strict=True))
+        case inspect.LiteralType(values=choices) if value not in choices:
+            raise _BadSettingError(key, f"'{value}' is not a choice here. {suggest(value, map(str, choices))}")
+        case inspect.StrType():
+            return str(value)
+        case inspect.FloatType():
+            return float(value)
+    return value
+
+
+def _struct(value: dict[str, Any], kinds: list[inspect.StructType], key: str) -> Any:
+    info, given = kinds[0], dict(value)
+    if info.tag_field:
+        tags = {str(kind.tag): kind for kind in kinds}
+        tag = str(given.pop(info.tag_field, ""))
+        if tag not in tags:
+            problem = f"'{tag}' is not a kind." if tag else "it is required."
+            raise _BadSettingError(_child(key, info.tag_field), f"{problem} {suggest(tag, tags)}")
+        info = tags[tag]
+    fields = {field.encode_name: field for field in info.fields}
+    for name in given:
+        if name not in fields:
+            raise _BadSettingError(_child(key, name), f"unknown key. {suggest(name, fields)}")
+    for name, field in fields.items():
+        if field.required and name not in given:
+            raise _BadSettingError(_child(key, name), "it is required. Add it.")
+    values = {fields[name].name: _convert(entry, fields[name].type, _child(key, name)) for name, entry in given.items()}
+    try:
+        return info.cls(**values)
+    except ValueError as error:
+        raise _BadSettingError(key, str(error)) from None
+
+
+def _child(key: str, name: str) -> str:
+    return f"{key}.{name}" if key else name
+
+
+def stated(settings: msgspec.Struct, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The settings that differ from their defaults. Hashing these lets a new option leave old hashes alone."""
+    config = settings.__struct_config__
+    found: dict[str, Any] = {config.tag_field: config.tag} if config.tag_field else {}
+    for field in msgspec.structs.fields(settings):
+        value = getattr(settings, field.name)
+        default = field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        if value != default and field.name not in without:
+            found[field.encode_name] = _stated(value)
+    return found
+
+
+def _stated(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _stated(item) for name, item in value.items()}
+    return stated(value) if isinstance(value, msgspec.Struct) else value

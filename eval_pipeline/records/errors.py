@@ -1,0 +1,34 @@
+"""The errors that users see. Each message says where, what, and the remedy."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class EvalError(Exception):
+    """Bad input or a refused action. Nothing was changed."""
+
+    exit_code = 2
+
+
+class UnfinishedError(EvalError):
+    """The work stopped part way. What was finished is kept."""
+
+    exit_code = 4
+
+
+def some(items: Sequence[object], most: int = 8) -> str:
+    """List the first few items and count the rest."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The remedy for a name that does not exist."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(name, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {some(choices, 20)}." if choices else "There are none yet."

@@ -1,0 +1,72 @@
+"""Reading users' files, and publishing ours so that none is ever seen half-written."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eval_pipeline.records.errors import EvalError
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it from here."""
+    try:
+        return str(path.relative_to(Path.cwd()))
+    except ValueError:
+        return str(path)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the ways in which reading a file fails into an error that names it."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise EvalError(
+            f"{shown(path)} is not valid {getattr(error, 'encoding', 'Unicode')} text. Save it as UTF-8 or, for a "
+            "table, name its encoding with `encoding:` (such as cp1252 or utf-16)."
+        ) from None
+    except OSError as error:
+        raise EvalError(f"{shown(path)} cannot be read: {error.strerror}. Check the path.") from None
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_normalized(path: Path) -> bytes:
+    """A file's bytes with LF line ends, so that a Windows checkout hashes the same. Binary files stay as they are."""
+    with reading(path):
+        content = path.read_bytes()
+    return content if b"\0" in content else content.replace(b"\r\n", b"\n")
+
+
+def _staging(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{os.urandom(8).hex()}.tmp")
+
+
+def publish(path: Path, content: bytes | memoryview) -> None:
+    staged = _staging(path)
+    try:
+        with staged.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+@contextmanager
+def publishing_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill. It takes the name `path` only if the block succeeds."""
+    staged = _staging(path)
+    staged.mkdir()
+    try:
+        yield staged
+        staged.rename(path)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)

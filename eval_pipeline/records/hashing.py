@@ -1,0 +1,38 @@
+"""Identity is content: SHA-256 over canonical JSON. No hash depends on Parquet bytes or a library's version."""
+
+import hashlib
+import json
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.records import cells
+
+
+def hash_bytes(content: bytes | memoryview) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def hash_value(value: object) -> str:
+    return hash_bytes(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode())
+
+
+def hash_each(column: pa.Array) -> pa.Array:
+    """A hash per cell: the first 128 bits of its SHA-256, in hex."""
+    distinct = pc.dictionary_encode(column)
+    sha256: Callable[[bytes], hashlib._Hash] = hashlib.sha256
+    hashes = [
+        cells.texts([sha256(cell).hexdigest()[:32] for cell in batch.cast(pa.large_binary()).to_pylist()])
+        for batch in cells.batches(distinct.dictionary)
+    ]
+    return cells.concat(hashes).take(distinct.indices)
+
+
+def hash_rows(*columns: pa.Array) -> str:
+    """One hash over columns of JSON cells or hashes, a line per row. Neither holds a raw tab or line break."""
+    digest = hashlib.sha256()
+    for batch in zip(*map(cells.batches, columns), strict=True):
+        pieces = [piece for column in batch for piece in ("\t", column)]
+        digest.update(cells.content(cells.join(*pieces[1:], "\n")))
+    return digest.hexdigest()

@@ -1,0 +1,370 @@
+"""What the verbs return. `--json` prints these structs as they are."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Label = Literal["direct", "restated", "bridged", "not_comparable"]
+ChangeClass = Literal["metadata", "correction", "extension", "refresh", "redesign"]
+
+
+class Row(msgspec.Struct, kw_only=True):
+    """A plain record."""
+
+
+class Result(Row, kw_only=True):
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return plain
+
+    def to_pandas(self, part: str = "rows") -> "pd.DataFrame":
+        """The list called `part` as a frame, nested values as dotted columns. A result without rows is one row."""
+        import pandas as pd
+
+        plain = self.to_dict()
+        return pd.json_normalize(plain.get(part, [plain]) if part == "rows" else plain[part])
+
+    @property
+    def exit_code(self) -> int:
+        return 0
+
+
+class Calls(Row, kw_only=True):
+    """Work that was really done, as against taken from the store."""
+
+    system: int = 0
+    judge: int = 0
+    python_grader: int = 0
+
+
+class ScoreRow(Row, kw_only=True):
+    """One metric on one slice. With unscored cases `estimate` is null and the score is `at_least` to `at_most`."""
+
+    metric: str
+    slice: str
+    n: int
+    estimate: float | None
+    lower: float
+    upper: float
+    at_least: float
+    at_most: float
+    scored: int
+    system_error: int
+    grader_error: int
+    missing: int
+    effective_families: float
+    method: str
+
+
+class Problem(Row, kw_only=True):
+    """Why some cases have no ordinary score."""
+
+    status: str
+    metric: str | None
+    reason: str
+    count: int
+    ids: list[str]
+
+
+class RunResult(Result, kw_only=True):
+    run: str
+    suite: str
+    version: str
+    digest: str
+    fingerprint: str
+    system: str
+    identity: str
+    draw: str
+    whole: bool
+    calls: Calls
+    rows: list[ScoreRow]
+    ranges: dict[str, tuple[float, float]]
+    problems: list[Problem]
+    notes: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        return 4 if any(row.estimate is None for row in self.rows) else 0
+
+
+class Effects(Row, kw_only=True):
+    """The causes of a movement. They sum to it exactly."""
+
+    removed: float
+    weights: float
+    grader: float
+    reference: float
+    inputs: float
+    added: float
+    unattributed: float
+
+
+class ComparedEffects(Effects, kw_only=True):
+    system: float
+
+
+class Split(Row, kw_only=True):
+    """What a bridge and a comparison both say about causes."""
+
+    raw: float | None = None
+    interaction: float | None = None
+    effect_intervals: dict[str, tuple[float, float]] = {}
+    unattributed_reason: str | None = None
+
+
+class LabelRow(Row, kw_only=True):
+    metric: str
+    slice: str
+    label: Label
+    reason: str
+
+
+class Difference(Row, kw_only=True):
+    """How many core cases moved by an amount from `low` to `high`."""
+
+    low: float
+    high: float
+    count: int
+
+
+class BridgeRow(Split, kw_only=True):
+    metric: str
+    slice: str
+    anchor: str
+    n_old: int
+    n_core: int
+    n_new: int
+    old_full: float | None = None
+    old_core: float | None = None
+    new_core: float | None
+    new_full: float | None
+    added_only: float | None
+    shift: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    finding: Literal["equivalent", "shifted", "cannot resolve"] | None = None
+    method: str | None = None
+    improved: int = 0
+    unchanged: int = 0
+    regressed: int = 0
+    differences: list[Difference] = []
+    effects: Effects | None = None
+
+
+class RankChange(Row, kw_only=True):
+    """An anchor whose place among the anchors differs between the contracts. 1 is best; ties share a place."""
+
+    metric: str
+    slice: str
+    anchor: str
+    old_rank: int
+    new_rank: int
+
+
+class Anchor(Row, kw_only=True):
+    name: str
+    draw: str
+    old_run: str
+    new_run: str
+
+
+class BridgeResult(Result, kw_only=True):
+    bridge: str
+    suite: str
+    old_version: str
+    new_version: str
+    old_digest: str
+    new_digest: str
+    change_class: ChangeClass | None = msgspec.field(name="class")
+    margin: float
+    anchors: list[Anchor]
+    calls: Calls
+    labels: list[LabelRow]
+    rows: list[BridgeRow]
+    rank_changes: list[RankChange]
+    ranges: dict[str, tuple[float, float]]
+    unfinished: bool
+    notes: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        return 4 if self.unfinished else 0
+
+
+class CompareRow(Split, kw_only=True):
+    metric: str
+    slice: str
+    label: Label
+    reason: str
+    n: int
+    baseline: float | None
+    candidate: float | None
+    restated_baseline: float | None = None
+    delta: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    effective_families: float | None = None
+    method: str | None = None
+    improved: int | None = None
+    regressed: int | None = None
+    effects: ComparedEffects | None = None
+
+
+class Flip(Row, kw_only=True):
+    """A case whose score differs between the two systems under one contract."""
+
+    metric: str
+    id: str
+    direction: Literal["improved", "regressed"]
+    input: Any
+    reference: Any
+    baseline_score: float
+    candidate_score: float
+    baseline_output: Any
+    candidate_output: Any
+
+
+class Differs(Row, kw_only=True):
+    what: Literal["dataset", "grader", "system"]
+    detail: str
+
+
+class Side(Row, kw_only=True):
+    run: str
+    version: str
+    digest: str
+    system: str
+
+
+class CompareResult(Result, kw_only=True):
+    suite: str
+    baseline: Side
+    candidate: Side
+    differs: list[Differs]
+    rows: list[CompareRow]
+    flips: list[Flip]
+    flip_count: int
+    lower_is_better: list[str]
+    ranges: dict[str, tuple[float, float]]
+
+    @property
+    def exit_code(self) -> int:
+        return 3 if any(row.slice == "all" and row.label == "not_comparable" for row in self.rows) else 0
+
+
+class RestateResult(Result, kw_only=True):
+    suite: str
+    version: str
+    calls: Calls
+    runs: list[RunResult]
+    unfinished: bool
+    notes: list[str]
+
+    def to_pandas(self, part: str = "rows") -> "pd.DataFrame":
+        import pandas as pd
+
+        if part != "rows" or not self.runs:
+            return super().to_pandas("runs" if part == "rows" else part)
+        return pd.concat([run.to_pandas().assign(run=run.run, system=run.system) for run in self.runs])
+
+    @property
+    def exit_code(self) -> int:
+        return 4 if self.unfinished else 0
+
+
+class DiffResult(Result, kw_only=True):
+    old: str
+    new: str
+    added: list[str]
+    removed: list[str]
+    input_changed: list[str]
+    reference_changed: list[str]
+    metadata_changed: list[str]
+    components: list[str]
+    graders: dict[str, str]
+    slices: dict[str, str]
+    suggested_class: ChangeClass | None
+    allowed_classes: list[ChangeClass]
+
+    def changed_ids(self) -> list[str]:
+        changed = (self.added, self.removed, self.input_changed, self.reference_changed, self.metadata_changed)
+        return sorted({case for ids in changed for case in ids})
+
+
+class InitResult(Result, kw_only=True):
+    suite: str
+    path: str
+    cases: int
+    columns: dict[str, str | list[str]]
+    notes: list[str]
+    next_step: str
+
+
+class FreezeResult(Result, kw_only=True):
+    suite: str
+    version: str
+    fingerprint: str
+    digest: str
+    parent: str | None
+    change_class: ChangeClass | None = msgspec.field(name="class")
+    cases: int
+    path: str
+    diff: DiffResult | None
+    next_step: str
+
+
+class ApproveResult(Result, kw_only=True):
+    suite: str
+    version: str
+    digest: str
+    change_class: ChangeClass | None = msgspec.field(name="class")
+    author: str
+    reason: str
+    by: str
+    diff: DiffResult | None
+    path: str | None
+
+
+class VersionRow(Row, kw_only=True):
+    version: str
+    change_class: ChangeClass | None = msgspec.field(name="class")
+    cases: int
+    approved: bool
+    reason: str
+
+
+class SuiteStatus(Row, kw_only=True):
+    suite: str
+    active: str | None = None
+    latest: str | None = None
+    versions: list[VersionRow] = []
+    changed: bool | None = None
+    diff: DiffResult | None = None
+    suggested_class: ChangeClass | None = None
+    bridge_calls: Calls | None = None
+    next_step: str | None = None
+    error: str | None = None
+
+
+class StatusResult(Result, kw_only=True):
+    rows: list[SuiteStatus]
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if any(row.error for row in self.rows) else 0
+
+
+class SqlResult(Result, kw_only=True):
+    columns: list[str]
+    rows: list[dict[str, Any]]
+
+
+class DemoResult(Result, kw_only=True):
+    path: str
+    refused: CompareResult
+    bridge: BridgeResult
+    explained: CompareResult
+    extension: BridgeResult

@@ -1,0 +1,78 @@
+"""Per-case scores in memory: what execution produces and comparison consumes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+# In rising order of how little is known; a case with repeats takes the highest among them.
+STATUSES = ("scored", "system_error", "grader_error", "missing")
+SCORED, SYSTEM_ERROR, GRADER_ERROR, MISSING = range(4)
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Statuses = NDArray[np.int8]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A value per case that is known to lie from `low` to `high`. They are equal where the case is scored."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of_repeats(cls, scores: Floats, repeats: int, scale: tuple[float, float]) -> "Bounds":
+        """Average each case's repeats, taking an unscored one (NaN) at each end of the scale."""
+        grid = scores.reshape(-1, repeats)
+        unscored = np.isnan(grid)
+        if not unscored.any():
+            mean = grid.mean(axis=1)
+            return cls(mean, mean)
+        return cls(*(np.where(unscored, end, grid).mean(axis=1) for end in scale))
+
+    @property
+    def known(self) -> Mask:
+        known: Mask = self.low == self.high
+        return known
+
+    @property
+    def values(self) -> Floats:
+        """The exact values, NaN where there is none."""
+        return self.low if self.low is self.high else np.where(self.known, self.low, np.nan)
+
+    def __getitem__(self, index: Indices) -> "Bounds":
+        low = self.low[index]
+        return Bounds(low, low if self.low is self.high else self.high[index])
+
+    def __sub__(self, other: "Bounds") -> "Bounds":
+        low = self.low - other.high
+        return Bounds(low, low if self.low is self.high and other.low is other.high else self.high - other.low)
+
+
+def slots_of(cases: Indices, repeats: int) -> Indices:
+    """A slot is one repeat of one case. Arrays over slots run case by case."""
+    return cases if repeats == 1 else (cases[:, None] * repeats + np.arange(repeats)).ravel()
+
+
+def pick(column: pa.Array, rows: Indices) -> pa.Array:
+    """The cells at these rows, and null where a row is -1."""
+    return column.take(pa.array(rows, mask=rows < 0))
+
+
+@dataclass(frozen=True)
+class Grades:
+    """One metric's grade per slot. The score is NaN where the status is `grader_error` or `missing`."""
+
+    score: Floats
+    status: Statuses
+    reason: pa.Array
+
+    def spread(self, slots: Indices, size: int, elsewhere: int) -> "Grades":
+        """Place these grades at `slots` among `size` slots that are otherwise unscored."""
+        rows = np.full(size, -1)
+        rows[slots] = np.arange(len(slots))
+        status = np.append(self.status, np.int8(elsewhere))[rows]
+        return Grades(np.append(self.score, np.nan)[rows], status, pick(self.reason, rows))

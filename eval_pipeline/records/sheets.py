@@ -1,0 +1,106 @@
+"""CSV, TSV and XLSX files as rows of text, with the header found wherever people put it."""
+
+import csv
+import datetime
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.files import shown
+
+Rows = Iterator[tuple[int, list[str]]]
+HEADER_WITHIN = 30
+DELIMITERS = ",;\t|"
+
+
+def fold(name: str) -> str:
+    """A column's name as it is matched: letter case, and spaces for underscores, make no difference."""
+    return "_".join(name.casefold().replace("_", " ").split())
+
+
+def read_sheet(path: Path, expected: Sequence[str], encoding: str) -> tuple[list[str], Rows]:
+    """The header, and each filled row below it with the number that a spreadsheet shows beside it."""
+    readings: list[Callable[[bool], Rows]]
+    if path.suffix.lower() == ".xlsx":
+        grid = _workbook(path)
+        readings = [lambda _: enumerate(grid, 1)]
+    else:
+        order = "\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS
+        readings = [_delimited(path, delimiter, encoding) for delimiter in dict.fromkeys(order)]
+    # The header is the first row that names most of the columns asked for and is as wide as the rows below it.
+    candidates = [(*_header_row(list(islice(read(False), HEADER_WITHIN)), expected), read) for read in readings]
+    _, number, read = max(candidates, key=lambda candidate: candidate[0])
+    rows = islice(read(True), number - 1, None)
+    header = [name.strip() for name in next(rows, (0, []))[1]]
+    return header, _body(path, rows, header)
+
+
+def _header_row(rows: list[tuple[int, list[str]]], expected: Sequence[str]) -> tuple[tuple[int, int, int], int]:
+    filled = [(number, row) for number, row in rows if "".join(row).strip()]
+    wanted = set(map(fold, expected))
+    best, best_number = (0, 0, 0), 1
+    for place, (number, row) in enumerate(filled):
+        names = [fold(cell) for cell in row if cell.strip()]
+        fits = all(len(below) <= len(row) or not any(below[len(row) :]) for _, below in filled[place:])
+        rank = (len(wanted.intersection(names)), min(len(names), 2) if fits else 0, 0)
+        if rank > best:
+            best, best_number = rank, number
+    return best, best_number
+
+
+def _body(path: Path, rows: Rows, header: list[str]) -> Rows:
+    width = len(header)
+    for number, row in rows:
+        if not any(map(str.strip, row)):
+            continue
+        if len(row) != width:
+            if any(row[width:]):
+                raise EvalError(
+                    f"{shown(path)}, row {number}: {len(row)} cells under a header of {width}. "
+                    "Put double quotes around any cell that holds the separator."
+                )
+            row = (row + [""] * width)[:width]
+        yield number, row
+
+
+def _delimited(path: Path, delimiter: str, encoding: str) -> Callable[[bool], Rows]:
+    def read(strict: bool) -> Rows:
+        csv.field_size_limit(2**31 - 1)
+        number = 0
+        with path.open(encoding=encoding) as file:
+            try:
+                for number, row in enumerate(csv.reader(file, delimiter=delimiter, strict=strict), 1):
+                    yield number, row
+            except csv.Error as error:
+                raise EvalError(
+                    f"{shown(path)}, row {number + 1}: a quoted cell is not closed properly ({error}). "
+                    'Put the whole cell in double quotes, and write "" for a quote inside it.'
+                ) from None
+
+    return read
+
+
+def _workbook(path: Path) -> list[list[str]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+            grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise EvalError(f"{shown(path)} is not a readable workbook ({error}). Save it again as .xlsx.") from None
+    filled = {name: grid for name, grid in grids.items() if grid}
+    if len(filled) > 1:
+        raise EvalError(
+            f"{shown(path)} has several filled sheets ({', '.join(filled)}). Save the one you mean as its own file."
+        )
+    return [[_cell_text(cell) for cell in row] for grid in filled.values() for row in grid]
+
+
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell).replace("\r\n", "\n")

@@ -1,0 +1,35 @@
+"""Records on disk: JSON that states its format, so that a newer one is refused and never misread."""
+
+import datetime
+from typing import TypeVar
+
+import msgspec
+
+from eval_pipeline.records.errors import EvalError
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def dump(record: object, *, indent: int = 2) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=indent) + b"\n"
+
+
+def load(content: bytes, kind: type[T], where: str) -> T:
+    try:
+        found = msgspec.json.decode(content, type=_Header).format
+        if found > FORMAT:
+            raise EvalError(
+                f"{where} has format {found}, and this release reads up to {FORMAT}. Upgrade eval-pipeline."
+            )
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise EvalError(f"{where} is damaged ({error}). Restore it from git or a backup.") from None
