@@ -1,0 +1,1 @@
+"""The verbs: load, apply the rules, save."""

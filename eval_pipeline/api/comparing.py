@@ -1,0 +1,156 @@
+"""`compare`. It only reads: no system or grader of the user's is called, and nothing is stored."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from eval_pipeline.api.history import History, Scored, suite_of_run
+from eval_pipeline.api.project import Project, Where
+from eval_pipeline.api.walks import walk
+from eval_pipeline.comparison.causes import Walk
+from eval_pipeline.comparison.compare import Comparison
+from eval_pipeline.comparison.differences import dataset_changes, grader_changes, system_changes
+from eval_pipeline.comparison.frame import Frame
+from eval_pipeline.execution.runner import Runner
+from eval_pipeline.governance.approval import steps_between, unfit_to_bridge
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.results import CompareResult, Differs, Flip, Side
+from eval_pipeline.records.scores import SCORED, Bounds, Indices, slots_of
+from eval_pipeline.records.text import argument
+from eval_pipeline.store.records import BridgeHead
+
+MOST_FLIPS = 1000
+
+
+def compare(baseline: str, candidate: str, *, flips: int = MOST_FLIPS, project: Where = None) -> CompareResult:
+    """Compare two runs, each given by its id or as `SUITE@VERSION/SYSTEM`. At most `flips` flipped cases are listed."""
+    if flips < 0:
+        raise EvalError(f"--flips is {flips}. Give 0 or more.")
+    history = History(suite_of_run(Project.find(project), baseline))
+    return Pair(history, history.find(baseline), history.find(candidate)).result(flips)
+
+
+class Pair:
+    def __init__(self, history: History, baseline: Scored, candidate: Scored) -> None:
+        self._history, self._suite = history, history.suite
+        self.baseline, self.candidate = baseline, candidate
+        self.frame = Frame(self._suite.diff(baseline.contract, candidate.contract))
+        self._steps = steps_between(self._suite.line, baseline.contract.manifest, candidate.contract.manifest)
+
+    @cached_property
+    def restated(self) -> Scored | None:
+        """The baseline's own outputs under the candidate's contract."""
+        run = self._history.of_draw(self.frame.new, self.baseline.run.draw)
+        return self._history.load(run, self.frame.new) if run else None
+
+    @cached_property
+    def _anchor_runs(self) -> list[tuple[Scored, Scored]]:
+        """The draws that bridges along the way have pinned, where they are scored at both ends. One per system."""
+        history, old, new = self._history, self.frame.old, self.frame.new
+        on_path = {manifest.digest for manifest in (old.manifest, new.manifest, *self._steps)}
+        found = {}
+        for bridge in self._suite.store.all(BridgeHead, self._suite.name):
+            for anchor in bridge.anchors if {bridge.old_digest, bridge.new_digest} <= on_path else ():
+                before, after = history.of_draw(old, anchor.draw), history.of_draw(new, anchor.draw)
+                if before and after:
+                    found[before.identity] = before, after
+        return [(history.load(before, old), history.load(after, new)) for before, after in found.values()]
+
+    def comparison(self, metric: str) -> Comparison:
+        diff, baseline = self.frame.diff, self.baseline
+        earlier = diff.metrics.get(metric)
+
+        def walked() -> Walk:
+            assert self.restated
+            return walk(Runner(self._suite.store, dry=True).grading, diff, metric, baseline, self.restated)
+
+        def anchors() -> dict[str, tuple[Bounds, Bounds]]:
+            runs = self._anchor_runs if earlier else []
+            return {old.run.system: (old.scores(earlier or ""), new.scores(metric)) for old, new in runs}
+
+        latest = self._history.latest(diff.old, baseline.run.system)
+        anchor = baseline.run.system if latest and latest.draw == baseline.run.draw else baseline.run.id
+        crosses = diff.old.manifest.fingerprint != diff.new.manifest.fingerprint
+        return Comparison(
+            frame=self.frame,
+            metric=metric,
+            baseline=baseline.scores(earlier) if earlier else None,
+            candidate=self.candidate.scores(metric),
+            restated=self.restated.scores(metric) if crosses and self.restated else None,
+            walk=walked,
+            anchors=anchors,
+            unfit=unfit_to_bridge(self._steps, self._suite.approved),
+            command=f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}",
+        )
+
+    def result(self, most_flips: int) -> CompareResult:
+        diff = self.frame.diff
+        comparisons = [self.comparison(metric) for metric in diff.new.spec.graders]
+        flips: list[Flip] = []
+        flip_count = 0
+        for comparison in comparisons:
+            places, before, improved = comparison.flips()
+            flip_count += len(places)
+            if len(places := places[:most_flips]):
+                flips += self._flips(comparison, places, before.tolist(), improved.tolist())
+        flips.sort(key=lambda flip: flip.direction == "improved")
+        old, new = self.baseline, self.candidate
+        differs = [
+            Differs(what="dataset", detail=", ".join(dataset_changes(diff))),
+            Differs(what="grader", detail=", ".join(grader_changes(diff))),
+            Differs(
+                what="system", detail=system_changes(old.run.system, old.draw.parts, new.run.system, new.draw.parts)
+            ),
+        ]
+        return CompareResult(
+            suite=self._suite.name,
+            baseline=_side(old),
+            candidate=_side(new),
+            differs=[entry for entry in differs if entry.detail],
+            rows=[row for comparison in comparisons for row in comparison.rows],
+            flips=flips[:most_flips],
+            flip_count=flip_count,
+            lower_is_better=[name for name, grader in diff.new.spec.graders.items() if grader.better == "lower"],
+            ranges=diff.new.ranges,
+        )
+
+    def _flips(self, comparison: Comparison, places: Indices, before: list[float], improved: list[bool]) -> list[Flip]:
+        cases = self.frame.new.cases
+        ids = cases.id.take(places)
+        if comparison.restated and self.restated:
+            earlier = _outputs(self.restated, places)
+        else:
+            earlier = _outputs(self.baseline, cells.positions(ids, self.frame.old.cases.id))
+        inputs, references = (cells.decode(column.take(places)) for column in (cases.input, cases.reference))
+        after, later = comparison.candidate.low[places].tolist(), _outputs(self.candidate, places)
+        return [
+            Flip(
+                metric=comparison.metric,
+                id=case,
+                direction="improved" if improved[index] else "regressed",
+                input=inputs[index],
+                reference=references[index],
+                baseline_score=before[index],
+                candidate_score=after[index],
+                baseline_output=earlier[index],
+                candidate_output=later[index],
+            )
+            for index, case in enumerate(ids.to_pylist())
+        ]
+
+
+def _side(scored: Scored) -> Side:
+    manifest = scored.contract.manifest
+    return Side(run=scored.run.id, version=manifest.version, digest=manifest.digest, system=scored.run.system)
+
+
+def _outputs(scored: Scored, places: Indices) -> list[Any]:
+    """Each case's output, or its list of outputs where there are repeats. A failure shows as `{"error": …}`."""
+    repeats = scored.contract.spec.runner.repeats
+    outputs = scored.outputs.take(slots_of(places, repeats))
+    values = cells.decode(outputs.value.fill_null(cells.NULL))
+    for slot in np.flatnonzero(outputs.status != SCORED):
+        values[slot] = {"error": outputs.reason[slot].as_py()}
+    return values if repeats == 1 else [values[start : start + repeats] for start in range(0, len(values), repeats)]

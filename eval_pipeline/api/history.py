@@ -1,0 +1,113 @@
+"""Finding stored runs, and loading their grades and outputs."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from eval_pipeline.api.project import Project, Suite
+from eval_pipeline.comparison.scores import case_scores
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.manifest import DRAFT
+from eval_pipeline.execution.outputs import Outputs, line_up
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.scores import Bounds, Grades
+from eval_pipeline.records.text import argument
+from eval_pipeline.store.records import Draw, Run, RunHead
+
+RUN_ID = re.compile(r"run-[0-9a-f]{10}")
+
+
+@dataclass
+class Scored:
+    """A run beside its contract. Grades and outputs are read when first needed."""
+
+    suite: Suite
+    contract: Contract
+    run: Run
+
+    @cached_property
+    def draw(self) -> Draw:
+        return self.suite.store.get(Draw, self.run.suite, self.run.draw)
+
+    @cached_property
+    def grades(self) -> dict[str, Grades]:
+        return self.suite.store.load_grades(self.run, self.contract.cases, self.contract.spec.runner.repeats)
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return line_up(self.suite.store.outputs(self.draw).read(self.run.outputs), self.contract)
+
+    def scores(self, metric: str) -> Bounds:
+        return case_scores(self.contract, metric, self.grades[metric])
+
+
+class History:
+    def __init__(self, suite: Suite) -> None:
+        self.suite = suite
+        self.runs = suite.store.all(RunHead, suite.name)
+
+    def under(self, contract: Contract) -> list[RunHead]:
+        """The whole runs under this contract, or under another version of it that scores alike."""
+        manifest = contract.manifest
+        return [
+            run
+            for run in self.runs
+            if run.whole and run.fingerprint == manifest.fingerprint
+            if run.version != DRAFT or manifest.version == DRAFT
+        ]
+
+    def latest(self, contract: Contract, system: str) -> RunHead | None:
+        """What `SUITE@VERSION/SYSTEM` means. A bridge that rescores an older system of the same name must not
+        displace the run that the user made, so restated runs count only where there is no other."""
+        runs = [run for run in self.under(contract) if run.system == system]
+        made = [run for run in runs if run.kind == "run"]
+        if made:
+            runs = [run for run in runs if run.draw == made[-1].draw]
+        return max(runs, key=lambda run: (run.drawn_at, run.created_at), default=None)
+
+    def of_draw(self, contract: Contract, draw: str) -> RunHead | None:
+        return next((run for run in reversed(self.under(contract)) if run.draw == draw), None)
+
+    def load(self, head: RunHead, contract: Contract | None = None) -> Scored:
+        run = self.suite.store.get(Run, head.suite, head.id)
+        return Scored(self.suite, contract or self._contract_of(head), run)
+
+    def _contract_of(self, run: RunHead) -> Contract:
+        suite = self.suite
+        if manifest := next((manifest for manifest in suite.line if manifest.digest == run.digest), None):
+            return suite.load(manifest)
+        if run.version == DRAFT and suite.draft.manifest.fingerprint == run.fingerprint:
+            return suite.draft
+        if run.version == DRAFT:
+            raise EvalError(f"{run.id} was graded under a draft that has since changed. Run it again with --reuse.")
+        raise EvalError(
+            f"{run.id} was graded under a {run.suite}@{run.version} (digest {run.digest[:12]}) that this checkout does "
+            "not have. Check out the branch that has it."
+        )
+
+    def find(self, name: str) -> Scored:
+        """The run that an id or `SUITE@VERSION/SYSTEM` means."""
+        if RUN_ID.fullmatch(name):
+            if head := next((run for run in self.runs if run.id == name), None):
+                return self.load(head)
+            raise EvalError(f"{self.suite.name} has no run {name}, and different suites are never comparable.")
+        version, _, system = name.partition("/")
+        contract = self.suite.contract(version)
+        if head := self.latest(contract, system):
+            return self.load(head, contract)
+        others = ", ".join(sorted({run.system for run in self.under(contract)})) or "none"
+        raise EvalError(
+            f"{contract.name} has no whole run of '{system}' (it has: {others}). "
+            f"Make one: eval-pipeline run {contract.name} --system {argument(system)}"
+        )
+
+
+def suite_of_run(project: Project, name: str) -> Suite:
+    if not RUN_ID.fullmatch(name):
+        if "/" not in name:
+            raise EvalError(f"'{name}' is not a run. Give a run's id, or SUITE@VERSION/SYSTEM.")
+        return project.suite(name.partition("/")[0])
+    store = project.open_store()
+    if suite := next((suite for suite in store.suites() if store.has(RunHead, suite, name)), None):
+        return project.suite(suite)
+    raise EvalError(f"The store has no run {name}. List them: eval-pipeline sql 'FROM runs'")

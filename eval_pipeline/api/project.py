@@ -1,0 +1,149 @@
+"""A user's repository: its suites, their versions, and the store."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.contracts.manifest import DRAFT, Manifest
+from eval_pipeline.contracts.snapshots import load_snapshot, read_line
+from eval_pipeline.execution.systems import Systems
+from eval_pipeline.governance.decisions import Approval, Decisions
+from eval_pipeline.records import git
+from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.files import shown
+from eval_pipeline.store.store import Store
+
+STORE = ".eval-pipeline"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    store_folder: Path
+
+    @classmethod
+    def find(cls, start: "Where" = None) -> "Project":
+        """The repository that holds `start`, or the current folder."""
+        if isinstance(start, Project):
+            return start
+        here = Path(start or ".").resolve()
+        root = next((folder for folder in (here, *here.parents) if _is_root(folder)), here)
+        store = os.environ.get("EVAL_PIPELINE_STORE") or STORE
+        if "://" in store:
+            raise EvalError(f"EVAL_PIPELINE_STORE is {store}, but the store must be a folder. Name one.")
+        return cls(root, (root / Path(store).expanduser()).resolve())
+
+    @property
+    def datasets(self) -> Path:
+        return self.root / "datasets"
+
+    def open_store(self) -> Store:
+        return Store.open(self.store_folder)
+
+    def suite_names(self) -> list[str]:
+        found = (
+            *self.datasets.glob("*/suite.yaml"),
+            *(path.parent for path in self.datasets.glob("*/v*/manifest.json")),
+        )
+        return sorted({path.parent.name for path in found if not path.parent.name.startswith(".")})
+
+    def suite(self, name: str) -> "Suite":
+        """`name` may carry a version, which is ignored."""
+        name = name.partition("@")[0]
+        if name not in (names := self.suite_names()):
+            remedy = suggest(name, names) if names else f"Start one: eval-pipeline init {name} --from FILE"
+            raise EvalError(f"There is no suite '{name}' in {shown(self.datasets)}. {remedy}")
+        return Suite(self, name)
+
+    def person(self, by: str | None) -> str:
+        name = (by or "").strip() or git.user(self.root)
+        if not name:
+            raise EvalError("Who is doing this? Pass --by NAME, or set git's user.name.")
+        return name
+
+
+Where = Project | Path | str | None
+
+
+def _is_root(folder: Path) -> bool:
+    return (folder / ".git").exists() or any(folder.glob("datasets/*/suite.yaml"))
+
+
+class Suite:
+    """One suite as it stands now. It reads each thing once, so make a new one for each command."""
+
+    def __init__(self, project: Project, name: str) -> None:
+        self.project, self.name, self.folder = project, name, project.datasets / name
+        self.store = project.open_store()
+        self.decisions = Decisions(self.folder / "decisions")
+        self.systems = Systems(self.folder, project.root, lambda: [self.load(manifest) for manifest in self.line])
+        self._contracts: dict[str, Contract] = {}
+        self._diffs: dict[tuple[str, str], Diff] = {}
+
+    @cached_property
+    def line(self) -> list[Manifest]:
+        return read_line(self.folder)
+
+    @cached_property
+    def draft(self) -> Contract:
+        from eval_pipeline.contracts.draft import read_draft
+        from eval_pipeline.execution.grading import check_graders
+
+        draft = read_draft(self.folder, self.project.root)
+        check_graders(draft)
+        return draft
+
+    @cached_property
+    def git_state(self) -> tuple[str | None, bool | None]:
+        return git.state(self.project.root)
+
+    @cached_property
+    def approved(self) -> set[str]:
+        """The digests of the approved versions. The first needs no approval."""
+        return {approval.digest for approval in self.decisions.all(Approval)} | {m.digest for m in self.line[:1]}
+
+    @property
+    def active(self) -> Manifest:
+        if not self.line:
+            raise EvalError(
+                f"{self.name} has no version yet. Freeze one with `eval-pipeline freeze {self.name} --reason TEXT`, or "
+                f"try the draft as {self.name}@draft."
+            )
+        return self.line[0]
+
+    def load(self, manifest: Manifest) -> Contract:
+        if manifest.digest not in self._contracts:
+
+            def cached(file_hash: str) -> Cases | None:
+                return self.store.cached_cases(self.name, file_hash)
+
+            self._contracts[manifest.digest] = load_snapshot(self.folder, manifest, cached)
+        return self._contracts[manifest.digest]
+
+    def contract(self, name: str) -> Contract:
+        """The contract that `SUITE`, `SUITE@1.2.0` or `SUITE@draft` means."""
+        suite, at, version = name.partition("@")
+        if suite != self.name:
+            raise EvalError(f"{name} is not a version of {self.name}, and different suites are never comparable.")
+        if version == DRAFT:
+            return self.draft
+        if not at:
+            return self.load(self.active)
+        versions = {manifest.version: manifest for manifest in self.line}
+        if version.removeprefix("v") not in versions:
+            raise EvalError(f"{self.name} has no version '{version}'. It has: {', '.join([*versions, DRAFT])}.")
+        return self.load(versions[version.removeprefix("v")])
+
+    def parent_diff(self, snapshot: Contract) -> Diff | None:
+        parent = snapshot.manifest.parent
+        return self.diff(self.contract(f"{self.name}@{parent}"), snapshot) if parent else None
+
+    def diff(self, old: Contract, new: Contract) -> Diff:
+        key = old.manifest.digest, new.manifest.digest
+        if key not in self._diffs:
+            self._diffs[key] = Diff(old, new)
+        return self._diffs[key]

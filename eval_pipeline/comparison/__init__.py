@@ -1,0 +1,1 @@
+"""Scores, paired comparisons, the split into causes, and labels."""

@@ -1,0 +1,42 @@
+"""What differs between two runs, in words: first the dataset, then the grader, and only then the system."""
+
+from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.records.errors import counted, some
+
+
+def dataset_changes(diff: Diff) -> list[str]:
+    if diff.old.manifest.fingerprint == diff.new.manifest.fingerprint:
+        return []
+    explained = diff.input_changed | diff.reference_changed | diff.family_changed
+    read = diff.reads_changed(*(diff.new.spec.graders[metric] for metric in diff.metrics)) & ~explained
+    counts = (
+        (len(diff.added), "case", "added"),
+        (len(diff.removed), "case", "removed"),
+        (diff.input_changed.sum(), "input", "edited"),
+        (diff.reference_changed.sum(), "reference", "changed"),
+        (diff.family_changed.sum(), "case", "in another family"),
+        (read.sum(), "case", "changed where a grader reads"),
+        (len(diff.slices), "slice", "with other members"),
+    )
+    changes = [f"{counted(int(count), noun)} {what}" for count, noun, what in counts if count]
+    return changes + [f"the {part} changed" for part in ("weights", "schema") if diff.component_changed(part)]
+
+
+def grader_changes(diff: Diff) -> list[str]:
+    changes = []
+    for name, how in diff.graders.items():
+        if how == "changed":
+            sides = diff.old.spec.graders[diff.metrics[name]], diff.new.spec.graders[name]
+            old, new = (grader.__struct_config__.tag for grader in sides)
+            how += f" from {old} to {new}" if old != new else ""
+        changes.append(f"'{name}' {how}")
+    return changes + [f"the {p} changed" for p in ("rubric", "aggregation", "runner") if diff.component_changed(p)]
+
+
+def system_changes(old_name: str, old: dict[str, str], new_name: str, new: dict[str, str]) -> str:
+    """`old` and `new` are the parts of each system's identity."""
+    parts = [part for part in {**old, **new} if old.get(part) != new.get(part)]
+    if not parts:
+        return ""
+    who = f"{old_name} was edited" if old_name == new_name else f"from {old_name} to {new_name}"
+    return f"{who} (changed: {some(parts, 5)})"

@@ -1,0 +1,94 @@
+"""Two contracts side by side: the slices of either, as old set, core, added cases and new set."""
+
+from functools import cached_property
+
+import numpy as np
+
+from eval_pipeline.comparison.scores import bootstrap_of, groups_of
+from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.records.errors import counted
+from eval_pipeline.records.scores import Indices
+from eval_pipeline.stats.intervals import Groups
+
+_NONE: Indices = np.empty(0, np.int64)
+
+
+class Frame:
+    """Every `Groups` here has the slices in the order of `names`. Those over the core take an entry per core case."""
+
+    def __init__(self, diff: Diff) -> None:
+        self.diff, self.old, self.new = diff, diff.old, diff.new
+        self.names = list(diff.slice_cores)
+        self.cores = list(diff.slice_cores.values())
+        self.new_members = [self.new.cases.members.get(name, _NONE) for name in self.names]
+
+    @cached_property
+    def old_full(self) -> Groups:
+        return groups_of(self.old, [self.old.cases.members.get(name, _NONE) for name in self.names])
+
+    @cached_property
+    def new_full(self) -> Groups:
+        return groups_of(self.new, self.new_members)
+
+    @cached_property
+    def old_core(self) -> Groups:
+        """The core with its old weights and families."""
+        cases, core = self.old.cases, self.diff.old_core
+        return Groups(self.cores, cases.weight[core], cases.family_codes[core], bootstrap_of(self.old))
+
+    @cached_property
+    def core(self) -> Groups:
+        cases, core = self.new.cases, self.diff.new_core
+        return Groups(self.cores, cases.weight[core], cases.family_codes[core], bootstrap_of(self.new))
+
+    @cached_property
+    def added(self) -> Groups:
+        """The cases that are new to each slice, whether or not they are new to the suite."""
+        members = [
+            _NONE if len(cases) == len(core) else np.setdiff1d(cases, self.diff.new_core[core], assume_unique=True)
+            for cases, core in zip(self.new_members, self.cores, strict=True)
+        ]
+        return groups_of(self.new, members)
+
+    def shift_scale(self, metric: str) -> tuple[float, float]:
+        """The range of a new score minus an old one."""
+        old, new = self.old.spec.graders[self.diff.metrics[metric]].range, self.new.spec.graders[metric].range
+        return new[0] - old[1], new[1] - old[0]
+
+    def margin(self, metric: str) -> float:
+        lo, hi = self.new.spec.graders[metric].range
+        return self.new.spec.bridge.margin * (hi - lo)
+
+    def changes(self, metric: str) -> list[str | None]:
+        """For each slice, what makes this metric a different measurement there; None where nothing does."""
+        diff = self.diff
+        if metric not in diff.metrics:
+            return [f"the metric is new in {self.new.version}"] * len(self.names)
+        everywhere = ["the grader changed"] if diff.graders.get(metric) == "changed" else []
+        everywhere += [
+            f"the {part} settings changed" for part in ("aggregation", "runner") if diff.component_changed(part)
+        ]
+        graders = self.old.spec.graders[diff.metrics[metric]], self.new.spec.graders[metric]
+        read = diff.reads_changed(*graders) & ~diff.input_changed
+        counts = {
+            "{} removed": ("case", self.old_full.sizes - self.core.sizes),
+            "{} added": ("case", self.new_full.sizes - self.core.sizes),
+            "{} edited": ("input", self.core.tally(diff.input_changed)),
+            "{} changed": ("reference", self.core.tally(read & diff.reference_changed)),
+            "{} changed where the grader reads": (
+                "case",
+                self.core.tally(read & ~diff.reference_changed & ~diff.family_changed),
+            ),
+            "{} in another family": ("case", self.core.tally(diff.family_changed)),
+        }
+        changes: list[str | None] = []
+        for index, core in enumerate(self.cores):
+            if not self.old_full.sizes[index]:
+                changes.append(f"the slice is new in {self.new.version}")
+            elif not self.new_full.sizes[index]:
+                changes.append(f"the slice is not in {self.new.version}")
+            else:
+                found = [text.format(counted(int(n[index]), noun)) for text, (noun, n) in counts.items() if n[index]]
+                found += ["the weights changed"] if diff.weights_changed(core) else []
+                changes.append(", ".join(found + everywhere) or None)
+        return changes

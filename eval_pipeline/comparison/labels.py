@@ -1,0 +1,82 @@
+"""The rule for `bridged`: when anchors' shifts may stand in for a baseline that was not scored again."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from eval_pipeline.comparison.frame import Frame
+from eval_pipeline.records.scores import Bounds, Floats, Mask
+from eval_pipeline.stats.intervals import Estimates, paired_scale
+
+MIN_CORE_SHARE = 0.8
+DIRECT = "the same cases, references, weights and grader on both sides"
+
+
+def finding(lower: float, upper: float, margin: float) -> Literal["equivalent", "shifted", "cannot resolve"]:
+    if -margin <= lower and upper <= margin:
+        return "equivalent"
+    return "shifted" if lower > margin or upper < -margin else "cannot resolve"
+
+
+@dataclass(frozen=True)
+class Link:
+    """Per slice: what stands against `bridged`, if anything, and the anchors' mean shift on the core."""
+
+    obstacles: list[str | None]
+    shift: Estimates | None = None
+
+    def reason(self, index: int) -> str:
+        assert self.shift
+        return f"the anchors agree on a shift of {self.shift.mean[index]:+.3f} for the shared cases only"
+
+
+def link(
+    frame: Frame,
+    metric: str,
+    anchors: dict[str, tuple[Bounds, Bounds]],
+    unfit: str | None,
+    old_score: Floats | None = None,
+) -> Link:
+    """`anchors` has each one's old and new scores. `unfit` says why the change's class rules a bridge out."""
+    count, diff, margin = len(frame.names), frame.diff, frame.margin(metric)
+    if metric not in diff.metrics:
+        return Link(["there is no earlier score to link to"] * count)
+    if unfit or len(anchors) < 2:
+        return Link([unfit or f"a bridge needs two different anchors and has {len(anchors) or 'none'}"] * count)
+    obstacles: list[str | None] = [None] * count
+
+    def rule_out(where: Mask, reason: str) -> None:
+        for index in np.flatnonzero(where):
+            obstacles[index] = obstacles[index] or reason
+
+    with np.errstate(invalid="ignore"):
+        share = np.minimum(frame.old_core.weight / frame.old_full.weight, frame.core.weight / frame.new_full.weight)
+    rule_out(~(share >= MIN_CORE_SHARE - 1e-12), f"the shared cases are under {MIN_CORE_SHARE:.0%} of the weight")
+    shifts = {name: (new[diff.new_core] - old[diff.old_core]).values for name, (old, new) in anchors.items()}
+    for name, shift in shifts.items():
+        rule_out(frame.core.tally(np.isnan(shift)) > 0, f"the anchor {name} has unscored cases among the shared ones")
+    if old_score is not None:
+        spread = np.array([frame.core.mean(old[diff.old_core].values) for old, _ in anchors.values()])
+        within = (old_score >= spread.min(axis=0) - margin) & (old_score <= spread.max(axis=0) + margin)
+        rule_out(~within, "the baseline's old score is unknown or outside the anchors' range")
+
+    def estimate(values: Floats, scale: tuple[float, float]) -> Estimates:
+        values = np.nan_to_num(values)  # only in slices that are already ruled out
+        return frame.core.estimate(Bounds(values, values), scale)
+
+    scale = frame.shift_scale(metric)
+    mean_shift = estimate(np.mean(list(shifts.values()), axis=0), scale)
+    if all(obstacles):
+        return Link(obstacles)
+    # Proven disagreement is looked for first: more cases would not mend it.
+    gaps = {pair: estimate(shifts[pair[0]] - shifts[pair[1]], paired_scale(scale)) for pair in combinations(shifts, 2)}
+    for (a, b), gap in gaps.items():
+        rule_out(
+            (gap.lower > margin) | (gap.upper < -margin), f"anchors disagree: the change moves {a} and {b} differently"
+        )
+    rule_out(mean_shift.reach > margin, f"cannot resolve the shift to within ±{margin:g} with this many cases")
+    for (a, b), gap in gaps.items():
+        rule_out((gap.lower < -margin) | (gap.upper > margin), f"cannot resolve whether {a} and {b} shift alike")
+    return Link(obstacles, mean_shift)

@@ -1,0 +1,87 @@
+"""A run's scores, per metric and slice."""
+
+import math
+
+import numpy as np
+import pyarrow.compute as pc
+
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.records.results import Problem, ScoreRow
+from eval_pipeline.records.scores import GRADER_ERROR, MISSING, SCORED, STATUSES, Bounds, Grades, Indices, slots_of
+from eval_pipeline.stats.bootstrap import Bootstrap
+from eval_pipeline.stats.intervals import Groups
+
+MOST_PROBLEMS = 20
+
+
+def number(value: float) -> float | None:
+    """What is unknown is None, never NaN."""
+    return None if math.isnan(value) else float(value) + 0.0
+
+
+def bootstrap_of(contract: Contract) -> Bootstrap | None:
+    rule = contract.spec.aggregation
+    return Bootstrap(rule.resamples, rule.seed) if rule.interval == "bootstrap" else None
+
+
+def groups_of(contract: Contract, members: list[Indices]) -> Groups:
+    return Groups(members, contract.cases.weight, contract.cases.family_codes, bootstrap_of(contract))
+
+
+def case_scores(contract: Contract, metric: str, grades: Grades) -> Bounds:
+    return Bounds.of_repeats(grades.score, contract.spec.runner.repeats, contract.spec.graders[metric].range)
+
+
+class Scorecard:
+    """The slices of one contract, ready to score any number of runs."""
+
+    def __init__(self, contract: Contract, chosen: Indices) -> None:
+        self._contract, self._chosen = contract, chosen
+        members = contract.cases.members
+        if len(chosen) < len(contract.cases):
+            included = np.isin(np.arange(len(contract.cases)), chosen)
+            members = {name: kept for name, cases in members.items() if len(kept := cases[included[cases]])}
+        self._names, self._groups = list(members), groups_of(contract, list(members.values()))
+
+    def rows(self, grades: dict[str, Grades]) -> list[ScoreRow]:
+        contract, groups = self._contract, self._groups
+        rows = []
+        for metric, graded in grades.items():
+            found = groups.estimate(case_scores(contract, metric, graded), contract.spec.graders[metric].range)
+            status = graded.status.reshape(len(contract.cases), -1).max(axis=1)
+            counts = {name: groups.tally(status == code).tolist() for code, name in enumerate(STATUSES)}
+            rows += [
+                ScoreRow(
+                    metric=metric,
+                    slice=name,
+                    n=int(groups.sizes[index]),
+                    estimate=number(found.mean[index]),
+                    lower=float(found.lower[index]),
+                    upper=float(found.upper[index]),
+                    at_least=float(found.at_least[index]),
+                    at_most=float(found.at_most[index]),
+                    effective_families=float(groups.effective_families[index]),
+                    method=found.methods[index],
+                    **{status: tally[index] for status, tally in counts.items()},
+                )
+                for index, name in enumerate(self._names)
+            ]
+        return rows
+
+    def problems(self, grades: dict[str, Grades]) -> list[Problem]:
+        """The commonest reasons for errors and gaps. One that every metric shares is told once."""
+        cases, repeats = self._contract.cases, self._contract.spec.runner.repeats
+        slots = slots_of(self._chosen, repeats)
+        found: dict[tuple[int, str | None, str], Problem] = {}
+        for metric, graded in grades.items():
+            for code in set(np.unique(graded.status[slots]).tolist()) - {SCORED}:
+                troubled = slots[graded.status[slots] == code]
+                reasons = pc.dictionary_encode(graded.reason.take(troubled).fill_null("no reason was given"))
+                which = np.asarray(reasons.indices)
+                for index in np.argsort(-np.bincount(which), kind="stable")[:MOST_PROBLEMS]:
+                    places = np.unique(troubled[which == index] // repeats)
+                    owner, reason = metric if code == GRADER_ERROR else None, reasons.dictionary[index].as_py()
+                    ids = cases.id.take(places[:5]).to_pylist()
+                    problem = Problem(status=STATUSES[code], metric=owner, reason=reason, count=len(places), ids=ids)
+                    found.setdefault((code, owner, reason), problem)
+        return sorted(found.values(), key=lambda p: (p.status != STATUSES[MISSING], -p.count))[:MOST_PROBLEMS]

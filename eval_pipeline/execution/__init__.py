@@ -1,0 +1,1 @@
+"""Systems, graders and the runner."""

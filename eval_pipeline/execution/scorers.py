@@ -1,0 +1,63 @@
+"""What the built-in graders share. Each reads a reference once, then scores outputs against it from 0 to 1."""
+
+import json
+import re
+from typing import Any
+
+from eval_pipeline.records.cells import text_of
+
+
+class UnusableError(Exception):
+    """The output lacks the part that the grader was told to read: the system's own failure."""
+
+
+class Scorer:
+    def expect(self, reference: Any) -> Any:
+        """The reference, made ready. Raises ValueError for one that this grader cannot use."""
+        return reference
+
+    def score(self, expected: Any, output: Any) -> float:
+        raise NotImplementedError
+
+
+def as_json(value: Any) -> Any:
+    """Text as the JSON that it holds, in a code fence or not; other values as they are. Raises ValueError."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.startswith("```") and text.endswith("```"):
+        text = text[3:-3].removeprefix("json").removeprefix("JSON")
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def select(value: Any, path: str) -> Any:
+    """Follow a path such as `choices[0].text` or `choices.0.text`, through JSON written as text too."""
+    for step in re.findall(r"[^.\[\]]+", path.removeprefix("$")):
+        try:
+            value = as_json(value)
+            value = value[int(step)] if isinstance(value, list) else value[step]
+        except (LookupError, TypeError, ValueError):
+            raise UnusableError(f"the output has no '{path}'") from None
+    return value
+
+
+def output_text(output: Any) -> str:
+    if isinstance(output, dict) and "text" in output:
+        output = output["text"]
+    return "" if output is None else text_of(output)
+
+
+def same(left: Any, right: Any) -> bool:
+    """JSON equality: 1 equals 1.0, and not true."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(left[key], right[key]) for key in left)
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)

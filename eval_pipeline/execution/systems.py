@@ -1,0 +1,123 @@
+"""The systems of a suite, each with an identity that covers all that we can see of its behaviour."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from eval_pipeline.contracts import sources
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.spec import Runner
+from eval_pipeline.execution.functions import Function
+from eval_pipeline.execution.recorded import Recording, read_recording
+from eval_pipeline.execution.system_spec import AnySystem, PythonSystem, RecordedSystem
+from eval_pipeline.records.config import convert, read_yaml, stated
+from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.tables import Table, read_table
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    spec: AnySystem
+    parts: dict[str, str]
+    recording: Recording | None = None
+    function: Callable[[Runner], Function] | None = None
+
+    @property
+    def identity(self) -> str:
+        return hash_value(self.parts)
+
+    def check(self, contracts: list[Contract]) -> None:
+        if self.recording:
+            self.recording.check(contracts)
+        if self.function:
+            self.function(contracts[0].spec.runner).check()
+
+
+@dataclass
+class Systems:
+    folder: Path
+    root: Path
+    snapshots: Callable[[], list[Contract]]
+    _tables: dict[tuple[str, str | None], Table] = field(default_factory=dict)
+    _resolved: dict[bytes, System] = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "systems.yaml"
+
+    @cached_property
+    def specs(self) -> dict[str, AnySystem]:
+        document = read_yaml(self.path) if self.path.exists() else None
+        entries: dict[str, AnySystem] = convert(document or {}, dict[str, AnySystem], self.path)
+        specs: dict[str, AnySystem] = {}
+        for key, spec in entries.items():
+            for name, one in self._expand(key, spec).items():
+                if name in specs:
+                    raise EvalError(f"{shown(self.path)} defines the system '{name}' twice. Rename one.")
+                specs[name] = one
+        return specs
+
+    def _expand(self, key: str, spec: AnySystem) -> dict[str, AnySystem]:
+        if not isinstance(spec, RecordedSystem) or spec.outputs is None:
+            return {key: spec}
+        table = self._table(spec)
+        keys = {table.find(name) for name in (spec.id, spec.input, spec.repeat) if name}
+        found: dict[str, AnySystem] = {}
+        for pattern in [spec.outputs] if isinstance(spec.outputs, str) else spec.outputs:
+            columns = [column for column in table.columns if column not in keys and fnmatchcase(column, pattern)]
+            for column in columns or [table.require(pattern, f"{key}.outputs")]:
+                found[column] = msgspec.structs.replace(spec, output=column, outputs=None)
+        return found
+
+    def _table(self, spec: RecordedSystem) -> Table:
+        if (spec.file, spec.encoding) not in self._tables:
+            expected = [spec.input or spec.id, spec.output]
+            self._tables[spec.file, spec.encoding] = read_table(self.folder, spec.file, expected, spec.encoding)
+        return self._tables[spec.file, spec.encoding]
+
+    def get(self, name: str) -> System:
+        if name not in self.specs:
+            example = f" Add one such as `{name}: {{kind: python, call: 'app.py:answer'}}`."
+            raise EvalError(
+                f"{shown(self.path)} has no system '{name}'."
+                + (f" {suggest(name, self.specs)}" if self.specs else example)
+            )
+        return self.resolve(name, self.specs[name])
+
+    def resolve(self, name: str, spec: AnySystem) -> System:
+        """A definition, with today's files."""
+        key = msgspec.json.encode([name, spec])
+        if key not in self._resolved:
+            self._resolved[key] = self._resolve(name, spec)
+        return self._resolved[key]
+
+    def _resolve(self, name: str, spec: AnySystem) -> System:
+        where = f"{shown(self.path)}, key '{name}'"
+        files = sources.declared_files(self.folder, spec.depends_on, where)
+        recording, function = None, None
+        if isinstance(spec, PythonSystem):
+            file, called = sources.split_call(spec.call, where)
+            main = sources.absolute(self.folder, file)
+            roots = sources.import_roots(main, self.folder, self.root)
+            files |= sources.local_sources(main, roots)
+            settings = stated(spec, without=("depends_on", "concurrency"))
+
+            def function(runner: Runner) -> Function:
+                title = f"The system '{name}' ({spec.call})"
+                return Function(title, main, called, roots, self.root, runner.timeout, runner.retries, spec.concurrency)
+        else:
+            recording = read_recording(self._table(spec), name, spec, self.snapshots)
+            settings = stated(
+                spec, without=("depends_on", "file", "id", "input", "output", "repeat", "json", "encoding")
+            )
+            settings["recorded outputs"] = recording.hash
+        parts = {key: hash_value(value) for key, value in settings.items()}
+        parts |= {f"file {sources.relative(path, self.folder)}": hash_bytes(content) for path, content in files.items()}
+        return System(name, spec, parts, recording, function)

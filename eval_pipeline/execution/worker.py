@@ -1,0 +1,175 @@
+"""Runs one of the user's functions in a process of its own, so that a hang or a crash costs one case.
+
+Started by `functions.py`, as a script. It reads a job a line, `[index, argument]`, and writes a reply a line,
+`[index, seconds, outcome, value]`. It imports nothing of eval-pipeline, to start fast and leave names free.
+"""
+
+import importlib
+import importlib.util
+import inspect
+import json
+import math
+import os
+import re
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+# What the common HTTP and model clients call a failure that says nothing about the system.
+_OUTAGE = re.compile(r"Connect(ion|or)?(Error|Timeout)|RateLimit|ServiceUnavailable|Overloaded|APITimeout|URLError")
+
+
+class Case(dict[str, Any]):
+    """A case as a grader sees it: `case["reference"]` or `case.reference`, and the same for any metadata column."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"the case has no '{name}', only {', '.join(self)}") from None
+
+
+def _load(file: str, name: str) -> Callable[..., Any]:
+    path = Path(file)
+    parts = path.relative_to(sys.path[0]).with_suffix("").parts
+    if len(parts) > 1:  # inside a package, where relative imports must work
+        module = importlib.import_module(".".join(parts))
+    else:
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        assert spec and spec.loader
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(path.stem, module)
+        spec.loader.exec_module(module)
+    function: Callable[..., Any] = getattr(module, name)
+    return function
+
+
+def _describe(error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    where = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {str(error)[:2000]}{where}".encode(errors="replace").decode()
+
+
+def _failure(error: BaseException) -> tuple[str, str]:
+    status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    status = status or getattr(error, "status", None)
+    named = any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__)
+    outage = status in (401, 408, 429, 500, 502, 503, 504, 529) if isinstance(status, int) else named
+    return "outage" if outage else "error", _describe(error)
+
+
+def _plain(value: Any) -> Any:
+    for method in ("model_dump", "tolist"):  # pydantic and NumPy
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise TypeError(f"it returned a {type(value).__name__}; return text or JSON values")
+
+
+class Worker:
+    def __init__(self, settings: dict[str, Any], jobs: BinaryIO, replies: BinaryIO) -> None:
+        self.settings, self.jobs, self.replies = settings, jobs, replies
+        self.function = _load(settings["file"], settings["function"])
+        self.blank = None if settings["columns"] is None else dict.fromkeys(settings["columns"])
+        self.encode = msgspec.json.Encoder(enc_hook=_plain).encode
+        try:
+            signature = inspect.signature(self.function)
+        except ValueError:  # written in C
+            return
+        signature.bind(*[None] * (1 if self.blank is None else 2))
+
+    def read(self) -> Iterator[tuple[int, list[Any]]]:
+        for index, argument in map(msgspec.json.Decoder().decode, self.jobs):
+            if self.blank is None:
+                yield index, [argument]
+            else:
+                case_id, given, reference, family, metadata, output = argument
+                metadata = Case(self.blank, **metadata)
+                case = Case(metadata, id=case_id, input=given, reference=reference, family=family)
+                case.setdefault("metadata", metadata)
+                yield index, [case, output]
+
+    def reply(self, index: int, started: float, outcome: str, value: Any) -> None:
+        seconds = time.perf_counter() - started
+        if isinstance(value, float) and not math.isfinite(value):
+            outcome, value = "error", f"it returned {value}"
+        try:
+            line = self.encode([index, seconds, outcome, value])
+        except (TypeError, ValueError, RecursionError) as error:
+            line = self.encode([index, seconds, "error", _describe(error)])
+        self.replies.write(line + b"\n")
+        self.replies.flush()
+
+    def one_by_one(self) -> None:
+        for index, arguments in self.read():
+            started = time.perf_counter()
+            try:
+                outcome, value = "ok", self.function(*arguments)
+            except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever it raises is this case's result
+                outcome, value = _failure(error)
+            self.reply(index, started, outcome, value)
+
+    def several_at_once(self, concurrency: int, is_async: bool) -> None:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        jobs = self.read()
+        threads = ThreadPoolExecutor(sys.maxsize)  # a hung thread cannot be stopped, only replaced
+
+        async def consume() -> None:
+            loop = asyncio.get_running_loop()
+            for index, arguments in jobs:
+                started, limit = time.perf_counter(), asyncio.timeout(self.settings["timeout"])
+                try:
+                    async with limit:
+                        call = (
+                            self.function if is_async else lambda *a: loop.run_in_executor(threads, self.function, *a)
+                        )
+                        outcome, value = "ok", await call(*arguments)
+                except (Exception, SystemExit) as error:  # noqa: BLE001
+                    outcome, value = ("timeout", None) if limit.expired() else _failure(error)
+                self.reply(index, started, outcome, value)
+
+        async def consume_all() -> None:
+            await asyncio.gather(*(consume() for _ in range(concurrency)))
+
+        asyncio.run(consume_all())
+
+
+def _leave_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def main() -> None:
+    settings = json.loads(sys.argv[1])
+    # The user's prints go to standard error, and their reads find nothing, so neither disturbs the protocol.
+    jobs, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    threading.Thread(target=_leave_with_parent, args=[os.getppid()], daemon=True).start()
+    sys.path[:0], sys.argv = settings["import_roots"], [settings["file"]]
+    try:
+        worker = Worker(settings, jobs, replies)
+    except BaseException as error:  # noqa: BLE001
+        replies.write(msgspec.json.encode([-1, 0, "error", _describe(error)]) + b"\n")
+        replies.flush()
+        return
+    is_async = any(map(inspect.iscoroutinefunction, (worker.function, type(worker.function).__call__)))
+    concurrency = settings["concurrency"] or (16 if is_async else 1)
+    worker.reply(-1, 0, "ok", concurrency)
+    if is_async or concurrency > 1:
+        worker.several_at_once(concurrency, is_async)
+    else:
+        worker.one_by_one()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Decisions that people make and git keeps."""

@@ -1,0 +1,1 @@
+"""Immutable results on disk, and SQL over them."""

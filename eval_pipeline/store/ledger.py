@@ -1,0 +1,94 @@
+"""Rows that cost something to get: each reaches disk as it arrives, and none is ever rewritten."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import filelock
+import msgspec
+import pyarrow as pa
+
+from eval_pipeline.records.cells import TEXT
+from eval_pipeline.store.files import Files
+
+Append = Callable[[Sequence[Sequence[Any]]], None]
+
+OUTPUTS = pa.schema(
+    {
+        "case_id": TEXT,
+        "input_hash": TEXT,
+        "repeat": pa.int16(),
+        "output": TEXT,  # JSON; null where the system failed
+        "error": TEXT,
+        "seconds": pa.float64(),
+        "timed_out": pa.bool_(),
+    }
+)
+VERDICTS = pa.schema({"key": TEXT, "score": pa.float64(), "reason": TEXT})
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A folder of Parquet files. Rows go to a journal first, which becomes one more file when its writer is done."""
+
+    files: Files
+    folder: str
+    schema: pa.Schema
+
+    def parts(self) -> list[str]:
+        return self.files.names(self.folder, ".parquet")
+
+    def read(self, parts: Sequence[str]) -> pa.Table:
+        return pa.concat_tables([self.files.read_table(part) for part in parts] or [self.schema.empty_table()])
+
+    def add(self, table: pa.Table) -> None:
+        if len(table):
+            self.files.write_table(self.folder, table)
+
+    def unsealed(self) -> pa.Table:
+        """The rows that are still in journals."""
+        tables = [self.schema.empty_table()]
+        for journal in self.files.names(self.folder, ".journal"):
+            with suppress(FileNotFoundError):  # its writer has just sealed it
+                tables.append(self._read_journal(journal))
+        return pa.concat_tables(tables)
+
+    def recover(self) -> None:
+        """Keep what killed processes had written."""
+        for journal in self.files.names(self.folder, ".journal"):
+            with suppress(filelock.Timeout, FileNotFoundError), self.files.lock(journal).acquire(blocking=False):
+                self._seal(journal)
+
+    @contextmanager
+    def appending(self) -> Iterator[Append]:
+        journal = f"{self.folder}/{os.urandom(8).hex()}.journal"
+        path = self.files.path(journal)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        encode = msgspec.json.Encoder().encode_lines
+        with self.files.lock(journal):
+            try:
+                with path.open("xb") as file:
+
+                    def append(rows: Sequence[Sequence[Any]]) -> None:
+                        file.write(encode(rows))
+                        file.flush()
+
+                    yield append
+            finally:
+                self._seal(journal)
+
+    def _read_journal(self, journal: str) -> pa.Table:
+        tables = [self.schema.empty_table()]
+        decode = msgspec.json.Decoder().decode_lines
+        with self.files.path(journal).open("rb") as file:
+            while chunk := file.read(2_000_000) + file.readline():
+                # A kill can cut the last line short.
+                if rows := decode(chunk[: chunk.rfind(b"\n") + 1]):
+                    tables.append(pa.table(list(map(list, zip(*rows, strict=True))), schema=self.schema))
+        return pa.concat_tables(tables)
+
+    def _seal(self, journal: str) -> None:
+        self.add(self._read_journal(journal))
+        self.files.path(journal).unlink()

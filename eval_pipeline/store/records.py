@@ -1,0 +1,73 @@
+"""The store's records. Each is one JSON file, written after the data that it names, and never changed."""
+
+import os
+from typing import Any, Literal
+
+import msgspec
+
+from eval_pipeline.records.results import Anchor, Calls, Problem, ScoreRow
+from eval_pipeline.records.stored import FORMAT, now
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}-{os.urandom(5).hex()}"
+
+
+class Record(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    id: str
+    suite: str
+    created_at: str = msgspec.field(default_factory=now)
+
+
+class Draw(Record, kw_only=True):
+    """One sample of one system's outputs. Runs under any contract can share it."""
+
+    system: str
+    identity: str
+    definition: dict[str, Any]  # its entry in systems.yaml, so that it can be found again under another name
+    parts: dict[str, str]  # what the identity is made of, to say what differs between two systems
+    commit: str | None
+    dirty: bool | None
+
+
+class RunHead(Record, kw_only=True):
+    """What it takes to find a run."""
+
+    version: str
+    digest: str
+    fingerprint: str
+    system: str
+    identity: str
+    draw: str
+    drawn_at: str
+    kind: Literal["run", "restated"]
+    whole: bool  # not limited to a slice or a sample
+    unscored: int
+
+
+class Run(RunHead, kw_only=True):
+    """One draw, graded under one contract."""
+
+    commit: str | None
+    dirty: bool | None
+    runner_version: str
+    runner: dict[str, Any]
+    vouched_by: str | None  # who said that today's system may fill this draw's gaps
+    outputs: list[str]  # the draw's files that this run read
+    grades: str
+    calls: Calls
+    rows: list[ScoreRow]
+    problems: list[Problem]
+
+
+class BridgeHead(Record, kw_only=True):
+    old_version: str
+    new_version: str
+    old_digest: str
+    new_digest: str
+    anchors: list[Anchor]
+
+
+class Bridge(BridgeHead, kw_only=True):
+    result: dict[str, Any]

@@ -1,0 +1,127 @@
+"""Where each kind of result lives. docs/store.md shows the layout."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.records import cells, stored
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.scores import MISSING, STATUSES, Grades, Indices, slots_of
+from eval_pipeline.store.files import Files
+from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
+from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Record, Run, RunHead
+
+R = TypeVar("R", bound=Record)
+_FOLDERS: dict[type[Record], str] = {
+    Draw: "draws",
+    RunHead: "runs",
+    Run: "runs",
+    BridgeHead: "bridges",
+    Bridge: "bridges",
+}
+
+
+class _Marker(msgspec.Struct):
+    format: int = stored.FORMAT
+
+
+@dataclass(frozen=True)
+class Store:
+    files: Files
+
+    @classmethod
+    def open(cls, root: Path) -> "Store":
+        files = Files(root)
+        if files.exists("format.json"):
+            stored.load(files.read("format.json"), _Marker, f"The store {shown(root)}")
+        return cls(files)
+
+    def create(self) -> None:
+        if not self.files.exists("format.json"):
+            if not self.files.root.exists():
+                self.files.write(".gitignore", b"*\n")
+            self.files.write("format.json", stored.dump(_Marker()))
+
+    def save(self, record: Record) -> None:
+        self.files.write(f"{_FOLDERS[type(record)]}/{record.suite}/{record.id}.json", stored.dump(record, indent=-1))
+
+    def _load(self, name: str, kind: type[R]) -> R:
+        return stored.load(self.files.read(name), kind, shown(self.files.path(name)))
+
+    def get(self, kind: type[R], suite: str, record_id: str) -> R:
+        return self._load(f"{_FOLDERS[kind]}/{suite}/{record_id}.json", kind)
+
+    def has(self, kind: type[R], suite: str, record_id: str) -> bool:
+        return self.files.exists(f"{_FOLDERS[kind]}/{suite}/{record_id}.json")
+
+    def all(self, kind: type[R], suite: str) -> list[R]:
+        """A suite's records of one kind, oldest first."""
+        records = [self._load(name, kind) for name in self.files.names(f"{_FOLDERS[kind]}/{suite}", ".json")]
+        return sorted(records, key=lambda record: (record.created_at, record.id))
+
+    def suites(self) -> list[str]:
+        return [Path(name).name for name in self.files.names("runs", "")]
+
+    def outputs(self, draw: Draw) -> Ledger:
+        return Ledger(self.files, f"outputs/{draw.suite}/{draw.id}", OUTPUTS)
+
+    def verdicts(self, suite: str, grader_hash: str) -> Ledger:
+        return Ledger(self.files, f"verdicts/{suite}/{grader_hash[:32]}", VERDICTS)
+
+    def cached_cases(self, suite: str, file_hash: str) -> Cases | None:
+        for name in self.files.names(f"cases/{suite}/{file_hash[:32]}", ".parquet"):
+            try:
+                return Cases.from_table(self.files.read_table(name))
+            except EvalError:  # only a cache: the snapshot has the cases
+                continue
+        return None
+
+    def cache_cases(self, suite: str, file_hash: str, cases: Cases) -> None:
+        folder = f"cases/{suite}/{file_hash[:32]}"
+        if not self.files.names(folder, ".parquet"):
+            self.create()
+            self.files.write_table(folder, cases.to_table())
+
+    def save_grades(self, suite: str, cases: Cases, chosen: Indices, repeats: int, grades: dict[str, Grades]) -> str:
+        """A row per metric, chosen case and repeat, in that order."""
+        slots = slots_of(chosen, repeats)
+        ids, repeat = cases.id.take(slots // repeats), (slots % repeats).astype(np.int16)
+        tables = [
+            pa.table(
+                {
+                    "metric": pa.DictionaryArray.from_arrays(np.zeros(len(slots), np.int8), [metric]),
+                    "case_id": ids,
+                    "repeat": repeat,
+                    "status": pa.DictionaryArray.from_arrays(graded.status[slots], list(STATUSES)),
+                    "score": pa.array(graded.score[slots], from_pandas=True),
+                    "reason": graded.reason.take(slots),
+                }
+            )
+            for metric, graded in grades.items()
+        ]
+        return self.files.write_table(f"grades/{suite}", pa.concat_tables(tables))
+
+    def load_grades(self, run: Run, cases: Cases, repeats: int) -> dict[str, Grades]:
+        """Grades for every case of the contract; those that a partial run left out are `missing`."""
+        table = self.files.read_table(run.grades)
+        metrics = list(dict.fromkeys(row.metric for row in run.rows))
+        size = len(table) // len(metrics)
+        grades = {}
+        for number, metric in enumerate(metrics):
+            part = table.slice(number * size, size)
+            status = pc.index_in(part["status"].cast(pa.string()), pa.array(STATUSES))
+            found = Grades(np.asarray(part["score"]), np.asarray(status, np.int8), cells.column_of(part, "reason"))
+            if size < len(cases) * repeats:
+                slots = cells.positions(cells.column_of(part, "case_id"), cases.id) * repeats + np.asarray(
+                    part["repeat"]
+                )
+                found = found.spread(slots, len(cases) * repeats, MISSING)
+            grades[metric] = found
+        return grades

@@ -1,0 +1,122 @@
+"""SQL over the store: DuckDB in memory, with views over the Parquet files and records. docs/store.md lists them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import duckdb
+import msgspec
+import pyarrow as pa
+
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.records import cells
+from eval_pipeline.records.database import connect
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.results import Effects
+from eval_pipeline.store.ledger import OUTPUTS
+from eval_pipeline.store.records import Bridge, Draw, Run
+from eval_pipeline.store.store import Store
+
+_TYPES = {"": "VARCHAR", "#": "BIGINT", ".": "DOUBLE", "?": "BOOLEAN", "@": "TIMESTAMP"}
+_BRIDGE = "bridge suite old_version new_version metric slice"
+# The views that are made of records. A mark after a column gives its type.
+_RECORD_VIEWS = {
+    "snapshots": "suite version parent class reason author created_at@ cases# fingerprint digest",
+    "runs": "run suite version system kind whole? unscored# created_at@ draw drawn_at@ identity fingerprint digest "
+    "commit dirty? runner_version",
+    "scores": "run suite version system metric slice n# estimate. lower. upper. at_least. at_most. scored# "
+    "system_error# grader_error# missing# effective_families. method",
+    "bridges": f"{_BRIDGE} anchor old_full. old_core. new_core. new_full. added_only. shift. lower. upper. improved# "
+    "unchanged# regressed# " + " ".join(f"{name}_effect." for name in Effects.__struct_fields__),
+    "labels": f"{_BRIDGE} label reason",
+}
+VIEWS = (*_RECORD_VIEWS, "cases", "outputs", "grades")
+_GRADES = pa.schema(
+    {"metric": cells.TEXT, "case_id": cells.TEXT, "repeat": pa.int16(), "status": cells.TEXT, "score": pa.float64()}
+    | {"reason": cells.TEXT}
+)
+
+
+class Views:
+    def __init__(self, store: Store, manifests: list[Manifest], load: Callable[[Manifest], Contract]) -> None:
+        self._store, self._manifests, self._load = store, manifests, load
+
+    def query(self, sql: str) -> pa.Table:
+        root = self._store.files.root
+        with connect([str(root / "outputs"), str(root / "grades")]) as database:
+            try:
+                statements = database.extract_statements(sql)
+                if [s.type for s in statements] not in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN]):
+                    raise EvalError("The store can only be read. Give one SELECT statement.")
+                # A view costs time to build, so only those that the query names are.
+                for name in [name for name in VIEWS if name in sql.lower()] or VIEWS:
+                    self._create(database, name)
+                return database.execute(sql).to_arrow_table()
+            except duckdb.Error as error:
+                raise EvalError(f"{error}\nMend the query. The views are {', '.join(VIEWS)}.") from None
+
+    def _create(self, database: duckdb.DuckDBPyConnection, name: str) -> None:
+        if name in _RECORD_VIEWS:
+            typed = {c.rstrip("#.?@"): _TYPES.get(c[-1], "VARCHAR") for c in _RECORD_VIEWS[name].split()}
+            database.register(f"_{name}", pa.table({"record": cells.encode(list(self._records(name)))}))
+            select = ", ".join(f"(record->>'{column}')::{kind} AS \"{column}\"" for column, kind in typed.items())
+            body = f"SELECT {select} FROM _{name}"
+        elif name == "cases":
+            database.register("_cases", self._cases())
+            body = """SELECT suite, version, id AS case_id, input->>'$' AS input, reference->>'$' AS reference, family,
+                metadata::JSON AS metadata, slices::JSON::VARCHAR[] AS slices, weight, input_hash FROM _cases"""
+        elif name == "outputs":
+            draws = [draw for suite in self._store.suites() for draw in self._store.all(Draw, suite)]
+            owners = [(p, d.suite, d.id, d.system) for d in draws for p in self._store.outputs(d).parts()]
+            body = self._over_files(database, name, owners, ["suite", "draw", "system"], OUTPUTS)
+            body = f"SELECT * REPLACE (output->>'$' AS output) FROM ({body})"
+        else:
+            graded = [(run.grades, run.id, run.suite, run.version, run.system, run.draw) for run in self._all(Run)]
+            body = self._over_files(database, name, graded, ["run", "suite", "version", "system", "draw"], _GRADES)
+        database.execute(f"CREATE VIEW {name} AS {body}")
+
+    def _all(self, kind: Any) -> list[Any]:
+        return [record for suite in self._store.suites() for record in self._store.all(kind, suite)]
+
+    def _records(self, view: str) -> Iterable[dict[str, Any]]:
+        if view == "snapshots":
+            return msgspec.to_builtins(self._manifests)  # type: ignore[no-any-return]
+        if view in ("runs", "scores"):
+            runs = [msgspec.to_builtins(run) | {"run": run.id} for run in self._all(Run)]
+            heads = [(run, run.pop("rows")) for run in runs]
+            return runs if view == "runs" else (head | row for head, rows in heads for row in rows)
+        results = [bridge.result for bridge in self._all(Bridge)]
+        return (
+            {key: result[key] for key in _BRIDGE.split()[:4]}
+            | row
+            | {f"{name}_effect": value for name, value in (row.get("effects") or {}).items()}
+            for result in results
+            for row in result["rows" if view == "bridges" else "labels"]
+        )
+
+    def _cases(self) -> pa.Table:
+        text = ("id", "input", "reference", "family", "metadata", "slices", "input_hash", "suite", "version")
+        schema = pa.schema(dict.fromkeys(text, cells.TEXT) | {"weight": pa.float64()})
+        tables = [schema.empty_table()]
+        for manifest in self._manifests:
+            table = self._load(manifest).cases.to_table()
+            for name, value in (("suite", manifest.suite), ("version", manifest.version)):
+                table = table.append_column(name, cells.filled(value, len(table)))
+            tables.append(table.select(schema.names))
+        return pa.concat_tables(tables)
+
+    def _over_files(
+        self, database: duckdb.DuckDBPyConnection, name: str, owners: list[Any], columns: list[str], schema: pa.Schema
+    ) -> str:
+        """A query for the rows of Parquet files, each beside the columns of the record that owns the file."""
+        paths = [str(self._store.files.path(owner[0])) for owner in owners]
+        table = {column: cells.texts([owner[place] for owner in owners]) for place, column in enumerate(columns, 1)}
+        database.register(f"_{name}_owners", pa.table({"filename": cells.texts(paths), **table}))
+        if paths:
+            # DuckDB reads each path as a glob.
+            literal = ["".join(f"[{c}]" if c in "*?[" else c for c in path) for path in sorted(set(paths))]
+            rows = database.read_parquet(literal, filename=True, hive_partitioning=False)
+        else:
+            rows = database.from_arrow(schema.append(pa.field("filename", cells.TEXT)).empty_table())
+        rows.create_view(f"_{name}_rows")
+        return f"SELECT * EXCLUDE (filename) FROM _{name}_owners JOIN _{name}_rows USING (filename)"
