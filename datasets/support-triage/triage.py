@@ -22,9 +22,7 @@ WEAK = {
     "refund": "back cancel credit money exchange label withdraw",
     "billing": "card pay paid bank price tax discount coupon statement debit owe instalment reminder",
     "shipping": "parcel package arriv address box driver missing pickup express when",
-    "account": (
-        "member sign email data details locked access newsletter settings consent delete privacy code"
-    ),
+    "account": ("member sign email data details locked access newsletter settings consent delete privacy code"),
     "technical": (
         "page screen load button site click install freez search notification phone sync "
         "basket reload loop laptop tablet menu image upload"

@@ -1,0 +1,17 @@
+decision: Can the router send each support ticket to the right queue?
+population: Synthetic English tickets to a fictional shop, written by a model
+reference_policy: Model-labelled under rubric.md
+review: self
+rubric: rubric.md
+cases:
+  file: cases.jsonl
+  input: ticket
+  reference: queue
+  family: conversation
+graders:
+  correct: {kind: contains}
+slices:
+  language: {by: language}
+  refunds: {where: "queue = 'refund'", critical: true}
+bridge: {anchors: [production, previous], margin: 0.05}
+gate: {margin: 0.05}

@@ -1,0 +1,77 @@
+"""The entry point: exit statuses, and errors without tracebacks."""
+
+import logging
+import os
+import signal
+import sys
+
+import typer
+
+from eval_pipeline.cli import measuring, operating, versioning
+from eval_pipeline.cli.output import print_json
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.messages import log
+from eval_pipeline.records.text import printable
+
+app = typer.Typer(
+    help="Versioned LLM evals: was it the system that moved, or the ruler?\n\nNew here? Run `eval-pipeline demo`.",
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    add_completion=False,
+    no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for commands in (versioning.app, measuring.app, operating.app):
+    app.add_typer(commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        import importlib.metadata
+
+        print(importlib.metadata.version("eval-pipeline"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", help="Print the version.", callback=_print_version, is_eager=True),
+) -> None:
+    pass
+
+
+def execute(arguments: list[str]) -> int:
+    """Run a command and return its exit status."""
+    try:
+        return int(app(arguments, prog_name="eval-pipeline", standalone_mode=False) or 0)
+    except EvalError as error:
+        message, status = str(error), error.exit_code
+    except typer.TyperException as error:
+        message, status = error.format_message(), 2
+        if not arguments:
+            print(message)
+            return status
+        message += " See --help."
+    except (KeyboardInterrupt, typer.Abort):
+        message, status = "Interrupted. Finished work is kept, and the same command continues it.", 4
+    except OSError as error:
+        message, status = f"{error}. Finished work is kept; mend the cause and run the same command again.", 4
+    except Exception as error:
+        if os.environ.get("EVAL_PIPELINE_DEBUG"):
+            raise
+        message = (
+            f"This is a bug in eval-pipeline: {error!r}. Set EVAL_PIPELINE_DEBUG=1 to see where. Finished work is kept."
+        )
+        status = 4
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    if "--json" in arguments:
+        print_json({"error": message, "exit": status})
+    return status
+
+
+def main() -> None:
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(execute(sys.argv[1:]))

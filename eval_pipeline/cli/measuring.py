@@ -1,0 +1,86 @@
+"""Commands that score and compare."""
+
+from typing import Annotated
+
+import typer
+
+import eval_pipeline as api
+from eval_pipeline.cli.output import By, Json, finish, interruptible
+
+app = typer.Typer()
+SameSystem = Annotated[
+    bool,
+    typer.Option(
+        "--same-system", help="Your recorded word that an edited system behaves as it did, so it may be called."
+    ),
+]
+
+
+@app.command()
+def run(
+    suite: Annotated[str, typer.Argument(metavar="SUITE[@V]", help="The active version unless named; or SUITE@draft.")],
+    system: Annotated[str, typer.Option(metavar="NAME", help="A system of systems.yaml.")],
+    reuse: Annotated[bool, typer.Option("--reuse", help="Take stored outputs where the input is unchanged.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if a run is unfinished.")] = False,
+    slice: Annotated[str | None, typer.Option(metavar="NAME", help="Only this slice.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Only a fixed sample of N cases.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Call a system and grade its outputs."""
+    from eval_pipeline.reports.runs import run_report
+
+    with interruptible():
+        result = api.run(suite, system, reuse=reuse, fresh=fresh, slice=slice, limit=limit)
+    return finish(result, as_json, run_report)
+
+
+@app.command()
+def bridge(
+    old: Annotated[str, typer.Argument(metavar="SUITE@A")],
+    new: Annotated[str, typer.Argument(metavar="SUITE@B")],
+    anchor: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A system or a run's id. Repeatable.")
+    ] = None,
+    same_system: SameSystem = False,
+    by: By = None,
+    as_json: Json = False,
+) -> int:
+    """Measure how far a change of version moves scores, and why."""
+    from eval_pipeline.reports.comparisons import bridge_report
+
+    with interruptible():
+        result = api.bridge(old, new, anchor or (), same_system=same_system, by=by)
+    return finish(result, as_json, bridge_report)
+
+
+@app.command()
+def restate(
+    version: Annotated[str, typer.Argument(metavar="SUITE@V")],
+    system: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this system or run. Repeatable.")
+    ] = None,
+    same_system: SameSystem = False,
+    by: By = None,
+    as_json: Json = False,
+) -> int:
+    """Score the runs of earlier versions under this one."""
+    from eval_pipeline.reports.runs import restate_report
+
+    with interruptible():
+        result = api.restate(version, system or (), same_system=same_system, by=by)
+    return finish(result, as_json, restate_report)
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="A run's id, or SUITE@VERSION/SYSTEM.")],
+    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The same.")],
+    flips: Annotated[int | None, typer.Option(metavar="N", help="Flipped cases to list: 5, or 1,000 in JSON.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Say whether the system moved or the ruler did. Reads only."""
+    from eval_pipeline.reports.comparisons import SHOWN_FLIPS, compare_report
+
+    most = SHOWN_FLIPS if flips is None and not as_json else flips
+    result = api.compare(baseline, candidate) if most is None else api.compare(baseline, candidate, flips=most)
+    return finish(result, as_json, compare_report)

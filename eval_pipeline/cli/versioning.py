@@ -1,0 +1,94 @@
+"""Commands on drafts and snapshots. Each imports its work only when it runs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import eval_pipeline as api
+from eval_pipeline.cli.output import By, Json, finish
+from eval_pipeline.records.errors import EvalError
+
+app = typer.Typer()
+Suite = Annotated[str, typer.Argument(metavar="SUITE", show_default=False)]
+
+
+@app.command()
+def init(
+    suite: Suite,
+    source: Annotated[Path, typer.Option("--from", metavar="FILE", help="CSV, TSV, XLSX, JSONL, JSON or Parquet.")],
+    id: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of ids.")] = None,
+    input: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="What the system sees. Repeatable.")] = None,
+    reference: Annotated[str | None, typer.Option(metavar="COLUMN", help="The right answers.")] = None,
+    family: Annotated[str | None, typer.Option(metavar="COLUMN", help="What groups related cases.")] = None,
+    decision: Annotated[str | None, typer.Option(metavar="TEXT", help="The question that the suite answers.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The file's encoding, if not UTF-8.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Start a suite from a spreadsheet or any file of cases."""
+    from eval_pipeline.reports.versions import init_report
+
+    result = api.init(
+        suite,
+        source,
+        id=id,
+        input=input or (),
+        reference=reference,
+        family=family,
+        decision=decision,
+        encoding=encoding,
+    )
+    return finish(result, as_json, init_report)
+
+
+@app.command()
+def status(suite: Annotated[str | None, typer.Argument(metavar="[SUITE]")] = None, as_json: Json = False) -> int:
+    """Show the draft against the latest snapshot, and the next step."""
+    from eval_pipeline.reports.versions import status_report
+
+    return finish(api.status(suite), as_json, status_report)
+
+
+@app.command()
+def freeze(
+    suite: Suite,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why this version exists.")],
+    change_class: Annotated[
+        str | None,
+        typer.Option("--class", metavar="CLASS", help="metadata, correction, extension, refresh or redesign."),
+    ] = None,
+    by: By = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="ID=TEXT", help="One case's own reason. Repeatable.")
+    ] = None,
+    reasons: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of id and reason.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Snapshot the draft as a new, immutable version."""
+    from eval_pipeline.reports.versions import freeze_report
+
+    if malformed := next((entry for entry in case or () if "=" not in entry), None):
+        raise EvalError(f"--case '{malformed}' has no reason. Write --case 'ID=the reason'.")
+    own = dict(entry.split("=", 1) for entry in case or ())
+    result = api.freeze(suite, reason=reason, change_class=change_class, by=by, case_reasons=own, reasons_file=reasons)
+    return finish(result, as_json, freeze_report)
+
+
+@app.command()
+def diff(
+    old: Annotated[str, typer.Argument(metavar="SUITE@A")],
+    new: Annotated[str, typer.Argument(metavar="SUITE@B")],
+    as_json: Json = False,
+) -> int:
+    """List the cases and components that differ between two versions."""
+    from eval_pipeline.reports.versions import diff_report
+
+    return finish(api.diff(old, new), as_json, diff_report)
+
+
+@app.command()
+def approve(version: Annotated[str, typer.Argument(metavar="SUITE@V")], by: By = None, as_json: Json = False) -> int:
+    """Confirm a version's change class, as someone other than its author."""
+    from eval_pipeline.reports.versions import approve_report
+
+    return finish(api.approve(version, by=by), as_json, approve_report)

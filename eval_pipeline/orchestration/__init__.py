@@ -1,0 +1,1 @@
+"""Dagster assets. The only package that imports Dagster."""

@@ -1,0 +1,33 @@
+"""Our names as Dagster's."""
+
+import re
+
+import dagster as dg
+
+from eval_pipeline.records.hashing import hash_value
+
+
+def group_name(suite: str) -> str:
+    """Dagster allows letters, digits and '_'. A name that could then be mistaken for another gets a hash."""
+    name = re.sub("[^A-Za-z0-9]", "_", suite)
+    return name if re.fullmatch("[A-Za-z0-9-]+", suite) else f"{name}_{hash_value(suite)[:4]}"
+
+
+def _version(version: str) -> str:
+    return "v" + version.replace(".", "_")
+
+
+def snapshot_key(suite: str, version: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), f"snapshot_{_version(version)}"])
+
+
+def run_key(suite: str, version: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), f"grader_run_{_version(version)}"])
+
+
+def bridge_key(suite: str, old: str, new: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), f"bridge_{_version(old)}_to_{_version(new)}"])
+
+
+def systems_partitions(suite: str) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name=f"{group_name(suite)}_systems")

@@ -1,0 +1,208 @@
+"""Reports on bridges and comparisons: the verdict first, then the split into causes, then the slices."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from eval_pipeline.records.cells import text_of
+from eval_pipeline.records.errors import counted, some
+from eval_pipeline.records.results import BridgeResult, BridgeRow, CompareResult, CompareRow, Effects, LabelRow
+from eval_pipeline.records.text import clipped
+from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.figures import Scale, calls_made
+
+SHOWN_FLIPS = 5
+CAUSES = {
+    "removed": "cases were removed",
+    "weights": "weights changed",
+    "grader": "the grader changed",
+    "reference": "references (labels) changed",
+    "inputs": "inputs were edited",
+    "added": "cases were added",
+    "unattributed": "cannot be told apart",
+    "system": "the system changed",
+}
+_MEANINGS = {
+    "direct": "measured the same way on both sides",
+    "restated": "the old outputs were scored again under the new version",
+    "bridged": "estimated from the anchors, on the shared cases only",
+}
+
+
+def compare_report(result: CompareResult) -> Document:
+    sides = (("baseline", result.baseline), ("candidate", result.candidate))
+    document = table([], [(role, f"{result.suite}@{s.version}/{s.system}", s.run) for role, s in sides], "lll")
+    differs = [(entry.what, entry.detail) for entry in result.differs]
+    document += (
+        [Heading("What differs"), *table([], differs, "ll")] if differs else ["The suite and the system are the same."]
+    )
+    for metric, limits in result.ranges.items():
+        scale, rows = Scale(limits), [row for row in result.rows if row.metric == metric]
+        document += [Heading(f"{metric}: {verdict(rows[0], scale, metric in result.lower_is_better)}")]
+        document += split(rows[0], result, scale) + _compared_slices(rows, scale)
+    return document + _legend(result.rows) + flips(result)
+
+
+def flips(result: CompareResult) -> Document:
+    document: Document = []
+    if shown := result.flips:
+        several = len(result.ranges) > 1
+        listed = [
+            (
+                flip.id,
+                flip.metric * several,
+                flip.direction,
+                *map(_brief, (flip.reference, flip.baseline_output, flip.candidate_output)),
+            )
+            for flip in shown
+        ]
+        more = f", the first {len(shown)} (--flips N shows more)" if result.flip_count > len(shown) else ""
+        header = ["case", "metric", "", "reference", "baseline said", "candidate said"]
+        document += [Heading(f"{counted(result.flip_count, 'flipped case')}{more}"), *table(header, listed, "llllll")]
+    return document
+
+
+def _brief(value: Any) -> str:
+    return "" if value is None else clipped(text_of(value), 60) or '""'
+
+
+def verdict(row: CompareRow, scale: Scale, lower_is_better: bool) -> str:
+    """The `all` row in a sentence."""
+    if row.label == "not_comparable" or row.lower is None or row.upper is None:
+        if row.baseline is None or row.candidate is None:
+            return "NOT COMPARABLE."
+        return (
+            f"NOT COMPARABLE. {scale.score(row.baseline)} and {scale.score(row.candidate)} come from different rulers."
+        )
+    interval = f"95% interval {scale.change_interval(row.lower, row.upper)}"
+    if row.delta is None:
+        return f"some cases are unscored, so the difference is only bounded ({interval})."
+    if row.lower <= 0 <= row.upper:
+        return f"no clear difference between the systems: {scale.change(row.delta)} ({interval})."
+    direction = "better" if (row.delta > 0) != lower_is_better else "worse"
+    return f"the candidate is {scale.amount(row.delta)} {direction} ({interval})."
+
+
+def split(row: CompareRow, result: CompareResult, scale: Scale) -> Document:
+    """From the baseline's score to the candidate's, a line per cause."""
+    if row.effects is None or row.label == "direct" or row.baseline is None:
+        return []
+    lines = [(f"baseline under {result.baseline.version}", scale.score(row.baseline), "")]
+    for cause, text in CAUSES.items():
+        interval = row.effect_intervals.get(cause)
+        if (value := getattr(row.effects, cause)) or interval:
+            lines.append((f"  {text}", scale.change(value), scale.change_interval(*interval) if interval else ""))
+    lines.append((f"candidate under {result.candidate.version}", scale.score(row.candidate), ""))
+    notes = [f"Not told apart because {row.unattributed_reason}."] if row.unattributed_reason else []
+    if row.interaction:
+        notes.append(f"Grader and references interact by {scale.change(row.interaction)}, shared evenly between them.")
+    title = f"Why the score moved by {scale.change(row.raw)}"
+    return [*table([title, "", "95% interval"], lines, "lrr"), *notes]
+
+
+def _compared_slices(rows: list[CompareRow], scale: Scale) -> Document:
+    if len(rows) == 1:
+        return []
+    refused = all(row.label == "not_comparable" for row in rows)
+    lines = [
+        (
+            *(row.slice, row.label, f"{row.n:,}", f"{row.effective_families:,.0f}" if row.effective_families else ""),
+            *(scale.score(value) for value in (row.baseline, row.restated_baseline, row.candidate)),
+            *(scale.change(row.delta), scale.change_interval(row.lower, row.upper)),
+        )
+        for row in rows
+    ]
+    header = ["slice", "label", "cases", "eff. families", "baseline", "restated", "candidate", "change", "95% interval"]
+    return [] if refused else table(header, lines, "llrrrrrrr")
+
+
+def _legend(rows: Iterable[CompareRow | LabelRow]) -> Document:
+    """What the labels in use mean, and for each refusal the reason and the remedy."""
+    by_label: dict[str, list[CompareRow | LabelRow]] = {}
+    for row in rows:
+        by_label.setdefault(row.label, []).append(row)
+    lines = [f"{label}: {meaning}." for label, meaning in _MEANINGS.items() if label in by_label]
+    refusals: dict[str, list[str]] = {}
+    for row in by_label.get("not_comparable", []):
+        refusals.setdefault(row.reason, []).append(row.slice)
+    for reason, slices in list(refusals.items())[:3]:
+        lines.append(f"not_comparable ({some(list(dict.fromkeys(slices)), 4)}): {reason}")
+    if len(refusals) > 3:
+        lines.append("The other slices' reasons are in --json.")
+    return ["\n".join(lines)]
+
+
+def bridge_report(result: BridgeResult) -> Document:
+    about = ", ".join(filter(None, (result.change_class, calls_made(result.calls))))
+    document: Document = [
+        Heading(f"Bridge from {result.suite}@{result.old_version} to {result.new_version} ({about})"),
+        "Each anchor's outputs are scored under both versions, so every movement here is the ruler's.",
+    ]
+    for metric, limits in result.ranges.items():
+        scale, rows = Scale(limits), [row for row in result.rows if row.metric == metric]
+        whole = [row for row in rows if row.slice == "all"]
+        document += [Heading(f"{metric} ({scale.unit})"), *_anchor_scores(whole, scale), *_anchor_causes(whole, scale)]
+        document += _bridged_slices([label for label in result.labels if label.metric == metric], rows, scale)
+        moves = [
+            f"{change.anchor} from {change.old_rank} to {change.new_rank}"
+            for change in result.rank_changes
+            if (change.metric, change.slice) == (metric, "all")
+        ]
+        slices = {change.slice for change in result.rank_changes if change.metric == metric} - {"all"}
+        if len(result.anchors) > 1:
+            overall = f"Ranks change: {', '.join(moves)}." if moves else "The anchors keep their overall ranks."
+            document.append(overall + (f" Ranks change within {counted(len(slices), 'slice')}." if slices else ""))
+    return document + _legend(result.labels) + (["\n".join(result.notes)] if result.notes else [])
+
+
+def _anchor_scores(rows: list[BridgeRow], scale: Scale) -> Document:
+    first = rows[0]
+    lines = [
+        (
+            row.anchor,
+            scale.score(row.old_full),
+            scale.score(row.old_core) if first.n_core < first.n_old else "",
+            scale.score(row.new_core) if first.n_core < first.n_new else "",
+            scale.score(row.added_only),
+            scale.score(row.new_full) or "unscored",
+            scale.change(row.shift),
+            scale.change_interval(row.lower, row.upper),
+            f"{row.improved:,}/{row.unchanged:,}/{row.regressed:,}" if row.differences else "",
+        )
+        for row in rows
+    ]
+    header = ["anchor", "old", "old core", "new core", "added", "new", "core shift", "95% interval", "up/same/down"]
+    document = table(header, lines, "lrrrrrrrr")
+    if not first.n_old == first.n_core == first.n_new:
+        document.append(
+            f"The core is the {first.n_core:,} cases in both versions, of {first.n_old:,} old and {first.n_new:,} new."
+        )
+    return document
+
+
+def _anchor_causes(rows: list[BridgeRow], scale: Scale) -> Document:
+    split_rows = [(row, row.effects) for row in rows if row.effects]
+    causes = [name for name in Effects.__struct_fields__ if any(getattr(effects, name) for _, effects in split_rows)]
+    interact = any(row.interaction for row in rows)
+    lines = [
+        (
+            *(row.anchor, scale.change(row.raw), *(scale.change(getattr(effects, name)) for name in causes)),
+            scale.change(row.interaction) if interact else "",
+        )
+        for row, effects in split_rows
+    ]
+    header = ["split by cause", "total", *causes, "(interaction)"]
+    reasons = dict.fromkeys(f"Unattributed: {row.unattributed_reason}." for row in rows if row.unattributed_reason)
+    return [*table(header, lines, "l" + "r" * (len(header) - 1)), *reasons] if causes else []
+
+
+def _bridged_slices(labels: list[LabelRow], rows: list[BridgeRow], scale: Scale) -> Document:
+    by_slice: dict[str, list[BridgeRow]] = {}
+    for row in rows:
+        by_slice.setdefault(row.slice, []).append(row)
+    lines = []
+    for label in labels:
+        anchors = by_slice.get(label.slice, [])
+        shifts = [row.shift for row in anchors if row.shift is not None and label.label != "direct"]
+        spread = " to ".join(dict.fromkeys(map(scale.change, (min(shifts), max(shifts))))) if shifts else ""
+        lines.append((label.slice, label.label, f"{anchors[0].n_new:,}" if anchors else "", spread))
+    return table(["slice", "label", "cases", "anchors' shifts"], lines, "llrr")

@@ -1,0 +1,77 @@
+"""Reports on runs, and on the results of a query."""
+
+from eval_pipeline.records.cells import text_of
+from eval_pipeline.records.errors import counted
+from eval_pipeline.records.results import RestateResult, RunResult, ScoreRow, SqlResult
+from eval_pipeline.records.text import clipped
+from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.figures import Scale, calls_made
+
+_STATUS = {
+    "system_error": "system error, given the worst score",
+    "grader_error": "grader error, unscored",
+    "missing": "no output, unscored",
+}
+
+
+def _score(row: ScoreRow, scale: Scale) -> str:
+    return scale.interval(row.at_least, row.at_most) if row.estimate is None else scale.score(row.estimate)
+
+
+def run_report(result: RunResult) -> Document:
+    part = "" if result.whole else ", on part of the suite"
+    document: Document = [
+        Heading(f"{result.suite}@{result.version}/{result.system}{part}"),
+        f"{result.run}, {calls_made(result.calls)}",
+    ]
+    for metric, limits in result.ranges.items():
+        scale = Scale(limits)
+        rows = [
+            (
+                *(row.slice, f"{row.n:,}", f"{row.effective_families:,.0f}", _score(row, scale)),
+                scale.interval(row.lower, row.upper),
+                *(f"{count:,}" if count else "" for count in (row.system_error, row.grader_error + row.missing)),
+                "" if row.method == "default" else row.method,
+            )
+            for row in result.rows
+            if row.metric == metric
+        ]
+        header = ["slice", "cases", "eff. families", "score", "95% interval", "errors", "unscored", "method"]
+        document += [Heading(f"{metric} ({scale.unit})"), *table(header, rows, "lrrrrrrl")]
+    problems = [
+        f"{counted(p.count, 'case')} ({', '.join(p.ids)}{', …' * (p.count > len(p.ids))}): "
+        f"{p.metric + ': ' if p.metric else ''}{_STATUS[p.status]}: {clipped(p.reason, 300)}"
+        for p in result.problems[:8]
+    ]
+    if result.exit_code:
+        problems.append("Unscored cases stay in the count, so the score is a range. The same command retries them.")
+    return document + ["\n".join(lines) for lines in (problems, result.notes) if lines]
+
+
+def restate_report(result: RestateResult) -> Document:
+    rows = [
+        (run.system, run.run, row.metric, _score(row, scale), scale.interval(row.lower, row.upper))
+        for run in result.runs
+        for row in run.rows
+        if row.slice == "all" and (scale := Scale(run.ranges[row.metric]))
+    ]
+    runs = counted(len(result.runs), "run")
+    return [
+        Heading(f"Restated {runs} under {result.suite}@{result.version}, {calls_made(result.calls)}"),
+        *table(["system", "run", "metric", "score", "95% interval"], rows, "lllrr"),
+        *result.notes,
+    ]
+
+
+def sql_report(result: SqlResult) -> Document:
+    if not result.rows:
+        return [f"No rows. The columns are: {', '.join(result.columns)}"]
+    numeric = [any(isinstance(row[name], int | float) for row in result.rows[:100]) for name in result.columns]
+    rows = [[_cell(value) for value in row.values()] for row in result.rows]
+    return table(result.columns, rows, "".join("r" if flag else "l" for flag in numeric))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "NULL" if value is None else clipped(text_of(value), 80) or " "

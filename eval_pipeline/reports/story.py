@@ -1,0 +1,76 @@
+"""The demo's narration. Every figure in it comes from the results."""
+
+from eval_pipeline.records.results import BridgeResult, CompareResult, FreezeResult
+from eval_pipeline.records.text import argument
+from eval_pipeline.reports.comparisons import flips, split, verdict
+from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.figures import Scale
+
+_PERCENT = Scale((0, 1))
+
+
+def _command(result: CompareResult) -> str:
+    sides = (f"{result.suite}@{side.version}/{side.system}" for side in (result.baseline, result.candidate))
+    return f"$ eval-pipeline compare {' '.join(sides)}"
+
+
+def the_week(first: FreezeResult, changes: list[FreezeResult], refused: CompareResult) -> Document:
+    row = refused.rows[0]
+    correction, redesign = changes
+    fixed = len(correction.diff.reference_changed) if correction.diff else 0
+    return [
+        Heading("1. A good week?"),
+        f"A team tests its ticket router on {first.cases} support tickets. Version {first.version} of that test\n"
+        f"gives the production model {_PERCENT.score(row.baseline)}%. Then, in one week, the team:\n"
+        f"  - fixes {fixed} wrong labels (version {correction.version} of the test),\n"
+        f'  - loosens the grader, so that "refund or billing" counts as "refund" (version {redesign.version}),\n'
+        "  - and switches to a cheaper model.\n"
+        f"The new model scores {_PERCENT.score(row.candidate)}%. Is it better?",
+        Heading("2. eval-pipeline refuses to say"),
+        _command(refused),
+        Heading("What differs"),
+        *table([], [(entry.what, entry.detail) for entry in refused.differs], "ll"),
+        verdict(row, _PERCENT, lower_is_better=False),
+        "",
+    ]
+
+
+def the_answer(bridge: BridgeResult, explained: CompareResult) -> Document:
+    row = explained.rows[0]
+    moved = [
+        (r.anchor, _PERCENT.score(r.old_full), _PERCENT.score(r.new_full), _PERCENT.change(r.shift))
+        for r in bridge.rows
+        if r.slice == "all"
+    ]
+    return [
+        Heading("3. A bridge measures the ruler"),
+        "It grades the older models' same answers under both versions. Whatever moves is the test's doing.\n"
+        f"$ eval-pipeline bridge {bridge.suite}@{bridge.old_version} {bridge.suite}@{bridge.new_version}",
+        *table(["model", f"under {bridge.old_version}", f"under {bridge.new_version}", "moved by"], moved, "lrrr"),
+        Heading("4. Now the comparison has an answer"),
+        _command(explained),
+        *split(row, explained, _PERCENT),
+        Heading(f"The score rose, but {verdict(row, _PERCENT, lower_is_better=False)}"),
+        *flips(explained),
+        "",
+    ]
+
+
+def the_extension(frozen: FreezeResult, bridge: BridgeResult, folder: str) -> Document:
+    labels = {label.slice: label.label for label in bridge.labels}
+    rows = [
+        (row.slice, _PERCENT.score(row.old_full) or "none", _PERCENT.score(row.new_full), labels[row.slice])
+        for row in bridge.rows
+        if row.anchor == bridge.anchors[0].name
+    ]
+    added = len(frozen.diff.added) if frozen.diff else 0
+    return [
+        Heading("5. It works the other way too"),
+        f"Version {frozen.version} adds {added} German tickets. The model is the same, yet its score falls.",
+        *table(["tickets", f"under {bridge.old_version}", f"under {bridge.new_version}", "label"], rows, "lrrl"),
+        "direct: the same test on both sides, so compare as it is.\n"
+        "restated: the test changed, so compare with the old model's new score.",
+        Heading("See it in Dagster"),
+        "Each snapshot, grader run and bridge from one version to the next was materialised as an asset.\n"
+        f"$ cd {argument(folder)} && eval-pipeline ui",
+    ]
