@@ -15,6 +15,20 @@ _BLOCK = 256  # one random byte picks a family within a block
 _DRAWS_AT_ONCE = 100_000  # keeps the work in the processor's cache
 
 
+def effective_count(shares: Floats) -> Floats:
+    """How many equal shares these are worth, along the last axis; 0 if all are 0. Rounding must not tip a threshold."""
+    squares = (shares * shares).sum(axis=-1)
+    return np.asarray(np.round(shares.sum(axis=-1) ** 2 / np.where(squares > 0, squares, 1), 6))
+
+
+def varying_count(sums: Floats, weights: Floats) -> Floats:
+    """How many families, in effect, the variance rests on. With rare flips it is about their number."""
+    mean = sums.sum(axis=-1, keepdims=True) / weights.sum(axis=-1, keepdims=True)
+    errors = sums - mean * weights
+    errors[np.abs(errors) <= 1e-12 * np.maximum(np.abs(sums), weights)] = 0  # equal scores, but for rounding
+    return effective_count(errors * errors)
+
+
 @dataclass(frozen=True)
 class Bootstrap:
     resamples: int = 10_000
@@ -22,11 +36,9 @@ class Bootstrap:
 
     def obstacle(self, sums: Floats, weights: Floats) -> str | None:
         """Why resampling these families would claim more certainty than there is."""
-        if weights.sum() ** 2 / (weights**2).sum() < MIN_FAMILIES - 1e-6:
+        if effective_count(weights) < MIN_FAMILIES:
             return "too few families to bootstrap"
-        # How many families, in effect, the variance rests on.
-        errors = np.round(sums / weights - sums.sum() / weights.sum(), 12) * weights
-        if (errors**2).sum() ** 2 <= MIN_VARYING * (errors**4).sum():
+        if varying_count(sums, weights) < MIN_VARYING:
             return "too little variation to bootstrap"
         return None
 
@@ -37,10 +49,13 @@ class Bootstrap:
     def means(self, sums: Floats, weights: Floats) -> Floats:
         """The weighted mean of each resample. A family is its weighted sum of scores and its weight."""
         rng = np.random.default_rng(self.seed)
-        even = bool((weights == weights[0]).all())
-        # One number carries both totals; with equal weights only the sum varies. Sorting makes order irrelevant.
-        families = np.sort(sums if even else sums + 1j * weights)
-        starts = np.flatnonzero(np.concatenate([[True], families[1:] != families[:-1]]))
+        sum_steps, weight_steps = _steps(sums), _steps(weights)
+        even = bool((weight_steps == weight_steps[0]).all())
+        # Sorting makes order irrelevant. One number carries both totals; with equal weights only the sum varies.
+        order = np.argsort(sum_steps) if even else np.lexsort((weight_steps, sum_steps))
+        families = (sums if even else sums + 1j * weights)[order]
+        differs = (np.diff(sum_steps[order]) != 0) | (np.diff(weight_steps[order]) != 0)
+        starts = np.flatnonzero(np.concatenate([[True], differs]))
         if len(starts) * 30 <= len(families):  # a binomial draw costs about as much as thirty look-ups
             totals = self._by_counts(rng, families[starts], np.diff(starts, append=len(families)))
         else:
@@ -68,6 +83,11 @@ class Bootstrap:
                 counts %= 2
             totals += _draw(rng, block, counts)
         return totals
+
+
+def _steps(values: Floats) -> Floats:
+    """Values on a grid just coarse enough that sums of the same numbers in another order are equal."""
+    return np.rint(values * (2.0**40 / (np.abs(values).max() or 1)))
 
 
 def _draw(rng: np.random.Generator, table: NDArray[Any], counts: Indices) -> NDArray[Any]:
