@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 import dagster as dg
@@ -65,6 +65,10 @@ def play(folder: Path | None, tell: Callable[[Document], None]) -> DemoResult:
         extended = stage.freeze(EXTENDED)
         stage.cross(LOOSENED, EXTENDED)
         extension = stage.bridge(LOOSENED, EXTENDED)
+        # Dagster greys out an asset until it has every partition.
+        line = (FIRST, CORRECTED, LOOSENED, EXTENDED)
+        bridges = [bridge_key(SUITE, old, new) for old, new in pairwise(line)]
+        stage.materialize("candidate", *(run_key(SUITE, version) for version in line), *bridges)
         tell(story.the_extension(extended, extension, shown(root)))
     return DemoResult(path=str(root), refused=refused, bridge=bridge, explained=explained, extension=extension)
 

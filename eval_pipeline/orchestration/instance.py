@@ -19,6 +19,7 @@ def home(project: Project) -> Path:
     """$DAGSTER_HOME. Its dagster.yaml is written once, and is then the user's to edit."""
     folder = project.root / STORE / "dagster"
     if not (folder / "dagster.yaml").exists():
+        project.open_store().create()  # first, or the store would take its folder for the user's and not ignore it
         publish(folder / ".gitignore", b"*\n")
         publish(folder / "dagster.yaml", _SETTINGS)
     return folder

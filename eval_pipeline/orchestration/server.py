@@ -1,14 +1,14 @@
 """`ui`: Dagster's webserver and daemon on loopback, stopped together."""
 
+import importlib.metadata
 import os
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from eval_pipeline.api.project import Project
 from eval_pipeline.orchestration.definitions import ROOT, add_system_partitions
@@ -34,16 +34,16 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
     log = folder / "server.log"
     environment = os.environ | {"DAGSTER_HOME": str(folder), ROOT: str(project.root)}
     commands = [
-        ["dagster_webserver", "--host", HOST, "--port", str(port), *_LOCATION],
-        ["dagster.daemon", "run", *_LOCATION],
+        [*_script("dagster-webserver"), "--host", HOST, "--port", str(port), *_LOCATION],
+        [*_script("dagster-daemon"), "run", *_LOCATION],
     ]
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        output = stack.enter_context(log.open("wb"))
-        processes = []
+    with _stop_requests() as asked, log.open("wb") as output, ExitStack() as stack:
+        processes: list[subprocess.Popen[bytes]] = []
+        stack.callback(_stop, processes)
         for command in commands:
             processes.append(
                 subprocess.Popen(
-                    [sys.executable, "-m", *command],
+                    command,
                     cwd=folder,
                     env=environment,
                     stdin=subprocess.DEVNULL,
@@ -52,12 +52,32 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
                     start_new_session=True,
                 )
             )
-            stack.callback(_stop, processes[-1])
-        while not _listening(port):
-            _watch(processes, log)
-        announce(f"http://{HOST}:{port}/asset-groups")
-        while True:
-            _watch(processes, log)
+        announced = False
+        while not asked:
+            if any(process.poll() is not None for process in processes):
+                raise UnfinishedError(f"Dagster stopped by itself. See {shown(log)}.")
+            if not announced and (announced := _listening(port)):
+                announce(f"http://{HOST}:{port}/asset-groups")
+            time.sleep(0.2)
+
+
+def _script(name: str) -> list[str]:
+    """One of Dagster's commands, in this interpreter: under pipx or an inactive venv it is not on the path."""
+    (entry,) = importlib.metadata.entry_points(group="console_scripts", name=name)
+    return [sys.executable, "-c", f"import {entry.module} as script; script.{entry.attr}()"]
+
+
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Signals are only noted, so that neither a second Ctrl-C nor a closed terminal leaves a server behind."""
+    asked: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {number: signal.signal(number, lambda received, _: asked.append(received)) for number in numbers}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _listening(port: int) -> bool:
@@ -65,17 +85,13 @@ def _listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def _watch(processes: list[subprocess.Popen[bytes]], log: Path) -> None:
-    time.sleep(0.2)
-    if any(process.poll() is not None for process in processes):
-        raise UnfinishedError(f"Dagster stopped by itself. See {shown(log)}.")
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Ask first; then end whatever is left of its process group, such as its code server."""
-    process.send_signal(signal.SIGINT)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(15)
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    """Ask first; then end whatever is left of each process group, such as its code server."""
+    for process in processes:
+        process.send_signal(signal.SIGINT)
+    for process in processes:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(15)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
