@@ -1,5 +1,7 @@
 """SQL over the store: DuckDB in memory, with views over the Parquet files and records. docs/store.md lists them."""
 
+import glob
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -23,7 +25,7 @@ _BRIDGE = "bridge suite old_version new_version metric slice"
 _RECORD_VIEWS = {
     "snapshots": "suite version parent class reason author created_at@ cases# fingerprint digest",
     "runs": "run suite version system kind whole? unscored# created_at@ draw drawn_at@ identity fingerprint digest "
-    "commit dirty? runner_version",
+    "commit dirty? runner_version vouched_by",
     "scores": "run suite version system metric slice n# estimate. lower. upper. at_least. at_most. scored# "
     "system_error# grader_error# missing# effective_families. method",
     "bridges": f"{_BRIDGE} anchor old_full. old_core. new_core. new_full. added_only. shift. lower. upper. improved# "
@@ -37,21 +39,34 @@ _GRADES = pa.schema(
 )
 
 
+def _only_reads(statement: duckdb.Statement) -> bool:
+    # A PIVOT is several statements, since it first looks its columns up. EXPLAIN ANALYZE runs whatever follows it.
+    pivots = statement.type.name == "MULTI" and re.match(
+        r"[\s(]*(pivot|select|from|with)\b", statement.query, re.IGNORECASE
+    )
+    return statement.type.name == "SELECT" or bool(pivots)
+
+
 class Views:
-    def __init__(self, store: Store, manifests: list[Manifest], load: Callable[[Manifest], Contract]) -> None:
+    """`manifests` is called only for the views that need it, so one broken suite does not bar the others' results."""
+
+    def __init__(
+        self, store: Store, manifests: Callable[[], list[Manifest]], load: Callable[[Manifest], Contract]
+    ) -> None:
         self._store, self._manifests, self._load = store, manifests, load
 
     def query(self, sql: str) -> pa.Table:
         root = self._store.files.root
-        with connect([str(root / "outputs"), str(root / "grades")]) as database:
+        folders = [str(root / "outputs"), str(root / "grades")]
+        with connect([*folders, *map(glob.escape, folders)]) as database:
             try:
                 statements = database.extract_statements(sql)
-                if [s.type for s in statements] not in ([duckdb.StatementType.SELECT], [duckdb.StatementType.EXPLAIN]):
+                if len(statements) != 1 or not _only_reads(statements[0]):
                     raise EvalError("The store can only be read. Give one SELECT statement.")
                 # A view costs time to build, so only those that the query names are.
-                for name in [name for name in VIEWS if name in sql.lower()] or VIEWS:
+                for name in [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)] or VIEWS:
                     self._create(database, name)
-                return database.execute(sql).to_arrow_table()
+                return database.sql(sql).to_arrow_table()
             except duckdb.Error as error:
                 raise EvalError(f"{error}\nMend the query. The views are {', '.join(VIEWS)}.") from None
 
@@ -80,7 +95,7 @@ class Views:
 
     def _records(self, view: str) -> Iterable[dict[str, Any]]:
         if view == "snapshots":
-            return msgspec.to_builtins(self._manifests)  # type: ignore[no-any-return]
+            return msgspec.to_builtins(self._manifests())  # type: ignore[no-any-return]
         if view in ("runs", "scores"):
             runs = [msgspec.to_builtins(run) | {"run": run.id} for run in self._all(Run)]
             heads = [(run, run.pop("rows")) for run in runs]
@@ -98,7 +113,7 @@ class Views:
         text = ("id", "input", "reference", "family", "metadata", "slices", "input_hash", "suite", "version")
         schema = pa.schema(dict.fromkeys(text, cells.TEXT) | {"weight": pa.float64()})
         tables = [schema.empty_table()]
-        for manifest in self._manifests:
+        for manifest in self._manifests():
             table = self._load(manifest).cases.to_table()
             for name, value in (("suite", manifest.suite), ("version", manifest.version)):
                 table = table.append_column(name, cells.filled(value, len(table)))
@@ -114,7 +129,7 @@ class Views:
         database.register(f"_{name}_owners", pa.table({"filename": cells.texts(paths), **table}))
         if paths:
             # DuckDB reads each path as a glob.
-            literal = ["".join(f"[{c}]" if c in "*?[" else c for c in path) for path in sorted(set(paths))]
+            literal = [glob.escape(path) for path in sorted(set(paths))]
             rows = database.read_parquet(literal, filename=True, hive_partitioning=False)
         else:
             rows = database.from_arrow(schema.append(pa.field("filename", cells.TEXT)).empty_table())
