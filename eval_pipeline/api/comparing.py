@@ -1,5 +1,6 @@
 """`compare`. It only reads: no system or grader of the user's is called, and nothing is stored."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +17,7 @@ from eval_pipeline.execution.runner import Runner
 from eval_pipeline.governance.approval import steps_between, unfit_to_bridge
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import CompareResult, Differs, Flip, Side
+from eval_pipeline.records.results import Calls, CompareResult, Differs, Flip, Side
 from eval_pipeline.records.scores import SCORED, Bounds, Indices, slots_of
 from eval_pipeline.records.text import argument
 from eval_pipeline.store.records import BridgeHead
@@ -61,17 +62,20 @@ class Pair:
     def comparison(self, metric: str) -> Comparison:
         diff, baseline = self.frame.diff, self.baseline
         earlier = diff.metrics.get(metric)
+        latest = self._history.latest(diff.old, baseline.run.system)
+        anchor = baseline.run.system if latest and latest.draw == baseline.run.draw else baseline.run.id
+        command = f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}"
 
         def walked() -> Walk:
             assert self.restated
-            return walk(Runner(self._suite.store, dry=True).grading, diff, metric, baseline, self.restated)
+            runner = Runner(self._suite.store, dry=True)
+            found = walk(runner.grading, diff, metric, baseline, self.restated)
+            return replace(found, remedy=command) if runner.calls != Calls() else found
 
         def anchors() -> dict[str, tuple[Bounds, Bounds]]:
             runs = self._anchor_runs if earlier else []
             return {old.run.system: (old.scores(earlier or ""), new.scores(metric)) for old, new in runs}
 
-        latest = self._history.latest(diff.old, baseline.run.system)
-        anchor = baseline.run.system if latest and latest.draw == baseline.run.draw else baseline.run.id
         crosses = diff.old.manifest.fingerprint != diff.new.manifest.fingerprint
         return Comparison(
             frame=self.frame,
@@ -82,7 +86,7 @@ class Pair:
             walk=walked,
             anchors=anchors,
             unfit=unfit_to_bridge(self._steps, self._suite.approved),
-            command=f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}",
+            command=command,
         )
 
     def result(self, most_flips: int) -> CompareResult:

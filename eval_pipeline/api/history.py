@@ -90,8 +90,11 @@ class History:
         if RUN_ID.fullmatch(name):
             if head := next((run for run in self.runs if run.id == name), None):
                 return self.load(head)
-            raise EvalError(f"{self.suite.name} has no run {name}, and different suites are never comparable.")
-        version, _, system = name.partition("/")
+            raise EvalError(
+                f"{self.suite.name} has no run {name}, and different suites are never comparable. "
+                "List the runs: eval-pipeline sql 'FROM runs'"
+            )
+        version, system = _split(name)
         contract = self.suite.contract(version)
         if head := self.latest(contract, system):
             return self.load(head, contract)
@@ -102,11 +105,16 @@ class History:
         )
 
 
+def _split(name: str) -> tuple[str, str]:
+    version, _, system = name.partition("/")
+    if not version or not system:
+        raise EvalError(f"'{name}' is not a run. Give a run's id, or SUITE@VERSION/SYSTEM.")
+    return version, system
+
+
 def suite_of_run(project: Project, name: str) -> Suite:
     if not RUN_ID.fullmatch(name):
-        if "/" not in name:
-            raise EvalError(f"'{name}' is not a run. Give a run's id, or SUITE@VERSION/SYSTEM.")
-        return project.suite(name.partition("/")[0])
+        return project.suite(_split(name)[0])
     store = project.open_store()
     if suite := next((suite for suite in store.suites() if store.has(RunHead, suite, name)), None):
         return project.suite(suite)

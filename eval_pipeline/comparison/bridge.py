@@ -75,7 +75,7 @@ def _distribution(frame: Frame, moved: Floats) -> list[list[Difference]]:
     if len(amounts) <= BINS + 1:
         bins = [(amount, amount, moved == amount) for amount in amounts]
     else:
-        edges = np.linspace(-1, 1, BINS + 1) * np.abs(amounts).max()
+        edges = np.round(np.linspace(-1, 1, BINS + 1) * np.abs(amounts).max(), 12)  # rounded as `moved` is
         which = np.where(np.isnan(moved) | (moved == 0), -1, np.digitize(moved, edges[1:-1]))
         bins = [(edges[place], edges[place + 1], which == place) for place in range(BINS)]
         bins.insert(BINS // 2, (0.0, 0.0, moved == 0))

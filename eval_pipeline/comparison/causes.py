@@ -24,6 +24,7 @@ class Walk:
     new_grader: Floats  # old references
     new_references: Floats  # old grader
     new_both: Floats
+    remedy: str | None = None  # the command that would grade the mixes that were not paid for
 
 
 class Causes:
@@ -86,6 +87,10 @@ class Causes:
             reason = "the two versions of this slice share no case"
         elif any(map(math.isnan, effects.values())):
             reason = "the old outputs could not be scored under every mix of old and new grader and references"
+            if self._walk.remedy:
+                reason = (
+                    f"the old outputs have not been graded under every mix of old and new. Run: {self._walk.remedy}"
+                )
         elif abs(self._means["runner"][index]) > 1e-12:
             reason = "the repeats or the time-out changed"
         else:

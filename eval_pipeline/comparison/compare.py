@@ -144,7 +144,7 @@ class Comparison:
             if self.restated:
                 row.reason += f"; {obstacle}. Supply its outputs, or vouch for today's system with --same-system: "
             else:
-                tried = f"; {obstacle}" if not self.unfit and self.anchors() else ""
+                tried = f"; {obstacle}" if self.anchors() else ""
                 row.reason += f"; the baseline has not been scored under {frame.new.version}{tried}. Run: "
             row.reason += self.command
             return
@@ -156,8 +156,8 @@ class Comparison:
         doubt = math.hypot(linked.shift.reach[index], frame.margin(self.metric))
         low, high = paired.at_least[index], paired.at_most[index]
         row.delta = number(tidy(paired.mean[index] - shift))
-        row.lower = max(low - shift - math.hypot(low - paired.lower[index], doubt), self._scale[0])
-        row.upper = min(high - shift + math.hypot(paired.upper[index] - high, doubt), self._scale[1])
+        row.lower = float(max(low - shift - math.hypot(low - paired.lower[index], doubt), self._scale[0]))
+        row.upper = float(min(high - shift + math.hypot(paired.upper[index] - high, doubt), self._scale[1]))
         row.method, row.effective_families = paired.methods[index], float(frame.core.effective_families[index])
         if row.baseline is not None and row.candidate is not None:
             old_core, reweighted, candidate_core = (means[index] for means in self._core_means)

@@ -1,6 +1,9 @@
 """What differs between two runs, in words: first the dataset, then the grader, and only then the system."""
 
+from collections import Counter
+
 from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records.errors import counted, some
 
 
@@ -9,6 +12,7 @@ def dataset_changes(diff: Diff) -> list[str]:
         return []
     explained = diff.input_changed | diff.reference_changed | diff.family_changed
     read = diff.reads_changed(*(diff.new.spec.graders[metric] for metric in diff.metrics)) & ~explained
+    slices = Counter(diff.slices.values())
     counts = (
         (len(diff.added), "case", "added"),
         (len(diff.removed), "case", "removed"),
@@ -16,10 +20,14 @@ def dataset_changes(diff: Diff) -> list[str]:
         (diff.reference_changed.sum(), "reference", "changed"),
         (diff.family_changed.sum(), "case", "in another family"),
         (read.sum(), "case", "changed where a grader reads"),
-        (len(diff.slices), "slice", "with other members"),
+        (slices["added"], "slice", "added"),
+        (slices["removed"], "slice", "removed"),
+        (slices["changed"], "slice", "with other members"),
     )
     changes = [f"{counted(int(count), noun)} {what}" for count, noun, what in counts if count]
-    return changes + [f"the {part} changed" for part in ("weights", "schema") if diff.component_changed(part)]
+    # The hash of the weights also moves when cases merely come and go.
+    parts = {"weights": diff.weights_changed(diff.slice_cores[ALL]), "schema": diff.component_changed("schema")}
+    return changes + [f"the {part} changed" for part, changed in parts.items() if changed]
 
 
 def grader_changes(diff: Diff) -> list[str]:

@@ -54,29 +54,29 @@ def link(
     with np.errstate(invalid="ignore"):
         share = np.minimum(frame.old_core.weight / frame.old_full.weight, frame.core.weight / frame.new_full.weight)
     rule_out(~(share >= MIN_CORE_SHARE - 1e-12), f"the shared cases are under {MIN_CORE_SHARE:.0%} of the weight")
-    shifts = {name: (new[diff.new_core] - old[diff.old_core]).values for name, (old, new) in anchors.items()}
+    bounds = {name: new[diff.new_core] - old[diff.old_core] for name, (old, new) in anchors.items()}
+    # An anchor with gaps, such as a system that is gone, cannot vouch for a shift. It can still disprove one.
+    whole = [name for name in bounds if bounds[name].known.all()]
+    shifts = {name: bounds[name].values for name in (whole if len(whole) >= 2 else bounds)}
     for name, shift in shifts.items():
         rule_out(frame.core.tally(np.isnan(shift)) > 0, f"the anchor {name} has unscored cases among the shared ones")
     if old_score is not None:
-        spread = np.array([frame.core.mean(old[diff.old_core].values) for old, _ in anchors.values()])
+        spread = np.array([frame.core.mean(old[diff.old_core].values) for old in (anchors[n][0] for n in shifts)])
         within = (old_score >= spread.min(axis=0) - margin) & (old_score <= spread.max(axis=0) + margin)
         rule_out(~within, "the baseline's old score is unknown or outside the anchors' range")
-
-    def estimate(values: Floats, scale: tuple[float, float]) -> Estimates:
-        values = np.nan_to_num(values)  # only in slices that are already ruled out
-        return frame.core.estimate(Bounds(values, values), scale)
-
-    scale = frame.shift_scale(metric)
-    mean_shift = estimate(np.mean(list(shifts.values()), axis=0), scale)
     if all(obstacles):
         return Link(obstacles)
+    scale = frame.shift_scale(metric)
+    mean = np.nan_to_num(np.mean(list(shifts.values()), axis=0))  # NaN only in slices that are already ruled out
+    mean_shift = frame.core.estimate(Bounds(mean, mean), scale)
     # Proven disagreement is looked for first: more cases would not mend it.
-    gaps = {pair: estimate(shifts[pair[0]] - shifts[pair[1]], paired_scale(scale)) for pair in combinations(shifts, 2)}
+    gaps = {(a, b): frame.core.estimate(bounds[a] - bounds[b], paired_scale(scale)) for a, b in combinations(bounds, 2)}
     for (a, b), gap in gaps.items():
         rule_out(
             (gap.lower > margin) | (gap.upper < -margin), f"anchors disagree: the change moves {a} and {b} differently"
         )
     rule_out(mean_shift.reach > margin, f"cannot resolve the shift to within ±{margin:g} with this many cases")
-    for (a, b), gap in gaps.items():
+    for a, b in combinations(shifts, 2):
+        gap = gaps[a, b]
         rule_out((gap.lower < -margin) | (gap.upper > margin), f"cannot resolve whether {a} and {b} shift alike")
     return Link(obstacles, mean_shift)

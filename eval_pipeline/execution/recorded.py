@@ -30,9 +30,11 @@ class Recording:
     def hash(self) -> str:
         return hash_rows(cells.quote(self.keys), self.outputs)
 
+    def _known_by(self, contract: Contract) -> pa.Array:
+        return pc.utf8_trim_whitespace(cells.as_text(contract.cases.input)) if self.spec.input else contract.cases.id
+
     def rows(self, contract: Contract, slots: Indices) -> Indices:
-        cases, repeats = contract.cases, contract.spec.runner.repeats
-        known_by = pc.utf8_trim_whitespace(cells.as_text(cases.input)) if self.spec.input else cases.id
+        known_by, repeats = self._known_by(contract), contract.spec.runner.repeats
         return cells.positions(_keys(known_by.take(slots // repeats), slots % repeats), self.keys)
 
     def check(self, contracts: list[Contract]) -> None:
@@ -40,10 +42,11 @@ class Recording:
         self._named_version()
         if all((self.rows(c, np.arange(len(c.cases)) * c.spec.runner.repeats) < 0).all() for c in contracts):
             column = "input" if self.spec.input else "id"
+            theirs, ours = self.keys[0].as_py().rpartition("\0")[0], self._known_by(contract)[0].as_py()
+            other = "on ids by dropping it" if self.spec.input else "on the text with `input: COLUMN`"
             raise EvalError(
-                f"No row of {self.source} belongs to a case of {contract.name}: its first {column} is "
-                f"'{self.keys[0].as_py().rpartition(chr(0))[0][:60]}', and the suite's first id is "
-                f"'{contract.cases.id[0]}'. Check `{self.name}.{column}`, or join on the text with `input: COLUMN`."
+                f"No row of {self.source} belongs to a case of {contract.name}: its first {column} is '{theirs[:60]}', "
+                f"and the suite's is '{ours[:60]}'. Check `{self.name}.{column}`, or join {other}."
             )
 
     def answer(self, contract: Contract, slots: Indices) -> tuple[pa.Table, dict[str, list[int]]]:

@@ -7,7 +7,7 @@ from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.results import BridgeResult, BridgeRow, CompareResult, CompareRow, Effects, LabelRow
 from eval_pipeline.records.text import clipped
-from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made
 
 SHOWN_FLIPS = 5
@@ -36,10 +36,17 @@ def compare_report(result: CompareResult) -> Document:
         [Heading("What differs"), *table([], differs, "ll")] if differs else ["The suite and the system are the same."]
     )
     for metric, limits in result.ranges.items():
-        scale, rows = Scale(limits), [row for row in result.rows if row.metric == metric]
+        rows = [row for row in result.rows if row.metric == metric]
+        scale = _scale(limits, [row.baseline for row in rows])
         document += [Heading(f"{metric}: {verdict(rows[0], scale, metric in result.lower_is_better)}")]
         document += split(rows[0], result, scale) + _compared_slices(rows, scale)
     return document + _legend(result.rows) + flips(result)
+
+
+def _scale(limits: tuple[float, float], old_scores: list[float | None]) -> Scale:
+    """An old score from 1 to 5 must not be shown as a percentage because the new metric is one."""
+    old = [round(score, 9) for score in old_scores if score is not None]
+    return Scale((min([limits[0], *old]), max([limits[1], *old])))
 
 
 def flips(result: CompareResult) -> Document:
@@ -74,6 +81,8 @@ def verdict(row: CompareRow, scale: Scale, lower_is_better: bool) -> str:
             f"NOT COMPARABLE. {scale.score(row.baseline)} and {scale.score(row.candidate)} come from different rulers."
         )
     interval = f"95% interval {scale.change_interval(row.lower, row.upper)}"
+    if row.label == "bridged":
+        interval += ", estimated from the anchors"
     if row.delta is None:
         return f"some cases are unscored, so the difference is only bounded ({interval})."
     if row.lower <= 0 <= row.upper:
@@ -92,7 +101,7 @@ def split(row: CompareRow, result: CompareResult, scale: Scale) -> Document:
         if (value := getattr(row.effects, cause)) or interval:
             lines.append((f"  {text}", scale.change(value), scale.change_interval(*interval) if interval else ""))
     lines.append((f"candidate under {result.candidate.version}", scale.score(row.candidate), ""))
-    notes = [f"Not told apart because {row.unattributed_reason}."] if row.unattributed_reason else []
+    notes = [f"Not told apart because {row.unattributed_reason}"] if row.unattributed_reason else []
     if row.interaction:
         notes.append(f"Grader and references interact by {scale.change(row.interaction)}, shared evenly between them.")
     title = f"Why the score moved by {scale.change(row.raw)}"
@@ -100,19 +109,21 @@ def split(row: CompareRow, result: CompareResult, scale: Scale) -> Document:
 
 
 def _compared_slices(rows: list[CompareRow], scale: Scale) -> Document:
-    if len(rows) == 1:
+    if all(row.label == "not_comparable" for row in rows):
         return []
-    refused = all(row.label == "not_comparable" for row in rows)
+    if len(rows) > MOST_ROWS:  # the table will be cut, so the clear movements go first
+        rows = [rows[0], *sorted(rows[1:], key=lambda row: -max(row.lower or 0, -(row.upper or 0), 0))]
     lines = [
         (
             *(row.slice, row.label, f"{row.n:,}", f"{row.effective_families:,.0f}" if row.effective_families else ""),
-            *(scale.score(value) for value in (row.baseline, row.restated_baseline, row.candidate)),
+            # The baseline under the candidate's ruler where there is one, so that the columns subtract.
+            *map(scale.score, (row.restated_baseline if row.label == "restated" else row.baseline, row.candidate)),
             *(scale.change(row.delta), scale.change_interval(row.lower, row.upper)),
         )
         for row in rows
     ]
-    header = ["slice", "label", "cases", "eff. families", "baseline", "restated", "candidate", "change", "95% interval"]
-    return [] if refused else table(header, lines, "llrrrrrrr")
+    header = ["slice", "label", "cases", "eff. fam.", "baseline", "candidate", "change", "95% interval"]
+    return table(header, lines, "llrrrrrr")
 
 
 def _legend(rows: Iterable[CompareRow | LabelRow]) -> Document:
@@ -121,9 +132,10 @@ def _legend(rows: Iterable[CompareRow | LabelRow]) -> Document:
     for row in rows:
         by_label.setdefault(row.label, []).append(row)
     lines = [f"{label}: {meaning}." for label, meaning in _MEANINGS.items() if label in by_label]
+    several = len({row.metric for found in by_label.values() for row in found}) > 1
     refusals: dict[str, list[str]] = {}
     for row in by_label.get("not_comparable", []):
-        refusals.setdefault(row.reason, []).append(row.slice)
+        refusals.setdefault(row.reason, []).append(f"{row.metric} on {row.slice}" if several else row.slice)
     for reason, slices in list(refusals.items())[:3]:
         lines.append(f"not_comparable ({some(list(dict.fromkeys(slices)), 4)}): {reason}")
     if len(refusals) > 3:
@@ -138,9 +150,11 @@ def bridge_report(result: BridgeResult) -> Document:
         "Each anchor's outputs are scored under both versions, so every movement here is the ruler's.",
     ]
     for metric, limits in result.ranges.items():
-        scale, rows = Scale(limits), [row for row in result.rows if row.metric == metric]
+        rows = [row for row in result.rows if row.metric == metric]
+        scale = _scale(limits, [row.old_full for row in rows])
         whole = [row for row in rows if row.slice == "all"]
-        document += [Heading(f"{metric} ({scale.unit})"), *_anchor_scores(whole, scale), *_anchor_causes(whole, scale)]
+        document += [Heading(f"{metric} ({Scale(limits).unit if scale.range == limits else 'its range changed'})")]
+        document += _anchor_scores(whole, scale) + _anchor_causes(whole, scale) + _distribution(whole, scale)
         document += _bridged_slices([label for label in result.labels if label.metric == metric], rows, scale)
         moves = [
             f"{change.anchor} from {change.old_rank} to {change.new_rank}"
@@ -170,7 +184,17 @@ def _anchor_scores(rows: list[BridgeRow], scale: Scale) -> Document:
         )
         for row in rows
     ]
-    header = ["anchor", "old", "old core", "new core", "added", "new", "core shift", "95% interval", "up/same/down"]
+    header = [
+        "anchor",
+        "old",
+        "old core",
+        "new core",
+        "added",
+        "new",
+        "core shift",
+        "95% interval",
+        "won/same/lost",
+    ]
     document = table(header, lines, "lrrrrrrrr")
     if not first.n_old == first.n_core == first.n_new:
         document.append(
@@ -193,6 +217,23 @@ def _anchor_causes(rows: list[BridgeRow], scale: Scale) -> Document:
     header = ["split by cause", "total", *causes, "(interaction)"]
     reasons = dict.fromkeys(f"Unattributed: {row.unattributed_reason}." for row in rows if row.unattributed_reason)
     return [*table(header, lines, "l" + "r" * (len(header) - 1)), *reasons] if causes else []
+
+
+def _distribution(rows: list[BridgeRow], scale: Scale) -> Document:
+    """How far the core cases moved. For passes and fails, the three counts have said it already."""
+    span = scale.range[1] - scale.range[0]
+    if all(found.low == found.high and abs(found.low) in (0, span) for row in rows for found in row.differences):
+        return []
+    lines = [
+        (
+            "" if place else row.anchor,
+            scale.change(found.low) if found.low == found.high else scale.change_interval(found.low, found.high),
+            f"{found.count:,}",
+        )
+        for row in rows
+        for place, found in enumerate(row.differences)
+    ]
+    return table(["anchor", "moved by", "cases"], lines, "lrr")
 
 
 def _bridged_slices(labels: list[LabelRow], rows: list[BridgeRow], scale: Scale) -> Document:
