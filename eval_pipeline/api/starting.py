@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.contracts.loading import derived_ids, holds_lists, input_cells, load_cases
-from eval_pipeline.contracts.spec import NAME, NAME_RULE, read_spec
+from eval_pipeline.contracts.spec import ALL, NAME, NAME_RULE, read_spec
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import publishing_folder, shown
@@ -73,13 +73,18 @@ def init(
     notes = []
     for column in [column for column in table.columns if holds_lists(table, column)]:
         table.parse_json([column], "cases.json")
-        notes.append(
-            f"'{column}' holds lists."
-            + " Any item of a list is a right answer." * (column in found.get("reference", ""))
+        meaning = (
+            " Any item of a list is a right answer. If the brackets are part of the answer, point `cases.file` at "
+            "your own file and add `json: []`."
         )
+        notes.append(f"'{column}' holds lists." + meaning * (column in found.get("reference", ())))
     given = input_cells(table, {name: name for name in found["input"]}, several=len(found["input"]) > 1)
     if "id" in found:
         table.refuse_repeats(table.ids(found["id"][0]), "id", "Give each case its own id.")
+    elif taken := table.find("id"):
+        raise EvalError(
+            f"{table.name}: '{taken}' has another role, and the ids need that name. Rename it, or pass --id."
+        )
     else:
         table.columns = {"id": cells.quote(_stable_ids(table, given))} | table.columns
         found = {"id": ["id"]} | found
@@ -92,12 +97,14 @@ def init(
     columns: dict[str, str | list[str]] = {
         role: names[0] if len(names) == 1 else names for role, names in found.items()
     }
-    spare = [name for name in table.columns if NAME.fullmatch(name) and not any(name in n for n in found.values())]
+    spare = [name for name in table.columns if not any(name in names for names in found.values())]
+    if spare:
+        notes.append(f"Kept as metadata, which no system sees: {some(spare)}.")
     with publishing_folder(folder) as staged:
         settings = _SUITE.format(
-            decision=_yaml(decision or f"Is the system good enough on {suite} to release?"),
+            decision=_yaml((decision or "").strip() or f"Is the system good enough on {suite} to release?"),
             columns="".join(f"  {role}: {_yaml(names)}\n" for role, names in columns.items()),
-            example=spare[0] if spare else "topic",
+            example=next((name for name in spare if NAME.fullmatch(name) and name != ALL), "topic"),
         )
         (staged / "suite.yaml").write_text(settings, encoding="utf-8")
         (staged / "systems.yaml").write_text(_SYSTEMS, encoding="utf-8")
@@ -116,6 +123,8 @@ def init(
 def _find_columns(table: Table, named: dict[str, str | None], inputs: list[str]) -> dict[str, list[str]]:
     asked = {role: [name] if name else [] for role, name in named.items()} | {"input": inputs}
     found = {role: [table.require(name, f"--{role}") for name in asked[role]] for role in _USUAL}
+    if both := [name for name in found["reference"] if name in found["input"]]:
+        raise EvalError(f"'{both[0]}' is both --input and --reference, so the system would see the answer. Drop one.")
     for role, usual in _USUAL.items():
         taken = {name for names in found.values() for name in names}
         found[role] = found[role] or [name for name in map(table.find, usual) if name and name not in taken][:1]
@@ -126,7 +135,8 @@ def _find_columns(table: Table, named: dict[str, str | None], inputs: list[str])
         )
     if not inputs:  # a question is not whole without these
         taken = {name for names in found.values() for name in names}
-        found["input"] += [n for n in map(table.find, ("context", "choices", "options")) if n and n not in taken]
+        parts = map(table.find, ("instruction", "context", "choices", "options"))
+        found["input"] += [name for name in parts if name and name not in taken]
     return {role: names for role, names in found.items() if names}
 
 
@@ -155,4 +165,4 @@ def _yaml(value: str | list[str]) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
     plain = re.fullmatch(r"[A-Za-z][\w -]*[\w?]", value) and value.lower() not in ("true", "false", "null")
-    return value if plain else json.dumps(value, ensure_ascii=False)
+    return value if plain else json.dumps(value, ensure_ascii=not value.isprintable())

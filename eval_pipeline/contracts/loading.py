@@ -27,6 +27,8 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
     source = spec.cases
     inputs = {name: table.require(name, "cases.input") for name in source.inputs}
     roles = {role: _role(table, source, role) for role in ("id", "reference", "family")}
+    if not source.family and roles["family"] in (*inputs.values(), roles["reference"]):
+        roles["family"] = None  # the question is about a plant's family, say, and groups nothing
     if roles["reference"] in inputs.values():
         raise EvalError(
             f"{table.name}: '{roles['reference']}' is both an input and the reference, so the system would see the "

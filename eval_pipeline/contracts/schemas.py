@@ -21,19 +21,35 @@ def validator(schema: Any) -> "Validator":
 def check_schema(schema: Any, where: str) -> None:
     from jsonschema import SchemaError
 
-    if not isinstance(schema, dict | bool):
+    if not isinstance(schema, dict | bool) or (isinstance(schema, dict) and type(schema.get("$schema", "")) is not str):
         raise EvalError(f'{where} is not a JSON Schema. Write an object such as {{"type": "object"}}.')
     try:
         validator(schema).check_schema(schema)  # type: ignore[arg-type]
     except SchemaError as error:
         raise EvalError(f"{where} is not a valid JSON Schema: {error.message} at {error.json_path}. Mend it.") from None
-    pending: list[Any] = [schema]
+    _check_references(schema, where)
+
+
+def _check_references(schema: Any, where: str) -> None:
+    """A validator follows a `$ref` only when some value leads there, which would be in the middle of a run."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    root = Resource.from_contents(schema, DRAFT202012)
+    pending = [(root, Registry[Any]().resolver_with_root(root))]
     while pending:
-        node = pending.pop()
-        target = node.get("$ref") if isinstance(node, dict) else None
-        if isinstance(target, str) and not target.startswith("#"):
-            raise EvalError(f"{where}: '$ref' points outside the schema, to {target}. Copy that part into `$defs`.")
-        pending.extend(node.values() if isinstance(node, dict) else node if isinstance(node, list) else ())
+        resource, resolver = pending.pop()
+        for key in ("$ref", "$dynamicRef"):
+            target = resource.contents.get(key) if isinstance(resource.contents, dict) else None
+            try:
+                if isinstance(target, str) and resolver.lookup(target).contents is resource.contents:
+                    raise EvalError(f"{where}: '{key}' points to itself. Point it to a part of `$defs`.")
+            except (Unresolvable, ValueError, TypeError):
+                raise EvalError(
+                    f"{where}: '{key}' points to {target}, which is not in this schema. Copy that part into `$defs`."
+                ) from None
+        pending += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
 
 
 def check_cases(table: Table, schema: Any, name: str) -> None:

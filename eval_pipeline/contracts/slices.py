@@ -66,6 +66,8 @@ def _where(table: Table, name: str, condition: str) -> Mask:
             relation = database.from_arrow(pa.table(typed or {"_": np.zeros(len(table))}))
             result = relation.select(duckdb.SQLExpression(condition)).to_arrow_table()
     except duckdb.Error as error:
+        if isinstance(error, duckdb.BinderException | duckdb.ConversionException) and "VARCHAR" in str(error).upper():
+            _refuse_stray_text(table, typed, mentioned, where)
         raise EvalError(
             f"{where}: {str(error).splitlines()[0]} Write an SQL condition such as \"language = 'de'\" over the "
             f"columns of {table.name}: {some(list(table.columns), 20)}."
@@ -78,8 +80,22 @@ def _where(table: Table, name: str, condition: str) -> Mask:
     return members
 
 
+def _refuse_stray_text(table: Table, typed: dict[str, pa.Array], columns: list[str], where: str) -> None:
+    """Name the cell that keeps a column of numbers from being compared as numbers."""
+    for column in (column for column in columns if typed[column].type == cells.TEXT):
+        number = pc.match_substring_regex(typed[column], f"^({_WHOLE.pattern}|{_DECIMAL.pattern})$")
+        strays = np.flatnonzero(~cells.mask(number.fill_null(True)))
+        if len(strays) and pc.any(number).as_py():
+            raise EvalError(
+                f"{where}: '{column}' counts as text, because {table.where(strays[0])} has "
+                f"'{str(typed[column][strays[0]])[:60]}'. Write a plain number such as 1.5 there, empty the cell, or "
+                "compare the column with text in quotes."
+            )
+
+
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,17})", re.ASCII)
-_DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE]-\d+)?", re.ASCII)
+# 1e5 may be a code; no program writes a number that way.
+_DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+([eE]\d{1,2})?|(\.\d+)?([eE][-+]\d{1,3})?)", re.ASCII)
 
 
 def _typed(column: pa.Array) -> pa.Array:

@@ -1,13 +1,13 @@
 """The local files that a Python function's behaviour rests on: its own, those it imports and those it declares."""
 
 import ast
-import glob
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import read_normalized, shown
+from eval_pipeline.records.globs import matching, users_own
 
 
 def split_call(call: str, where: str) -> tuple[str, str]:
@@ -60,6 +60,8 @@ def _imported(path: Path, source: bytes, roots: Sequence[Path]) -> Iterator[Path
             bases = path.parents[node.level - 1 : node.level] if node.level else roots
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
             modules = [str(first.value) for first in node.args[:1] if isinstance(first, ast.Constant)]
+            if modules and (level := len(modules[0]) - len(modules[0].lstrip("."))):
+                bases = path.parents[level - 1 : level]
         else:
             continue
         for module in modules:
@@ -75,13 +77,19 @@ def _module_files(base: Path, parts: Sequence[str]) -> list[Path]:
     return files
 
 
+def _files_in(path: Path) -> list[Path]:
+    """Hidden files count only where they are named, as with a glob: .DS_Store is noise, and .env is secret."""
+    if not path.is_dir():
+        return [path]
+    return [file for file in path.rglob("*") if not any(p.startswith(".") for p in file.relative_to(path).parts)]
+
+
 def declared_files(folder: Path, patterns: Sequence[str], where: str) -> dict[Path, bytes]:
     """The files, folders and globs of a `depends_on`."""
     found: dict[Path, bytes] = {}
     for pattern in patterns:
-        matches = [pattern] if (folder / pattern).exists() else glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
-        paths = [absolute(folder, match) for match in matches]
-        files = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+        paths = [Path(os.path.normpath(match)) for match in matching(folder, pattern)]
+        files = users_own((file for path in paths for file in _files_in(path) if file.is_file()), pattern)
         if not files:
             raise EvalError(f"{where}: no file matches '{pattern}'. Paths are relative to {shown(folder)}.")
         found |= {file: read_normalized(file) for file in files if "__pycache__" not in file.parts}

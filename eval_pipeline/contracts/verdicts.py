@@ -41,9 +41,9 @@ def read_verdicts(folder: Path, name: str, grader: Recorded) -> bytes:
             )
         earlier, first = verdicts.setdefault((key, output), (score, index))
         if earlier != score:
-            raise EvalError(
-                f"{table.where(first)} and row {table.row_numbers[index]} judge the same output differently. Keep one."
-            )
+            raise EvalError(f"{table.where_both(first, index)} judge the same output differently. Keep one.")
+    if not verdicts:
+        raise EvalError(f"{table.name}: '{grader.score}' is empty in every row. Fill it in, or set `{setting}.score`.")
     return "".join(cells.encode_value([*pair, verdicts[pair][0]]) + "\n" for pair in sorted(verdicts)).encode()
 
 

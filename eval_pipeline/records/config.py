@@ -2,7 +2,7 @@
 
 import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -18,13 +18,35 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """A block of a settings file."""
 
 
+class _Number(NamedTuple):
+    """A number such as 1.10 or 007, which stays as it was typed where the setting is text."""
+
+    value: float
+    typed: str
+
+
 def read_yaml(path: Path) -> Any:
+    """The document, for `convert`."""
     from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import YAMLError
 
+    def number(constructor: SafeConstructor, node: Any) -> float | _Number:
+        value: float = SafeConstructor.yaml_constructors[node.tag](constructor, node)
+        if not abs(value) < 1e300:
+            raise ValueError(f"{node.value[:20]} on line {node.start_mark.line + 1} is not a finite number")
+        return value if str(value) == node.value else _Number(value, node.value)
+
+    class Constructor(SafeConstructor):
+        pass
+
+    for kind in ("int", "float"):
+        Constructor.add_constructor(f"tag:yaml.org,2002:{kind}", number)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = Constructor
     try:
-        return _plain(YAML(typ="safe").load(read_text(path)), [MAX_VALUES])
-    except (YAMLError, ValueError, RecursionError) as error:
+        return _plain(yaml.load(read_text(path)), [MAX_VALUES])
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{shown(path)}, line {mark.line + 1}" if mark else shown(path)
         problem = getattr(error, "problem", None) or error
@@ -39,12 +61,28 @@ def _plain(value: Any, budget: list[int]) -> Any:
     if budget[0] < 0:
         raise ValueError(f"more than {MAX_VALUES:,} values")
     if isinstance(value, dict):
-        return {str(k).lower() if isinstance(k, bool) else str(k): _plain(v, budget) for k, v in value.items()}
+        return {_plain(_as_typed(k), budget): _plain(v, budget) for k, v in value.items()}
     if isinstance(value, list):
         return [_plain(item, budget) for item in value]
-    if isinstance(value, float) and value - value != 0:
-        raise ValueError(f"{value} is not a finite number")
+    if isinstance(value, str):  # JSON, which is YAML too, escapes an emoji as two halves
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
+    if isinstance(value, set | bytes):
+        raise ValueError("a !!set or !!binary value has no meaning here")
     return value.isoformat() if isinstance(value, datetime.date) else value
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, _Number):
+        return value.typed
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _as_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_numbers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_numbers, value))
+    return value.value if isinstance(value, _Number) else value
 
 
 def convert(value: Any, kind: type[T] | Any, path: Path, key: str = "") -> T:
@@ -69,7 +107,7 @@ _SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
     inspect.BoolType: ((bool,), "true or false"),
     inspect.IntType: ((int,), "a whole number"),
     inspect.FloatType: ((int, float), "a number"),
-    inspect.StrType: ((str, int, float), "text"),  # a column may be called 2024
+    inspect.StrType: ((str, int, float), "text, in quotes if need be"),  # a column may be called 2024
     inspect.LiteralType: ((str,), "text"),
     inspect.NoneType: ((type(None),), ""),
 }
@@ -77,12 +115,13 @@ _SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
 
 def _convert(value: Any, info: inspect.Type, key: str) -> Any:
     if isinstance(info, inspect.AnyType):
-        return value
+        return _as_numbers(value)
+    given, value = value, value.value if isinstance(value, _Number) else value
     options = info.types if isinstance(info, inspect.UnionType) else (info,)
     fitting = [option for option in options if type(value) in _SHAPES[type(option)][0]]
     if not fitting:
         expected = dict.fromkeys(filter(None, (_SHAPES[type(option)][1] for option in options)))
-        found = "nothing" if value is None else msgspec.json.encode(value).decode()[:60]
+        found = "nothing" if value is None else msgspec.json.encode(_as_numbers(value)).decode()[:60]
         raise _BadSettingError(key, f"found {found}. Write {' or '.join(expected)}.")
     match fitting[0]:
         case inspect.StructType():
@@ -98,7 +137,7 @@ def _convert(value: Any, info: inspect.Type, key: str) -> Any:
         case inspect.LiteralType(values=choices) if value not in choices:
             raise _BadSettingError(key, f"'{value}' is not a choice here. {suggest(value, map(str, choices))}")
         case inspect.StrType():
-            return str(value)
+            return _as_typed(given)
         case inspect.FloatType():
             return float(value)
     return value
@@ -108,7 +147,7 @@ def _struct(value: dict[str, Any], kinds: list[inspect.StructType], key: str) ->
     info, given = kinds[0], dict(value)
     if info.tag_field:
         tags = {str(kind.tag): kind for kind in kinds}
-        tag = str(given.pop(info.tag_field, ""))
+        tag = _as_typed(given.pop(info.tag_field, None) or "")
         if tag not in tags:
             problem = f"'{tag}' is not a kind." if tag else "it is required."
             raise _BadSettingError(_child(key, info.tag_field), f"{problem} {suggest(tag, tags)}")
@@ -123,7 +162,7 @@ def _struct(value: dict[str, Any], kinds: list[inspect.StructType], key: str) ->
     values = {fields[name].name: _convert(entry, fields[name].type, _child(key, name)) for name, entry in given.items()}
     try:
         return info.cls(**values)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise _BadSettingError(key, str(error)) from None
 
 

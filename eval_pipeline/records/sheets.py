@@ -5,6 +5,7 @@ import datetime
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
@@ -21,31 +22,37 @@ def fold(name: str) -> str:
 
 def read_sheet(path: Path, expected: Sequence[str], encoding: str) -> tuple[list[str], Rows]:
     """The header, and each filled row below it with the number that a spreadsheet shows beside it."""
-    readings: list[Callable[[bool], Rows]]
+    readings: list[Callable[..., Rows]]
     if path.suffix.lower() == ".xlsx":
         grid = _workbook(path)
-        readings = [lambda _: enumerate(grid, 1)]
+        readings = [lambda **_: enumerate(grid, 1)]
     else:
         order = "\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS
         readings = [_delimited(path, delimiter, encoding) for delimiter in dict.fromkeys(order)]
     # The header is the first row that names most of the columns asked for and is as wide as the rows below it.
-    candidates = [(*_header_row(list(islice(read(False), HEADER_WITHIN)), expected), read) for read in readings]
+    candidates = [(*_header_row(list(islice(read(spaced=True), HEADER_WITHIN)), expected), read) for read in readings]
     _, number, read = max(candidates, key=lambda candidate: candidate[0])
-    rows = islice(read(True), number - 1, None)
+    # Under a header typed as "id, question", a space after the separator belongs to the separator.
+    later_names = [name for _, row in islice(read(), number - 1, number) for name in row[1:] if name]
+    spaced = bool(later_names) and all(name.startswith(" ") for name in later_names)
+    rows = islice(read(strict=True, spaced=spaced), number - 1, None)
     header = [name.strip() for name in next(rows, (0, []))[1]]
     return header, _body(path, rows, header)
 
 
-def _header_row(rows: list[tuple[int, list[str]]], expected: Sequence[str]) -> tuple[tuple[int, int, int], int]:
+def _header_row(rows: list[tuple[int, list[str]]], expected: Sequence[str]) -> tuple[tuple[int, int], int]:
     filled = [(number, row) for number, row in rows if "".join(row).strip()]
     wanted = set(map(fold, expected))
-    best, best_number = (0, 0, 0), 1
+    widest = max((sum(1 for cell in row if cell.strip()) for _, row in filled), default=0)
+    best, best_number, table_began = (0, 0), 1, False
     for place, (number, row) in enumerate(filled):
         names = [fold(cell) for cell in row if cell.strip()]
         fits = all(len(below) <= len(row) or not any(below[len(row) :]) for _, below in filled[place:])
-        rank = (len(wanted.intersection(names)), min(len(names), 2) if fits else 0, 0)
-        if rank > best:
+        rank = (len(wanted.intersection(names)), min(len(names), 2) if fits else 0)
+        # Inside a table, one cell that says "question" or "label" is a value, and taking it would drop the rows above.
+        if rank > best and (not table_began or rank[0] > max(best[0], 1)):
             best, best_number = rank, number
+        table_began |= len(names) == widest > 1 and any(below == number + 1 for below, _ in filled)
     return best, best_number
 
 
@@ -61,16 +68,19 @@ def _body(path: Path, rows: Rows, header: list[str]) -> Rows:
                     "Put double quotes around any cell that holds the separator."
                 )
             row = (row + [""] * width)[:width]
+        if width > 1 and row[-1] == header[-1] and [cell.strip("\ufeff ") for cell in row] == header:
+            raise EvalError(f"{shown(path)}, row {number}: the header stands here again. Remove this row.")
         yield number, row
 
 
-def _delimited(path: Path, delimiter: str, encoding: str) -> Callable[[bool], Rows]:
-    def read(strict: bool) -> Rows:
+def _delimited(path: Path, delimiter: str, encoding: str) -> Callable[..., Rows]:
+    def read(*, strict: bool = False, spaced: bool = False) -> Rows:
         csv.field_size_limit(2**31 - 1)
         number = 0
         with path.open(encoding=encoding) as file:
             try:
-                for number, row in enumerate(csv.reader(file, delimiter=delimiter, strict=strict), 1):
+                reader = csv.reader(file, delimiter=delimiter, strict=strict, skipinitialspace=spaced)
+                for number, row in enumerate(reader, 1):
                     yield number, row
             except csv.Error as error:
                 raise EvalError(
@@ -87,7 +97,7 @@ def _workbook(path: Path) -> list[list[str]]:
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-            grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+            grids = {name: _grid(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
     except CalamineError as error:
         raise EvalError(f"{shown(path)} is not a readable workbook ({error}). Save it again as .xlsx.") from None
     filled = {name: grid for name, grid in grids.items() if grid}
@@ -96,6 +106,16 @@ def _workbook(path: Path) -> list[list[str]]:
             f"{shown(path)} has several filled sheets ({', '.join(filled)}). Save the one you mean as its own file."
         )
     return [[_cell_text(cell) for cell in row] for grid in filled.values() for row in grid]
+
+
+def _grid(sheet: Any) -> list[list[object]]:
+    grid: list[list[object]] = sheet.to_python(skip_empty_area=False)
+    # A cell merged downwards speaks for each row that it spans, though the file keeps it in the first alone.
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:
+            if column < len(row) and any(cell != "" for cell in row):
+                row[column] = grid[top][column]
+    return grid
 
 
 def _cell_text(cell: object) -> str:

@@ -2,8 +2,10 @@
 
 import ast
 import codecs
-import glob
+import io
 import json
+import re
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -19,10 +21,13 @@ from numpy.typing import NDArray
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import reading, shown
+from eval_pipeline.records.globs import matching
 from eval_pipeline.records.sheets import fold, read_sheet
 
 SHEETS = (".csv", ".tsv", ".xlsx")
 FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", *SHEETS)
+# A quoted string, and the gap to another if nothing but white space stands between them.
+_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
 Batch = tuple[Sequence[int], dict[str, Sequence[Any]]]
 
 
@@ -45,6 +50,10 @@ class Table:
 
     def where(self, index: int) -> str:
         return f"{shown(self.files[self.file_of_row[index]])}, row {self.row_numbers[index]}"
+
+    def where_both(self, first: int, second: int) -> str:
+        same_file = self.file_of_row[first] == self.file_of_row[second]
+        return f"{self.where(first)} and " + (f"row {self.row_numbers[second]}" if same_file else self.where(second))
 
     def find(self, name: str) -> str | None:
         """The column that `name` means."""
@@ -71,9 +80,9 @@ class Table:
     def refuse_repeats(self, keys: pa.Array, what: str, remedy: str) -> None:
         if repeat := cells.first_repeat(keys):
             first, second = repeat
-            same_file = self.file_of_row[first] == self.file_of_row[second]
-            other = f"row {self.row_numbers[second]}" if same_file else self.where(second)
-            raise EvalError(f"{self.where(first)} and {other} have the same {what} '{str(keys[first])[:80]}'. {remedy}")
+            raise EvalError(
+                f"{self.where_both(first, second)} have the same {what} '{str(keys[first])[:80]}'. {remedy}"
+            )
 
     def parse_json(self, names: Sequence[str], setting: str) -> None:
         """Read as JSON the lists and objects that these columns hold as text."""
@@ -92,8 +101,8 @@ class Table:
 
 
 def parse_nested(text: str) -> list[Any] | dict[str, Any] | None:
-    """A list or object written as JSON, or as pandas writes one into a cell."""
-    for parse in (json.loads, ast.literal_eval):
+    """A list or object written as JSON, or as pandas or NumPy writes one into a cell."""
+    for parse in (json.loads, _python_literal):
         try:
             value = parse(text.strip())
             cells.encode_value(value)
@@ -103,11 +112,16 @@ def parse_nested(text: str) -> list[Any] | dict[str, Any] | None:
     return None
 
 
+def _python_literal(text: str) -> Any:
+    # NumPy writes ['a' 'b'], which Python would read as ['ab'].
+    with warnings.catch_warnings(action="ignore"):  # about escapes, in what is not the user's code
+        return ast.literal_eval(_QUOTED.sub(lambda found: found[1] + ("," if found[2] else ""), text))
+
+
 def read_table(folder: Path, pattern: str, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
     """Read a file, or all that a glob matches. `expected` names the columns by which a header is known."""
     whole = folder / pattern
-    matches = [] if whole.exists() else sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
-    table = Table(shown(whole), [folder / match for match in matches] or [whole])
+    table = Table(shown(whole), matching(folder, pattern) or [whole])
     pieces: dict[str, list[pa.Array]] = {}
     numbers: list[NDArray[np.int64]] = []
     sources: list[NDArray[np.int32]] = []
@@ -125,8 +139,9 @@ def read_table(folder: Path, pattern: str, expected: Sequence[str] = (), encodin
 
 def _codec(path: Path, encoding: str | None) -> str:
     try:
-        name = codecs.lookup(encoding or "utf-8").name
-    except LookupError:
+        # `codecs` alone also knows hex and zip, which no file can be opened with.
+        name = codecs.lookup(io.TextIOWrapper(io.BytesIO(), encoding or "utf-8").encoding).name
+    except (LookupError, ValueError):
         raise EvalError(f"{shown(path)}: '{encoding}' is not an encoding. Try utf-8, cp1252 or utf-16.") from None
     return "utf-8-sig" if name == "utf-8" else name
 
@@ -155,6 +170,8 @@ def _read(path: Path, expected: Sequence[str], encoding: str) -> Iterator[Batch]
     suffix = path.suffix.lower()
     with reading(path):
         path.stat()
+        if path.is_dir():
+            raise EvalError(f"{shown(path)} is a folder. Name a file, or several with a glob such as '*.jsonl'.")
         if suffix in SHEETS:
             yield from _sheet(path, expected, encoding)
         elif suffix == ".parquet":
@@ -188,7 +205,7 @@ def _parquet(path: Path) -> Iterator[Batch]:
             columns.pop("__index_level_0__", None)  # the row numbers that pandas saves
             yield range(start, start + batch.num_rows), columns
             start += batch.num_rows
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OSError) as error:  # damaged pages come as OSError
         raise EvalError(f"{shown(path)} is not readable Parquet ({error}). Export it again.") from None
 
 
@@ -220,6 +237,11 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
+        if path.suffix.lower() != ".json" and text.strip() in ("[", "{"):
+            raise EvalError(
+                f"{shown(path)}, line {first_line}: a value goes on over several lines. Write one object per line or, "
+                "if the file is one JSON list, name it .json."
+            ) from None
         hint = (
             "write one object per line" if path.suffix.lower() != ".json" else "name it .jsonl if it has a row a line"
         )

@@ -1,0 +1,28 @@
+"""The files that a user's pattern means."""
+
+import glob
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_VERSION = re.compile(r"v\d+\.\d+\.\d+")
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    """The path itself if it exists, or else what it matches as a glob."""
+    if (folder / pattern).exists():
+        return [folder / pattern]
+    found = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    return users_own((folder / match for match in found), pattern)
+
+
+def users_own(paths: Iterable[Path], pattern: str) -> list[Path]:
+    """Leave out snapshots and decisions that the pattern does not name, or each freeze would change the draft."""
+    named = Path(pattern).parts
+    return [path for path in paths if not any(p.name not in named and _is_ours(p) for p in (path, *path.parents))]
+
+
+def _is_ours(folder: Path) -> bool:
+    if folder.name == "decisions":
+        return (folder.parent / "suite.yaml").is_file()
+    return bool(_VERSION.fullmatch(folder.name)) and (folder.parent / "suite.yaml").is_file()
