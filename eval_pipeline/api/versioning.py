@@ -13,7 +13,7 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT
 from eval_pipeline.contracts.snapshots import CASES, read_line, snapshot_folder, write_snapshot
-from eval_pipeline.governance.approval import check_reviewer
+from eval_pipeline.governance.approval import check_reviewer, same_person
 from eval_pipeline.governance.decisions import Approval
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError, some, suggest
@@ -132,7 +132,7 @@ def approve(version: str, *, by: str | None = None, project: Where = None) -> Ap
     approval = None
     if changes:
         check_reviewer(snapshot, person)
-        given = [a for a in suite.decisions.all(Approval) if (a.digest, a.by) == (manifest.digest, person)]
+        given = [a for a in suite.decisions.all(Approval) if a.digest == manifest.digest and same_person(a.by, person)]
         approval = (
             given[0]
             if given

@@ -74,12 +74,19 @@ def _edits(diff: Diff) -> list[str]:
     moved = [name for name in diff.slices if name in old and len(diff.slice_cores[name]) < old[name].cases]
     joined = [name for name in diff.slices if name in old and name in new and _old_cases_joined(diff, name)]
     if (moved and not len(diff.removed)) or joined:
-        found.append(f"the slice '{(joined or moved)[0]}' has other members")
-    by_column = diff.new.spec.weights and diff.new.spec.weights.column
-    regrouped = not len(diff.added) and not len(diff.removed)
-    if len(diff.new_core) and (by_column or regrouped) and diff.weights_changed(diff.slice_cores["all"]):
+        name = (joined or moved)[0]
+        found.append(f"the slice '{name}' {'has other members' if name in new else 'was removed'}")
+    if len(diff.new_core) and diff.weights_changed(diff.slice_cores["all"]) and not _weights_follow_counts(diff):
         found.append("weights changed")
     return found
+
+
+def _weights_follow_counts(diff: Diff) -> bool:
+    """Whether cases that came or went explain the weights: a group's share is spread over however many it has."""
+    rule = diff.new.spec.weights
+    if not (len(diff.added) or len(diff.removed)) or (rule and rule.column):
+        return False
+    return not (rule and rule.by and diff.column_changed(rule.by).any())
 
 
 def _kept_graders(diff: Diff) -> list[AnyGrader]:

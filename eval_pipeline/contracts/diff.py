@@ -67,8 +67,12 @@ class Diff:
             old, new = self.old.cases, self.new.cases
             changed = np.zeros_like(changed)
             for name in old.metadata_columns.keys() | new.metadata_columns.keys():
-                changed |= self._differs(cells.quote_scalars(old.column(name)), cells.quote_scalars(new.column(name)))
+                changed |= self.column_changed(name)
         return changed | self.family_changed
+
+    def column_changed(self, name: str) -> Mask:
+        old, new = (cells.quote_scalars(side.cases.column(name)) for side in (self.old, self.new))
+        return self._differs(old, new)
 
     def reads_changed(self, *graders: AnyGrader) -> Mask:
         """Where any of these graders would see a different case."""

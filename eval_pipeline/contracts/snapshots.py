@@ -33,9 +33,10 @@ def read_line(folder: Path) -> list[Manifest]:
             continue
         name = f"{folder.name}@{manifest.version}"
         if twin := next((m for m in line if m is not manifest and m.parent_digest == manifest.parent_digest), None):
+            branch = ", ".join(shown(snapshot_folder(folder, m.version)) for m in _branch(manifest, line))
             raise EvalError(
                 f"{name} and {folder.name}@{twin.version} were both frozen from {manifest.parent or 'nothing'}, as "
-                f"after a merge, and versions form one line. Move {shown(snapshot_folder(folder, manifest.version))} "
+                f"after a merge, and versions form one line. Move {branch} "
                 "out of the suite, keep both sets of edits in the draft, and freeze again."
             )
         raise EvalError(
@@ -43,6 +44,31 @@ def read_line(folder: Path) -> list[Manifest]:
             f"Restore {shown(snapshot_folder(folder, manifest.parent or ''))} from git."
         )
     return line
+
+
+def _branch(first: Manifest, line: list[Manifest]) -> list[Manifest]:
+    """A version and all that descend from it."""
+    branch = [first]
+    for manifest in line:
+        if any(manifest.parent_digest == member.digest for member in branch):
+            branch.append(manifest)
+    return branch
+
+
+def _present(path: Path) -> Path:
+    if not path.is_file():
+        raise EvalError(
+            f"{shown(path)} is missing from its snapshot. Restore it from git, and check that no .gitignore hides it."
+        )
+    return path
+
+
+def _read_copy(path: Path, expected: str) -> bytes:
+    """The frozen bytes, whether or not a checkout has changed the line ends."""
+    with reading(path):
+        content = _present(path).read_bytes()
+    # Normalising a second time can change a file again: CR CR LF became CR LF when it was frozen.
+    return content if hash_bytes(content) == expected else read_normalized(path)
 
 
 def _edited(path: Path) -> EvalError:
@@ -58,7 +84,18 @@ def _digest(manifest: dict[str, object]) -> str:
 
 def _read_manifest(snapshot: Path) -> Manifest:
     path = snapshot / MANIFEST
+    if not path.is_file():
+        raise EvalError(
+            f"{shown(snapshot)} is named like a snapshot, but has no {MANIFEST}. Restore that from git or, if the "
+            "folder is left over from another branch, remove it."
+        )
     content = read_normalized(path)
+    if b"\n<<<<<<< " in b"\n" + content:
+        raise EvalError(
+            f"{shown(path)} has merge conflicts: two branches each froze this version, and versions form one line. "
+            f"Take the whole of {shown(snapshot)} from one branch, keep both sets of edits in the draft, and freeze "
+            "again."
+        )
     manifest = stored.load(content, Manifest, shown(path))
     if _digest(msgspec.json.decode(content)) != manifest.digest:
         raise _edited(path)
@@ -81,10 +118,10 @@ def _case_chunks(path: Path) -> Iterator[bytes]:
 def load_snapshot(folder: Path, manifest: Manifest, cached: Callable[[str], Cases | None]) -> Contract:
     """`cached` may hand back the cases for a hash of cases.jsonl, to save parsing it."""
     snapshot = snapshot_folder(folder, manifest.version)
-    contents = {name: read_normalized(snapshot / name) for name in manifest.files if name != CASES}
+    contents = {name: _read_copy(snapshot / name, hashed) for name, hashed in manifest.files.items() if name != CASES}
     hashes = {name: hash_bytes(content) for name, content in contents.items()}
     digest = hashlib.sha256()
-    for chunk in _case_chunks(snapshot / CASES):
+    for chunk in _case_chunks(_present(snapshot / CASES)):
         digest.update(chunk)
     hashes[CASES] = digest.hexdigest()
     for name, expected in manifest.files.items():
@@ -126,6 +163,7 @@ def write_snapshot(folder: Path, draft: Contract, manifest: Manifest, changelog:
 
 def _copy_name(path: str) -> str:
     """Files from above the suite's folder, and any that share a name with the snapshot's own, are set apart."""
-    if path in (CASES, MANIFEST, SETTINGS, CHANGELOG):
+    # Many file systems ignore letter case.
+    if path.lower().partition("/")[0] in (CASES, MANIFEST, SETTINGS, CHANGELOG.lower(), "_draft", "_up"):
         return f"_draft/{path}"
     return "/".join("_up" if part == ".." else part for part in path.split("/"))
