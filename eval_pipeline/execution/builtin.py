@@ -92,6 +92,13 @@ def grade(contract: Contract, metric: str, seen: list[pa.Array], outputs: pa.Arr
 def check_references(contract: Contract, metric: str) -> None:
     """Refuse references that the grader could never score."""
     grader = contract.spec.graders[metric]
+    if isinstance(grader, graders.Contains) and grader.value is not None:
+        parts = [grader.value] if isinstance(grader.value, str) else grader.value
+        if not all(map(str.strip, parts)):
+            raise EvalError(
+                f"suite.yaml, key 'graders.{metric}.value': white space around a value is ignored, so this one is "
+                "empty. To look for white space, use `kind: regex`."
+            )
     if not grader.needs_reference:
         return
     scorer = _scorer(contract, metric)
@@ -102,10 +109,10 @@ def check_references(contract: Contract, metric: str) -> None:
             try:
                 scorer.expect(reference)
             except ValueError as error:
-                faults[index] = f"'{clipped(cells.text_of(reference), 60)}', {error}"
+                faults[index] = f"The first is '{clipped(cells.text_of(reference), 60)}': {error}"
     if faults:
         ids = contract.cases.id.filter(np.isin(np.asarray(distinct.indices), list(faults))).to_pylist()
         raise EvalError(
-            f"{contract.spec.cases.file}: the grader '{metric}' cannot use the reference of {some(ids)}. For "
+            f"{contract.spec.cases.file}: the grader '{metric}' cannot use the reference of {some(ids)}. "
             f"{next(iter(faults.values()))}. Mend the references, or choose another kind of grader."
         )

@@ -42,7 +42,7 @@ def select(value: Any, path: str) -> Any:
     for step in re.findall(r"[^.\[\]]+", path.removeprefix("$")):
         try:
             value = as_json(value)
-            value = value[int(step)] if isinstance(value, list) else value[step]
+            value = value[int(step)] if isinstance(value, list) else value[step.strip("'\"")]
         except (LookupError, TypeError, ValueError):
             raise UnusableError(f"the output has no '{path}'") from None
     return value

@@ -7,25 +7,44 @@ from eval_pipeline.contracts import graders
 from eval_pipeline.contracts.schemas import validator
 from eval_pipeline.execution.scorers import Scorer, UnusableError, as_json, output_text, same, select
 from eval_pipeline.records.cells import text_of
+from eval_pipeline.records.tables import parse_nested
 
 
 def _document(output: Any) -> Any:
     """The JSON that an output carries, inside the conventional `{text, contexts, tool_calls}` or on its own."""
-    if isinstance(output, dict) and "text" in output and len(output) > 1 and output.keys() <= _ENVELOPE:
-        output = output["text"]
+    if isinstance(output, dict) and "text" in output and output.keys() <= _ENVELOPE:
+        text = output["text"]
+        # {"text": "hello"} may be the very document that was asked for.
+        if len(output) > 1 or (isinstance(text, str) and text.lstrip().startswith(("{", "[", "```"))):
+            output = text
     return as_json(output)
 
 
 _ENVELOPE = {"text", "contexts", "tool_calls", "citations"}
 
 
+def _structured(value: Any) -> Any:
+    """Text as the list or object that it holds, if it holds one."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{", "```")):
+        return value
+    try:
+        return as_json(value)
+    except ValueError:
+        parsed = parse_nested(value)
+        return value if parsed is None else parsed
+
+
+def _names(text: str) -> list[str]:
+    """A list as people type one into a cell: a, b or [a; b]."""
+    names = re.split("[;,]", text.strip().removeprefix("[").removesuffix("]"))
+    if any(mark in name for name in names for mark in '{}[]"'):
+        raise ValueError("it is neither valid JSON nor a plain list such as `a, b`")
+    return [name.strip() for name in names if name.strip()]
+
+
 def _listed(value: Any, key: str) -> list[Any] | None:
     """A list given by itself, or under `key`; as JSON, or as text that holds JSON."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        try:
-            value = as_json(value)
-        except ValueError:
-            return None
+    value = _structured(value)
     found = value.get(key) if isinstance(value, dict) else value
     return found if isinstance(found, list) else None
 
@@ -47,7 +66,7 @@ class JsonFields(Scorer):
         self._grader = grader
 
     def expect(self, reference: Any) -> list[dict[str, Any]]:
-        documents = as_json(reference)
+        documents = _structured(reference)
         options = documents if isinstance(documents, list) else [documents]
         if not options or not all(isinstance(option, dict) and option for option in options):
             raise ValueError("it is not a JSON object with fields")
@@ -77,16 +96,21 @@ class Evidence(Scorer):
 
     @staticmethod
     def _ids(items: list[Any]) -> list[str]:
-        ids = (text_of(item.get("id", item) if isinstance(item, dict) else item).strip() for item in items)
-        return list(dict.fromkeys(ids))
+        """Raises KeyError for an object with no id."""
+        ids = (item["id"] if isinstance(item, dict) else item for item in items)
+        return list(dict.fromkeys(text for one in ids if one is not None and (text := text_of(one).strip())))
 
     def expect(self, reference: Any) -> set[str]:
         items = _listed(reference, "ids")
         if items is None and isinstance(reference, str):
-            items = list(filter(str.strip, re.split("[;,]", reference)))
-        if not items:
+            items = _names(reference)
+        try:
+            ids = set(self._ids(items or []))
+        except KeyError:
+            raise ValueError("one of its items has no 'id'") from None
+        if not ids:
             raise ValueError("it is not a list of evidence ids")
-        return set(self._ids(items))
+        return ids
 
     def score(self, expected: set[str], output: Any) -> float:
         cited = self._grader.of == "cited"
@@ -96,7 +120,10 @@ class Evidence(Scorer):
             items = [part for mark in marks for part in re.split("[;,]", mark)]
         if items is None:
             raise UnusableError("the output has no list of 'contexts'")
-        given = self._ids(items)[: self._grader.k]
+        try:
+            given = self._ids(items)[: self._grader.k]
+        except KeyError:
+            raise UnusableError("an item of the output's evidence has no 'id'") from None
         hits = len(expected.intersection(given))
         if self._grader.measure == "precision":
             return hits / len(given) if given else 0.0
@@ -104,6 +131,7 @@ class Evidence(Scorer):
 
 
 Call = tuple[str, Any]  # a name and its arguments; None where they are not given
+_ARGUMENTS = ("arguments", "args", "input", "parameters")
 
 
 class ToolCalls(Scorer):
@@ -119,20 +147,27 @@ class ToolCalls(Scorer):
             call = call["function"]
         if not isinstance(call, dict) or not isinstance(call.get("name"), str):
             raise ValueError("it is not a list of tool names or of {name, arguments} objects")
-        arguments = next((call[key] for key in ("arguments", "args", "input") if key in call), None)
+        arguments = next((call[key] for key in _ARGUMENTS if key in call), None)
         return call["name"], as_json(arguments or {}) if arguments is not None else None
 
     def _calls(self, value: Any) -> list[Any]:
+        value = _structured(value)
         listed = _listed(value, "tool_calls")
-        if listed is not None:
-            return listed
+        if listed is not None:  # Anthropic lists what the model says among its calls
+            return [c for c in listed if not (isinstance(c, dict) and c.get("type") in ("text", "thinking"))]
         return [value] if isinstance(value, dict) and value.keys() & {"name", "function"} else []
 
     def expect(self, reference: Any) -> list[Call]:
-        if isinstance(reference, str) and reference.lstrip()[:1] in ("[", "{"):
-            reference = as_json(reference)
-        listed = _listed(reference, "tool_calls")
-        return [self._call(call) for call in ([reference] if listed is None else listed)]
+        reference = _structured(reference)
+        listed = _names(reference) if isinstance(reference, str) else _listed(reference, "tool_calls")
+        calls = [reference] if listed is None else listed
+        expected = [self._call(call) for call in calls]
+        for call, (_, arguments) in zip(calls, expected, strict=True):
+            # Arguments under another key would go unchecked, and any would pass.
+            known = {"name", "id", "type", "function", *_ARGUMENTS}
+            if arguments is None and isinstance(call, dict) and (strays := sorted(call.keys() - known)):
+                raise ValueError(f"a call has '{strays[0]}' where 'arguments' is expected")
+        return expected
 
     def _fits(self, wanted: Call, given: Call) -> bool:
         if wanted[0] != given[0] or wanted[1] is None or self._grader.arguments == "ignore":

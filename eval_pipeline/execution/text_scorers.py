@@ -108,7 +108,7 @@ class Regex(TextScorer):
     def expect_one(self, text: str) -> re.Pattern[str]:
         try:
             return re.compile(text)
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise ValueError(f"it is not a regular expression ({error})") from None
 
     def score_text(self, expected: list[re.Pattern[str]], text: str) -> float:
@@ -116,7 +116,16 @@ class Regex(TextScorer):
 
 
 # A sign counts only where it is not a hyphen; the digits are taken greedily and judged afterwards.
-_NUMBER = re.compile(r"((?<![\w)])[-\u2212])?[$€£]?((?:(?<![\w.,])\.)?\d+(?:[.,]\d+)*)([eE][-+]?\d{1,3}\b|/\d+)?")
+_NUMBER = re.compile(r"((?<![\w)])[-\u2212\u2013])?[$€£]?((?:(?<![\w.,])\.)?\d+(?:[.,]\d+)*)([eE][-+]?\d{1,3}\b|/\d+)?")
+_LATEX_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+# LaTeX's thin space, and the no-break ones with which many locales group thousands.
+_GROUPING_SPACE = re.compile(r"(?<=\d)(?:\\,|[\xa0\u2009\u202f])(?=\d{3}(?!\d))")
+
+
+def _numbers(text: str) -> list[tuple[str, str, str]]:
+    if "{" in text or "\\" in text or not text.isascii():
+        text = _GROUPING_SPACE.sub("", _LATEX_FRACTION.sub(r"\1/\2", text)).replace("{,}", ",")
+    return _NUMBER.findall(text)
 
 
 class Numeric(TextScorer):
@@ -139,14 +148,18 @@ class Numeric(TextScorer):
         return -value if sign else value
 
     def expect_one(self, text: str) -> Fraction:
-        found = _NUMBER.findall(text)
+        found = _numbers(text)
         value = self._value(*found[0]) if len(found) == 1 else None
         if value is None:
             raise ValueError(f"it is not one number with '{self._point}' as its decimal mark (see `decimal`)")
         return value
 
+    def score(self, expected: list[Fraction], output: Any) -> float:
+        # A JSON number always has a point, whatever the mark in text is.
+        return super().score(expected, repr(output).replace(".", self._point) if type(output) is float else output)
+
     def score_text(self, expected: list[Fraction], text: str) -> float:
-        found = _NUMBER.findall(text)
+        found = _numbers(text)
         value = self._value(*found[-1]) if found else None
         if value is None:
             return 0.0
@@ -165,8 +178,12 @@ class Choice(TextScorer):
         # Inside a sentence a single letter must be in the right case, or "the answer is a dog" would choose A.
         labels = [re.escape(c) if len(c) == 1 else f"(?i:{re.escape(c)})" for c in sorted(choices, key=len)[::-1]]
         label = f"(?:{'|'.join(labels)})"
-        alone = rf"(?![\w'])(?![)\]*]*\s*(?:,|/|or\b|and\b)\s*[(\[*]*{label}(?:[^\w ]| or\b| and\b|$))"
-        self._stated = re.compile(rf"(?i:\banswer\b[*\s]*(?:is\b|:)[\s:*]*(?:option\s+)?)[(\[*\"']*({label}){alone}")
+        # "B, C is wrong" and "B and I am sure" name one choice; after "or" or "/" a second is always a hedge.
+        hedge = rf"(?:,?\s*or\b|/)\s*[(\[*]*{label}(?![\w'])"
+        listed = rf"(?:,?\s*and\b|,)\s*[(\[*]*{label}(?:[^\w ']| or\b| and\b|$)"
+        alone = rf"(?![\w']|\.\d|\.\w\.)(?![)\]*]*\s*(?:{hedge}|{listed}))"
+        opens = r"(?:[(\[*\"'$]|\\boxed\{|\\text\{)*"
+        self._stated = re.compile(rf"(?i:\banswer\b[*\s]*(?:is\b|:)[\s:*]*(?:option\s+)?){opens}({label}){alone}")
         self._opening = re.compile(rf"[(\[*]*({label}){alone}\**(?:[.):\]]|\n)")
 
     def expect_one(self, text: str) -> str:
