@@ -68,7 +68,10 @@ def test_a_workbook_with_a_title_numbers_and_dates(repo):
     book.create_sheet("empty")
     book.save(repo.folder / "c.xlsx")
     assert pairs(repo) == {"1": ("2024-03-04", "4"), "2": ("b", "0.5")}
-    book["empty"].append(["more"])
+    book.create_sheet("Read me", 0).append(["input", "What the system sees"])
+    book.save(repo.folder / "c.xlsx")
+    assert list(pairs(repo)) == ["1", "2"]
+    book["empty"].append(["input", "reference"])
     book.save(repo.folder / "c.xlsx")
     says(refusal(repo), "c.xlsx", "several filled sheets", "its own file")
 

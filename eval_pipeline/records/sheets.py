@@ -24,7 +24,7 @@ def read_sheet(path: Path, expected: Sequence[str], encoding: str) -> tuple[list
     """The header, and each filled row below it with the number that a spreadsheet shows beside it."""
     readings: list[Callable[..., Rows]]
     if path.suffix.lower() == ".xlsx":
-        grid = _workbook(path)
+        grid = _workbook(path, expected)
         readings = [lambda **_: enumerate(grid, 1)]
     else:
         order = "\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS
@@ -91,7 +91,7 @@ def _delimited(path: Path, delimiter: str, encoding: str) -> Callable[..., Rows]
     return read
 
 
-def _workbook(path: Path) -> list[list[str]]:
+def _workbook(path: Path, expected: Sequence[str]) -> list[list[str]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -100,12 +100,15 @@ def _workbook(path: Path) -> list[list[str]]:
             grids = {name: _grid(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
     except CalamineError as error:
         raise EvalError(f"{shown(path)} is not a readable workbook ({error}). Save it again as .xlsx.") from None
-    filled = {name: grid for name, grid in grids.items() if grid}
+    filled = {name: [[_cell_text(cell) for cell in row] for row in grid] for name, grid in grids.items() if grid}
+    # A sheet of notes is passed over where another has a header with two or more of the columns asked for.
+    named = {name: _header_row(list(enumerate(g[:HEADER_WITHIN], 1)), expected)[0][0] for name, g in filled.items()}
+    filled = {name: grid for name, grid in filled.items() if named[name] > 1} or filled
     if len(filled) > 1:
         raise EvalError(
             f"{shown(path)} has several filled sheets ({', '.join(filled)}). Save the one you mean as its own file."
         )
-    return [[_cell_text(cell) for cell in row] for grid in filled.values() for row in grid]
+    return next(iter(filled.values()), [])
 
 
 def _grid(sheet: Any) -> list[list[object]]:
