@@ -10,7 +10,7 @@ from eval_pipeline.records.scores import Floats, Indices
 
 # Below these the percentile interval covers too rarely; benchmarks/coverage.py measures it.
 MIN_FAMILIES = 100
-MIN_VARYING = 30
+MIN_VARYING = 50
 _BLOCK = 256  # one random byte picks a family within a block
 _DRAWS_AT_ONCE = 100_000  # keeps the work in the processor's cache
 
