@@ -1,0 +1,152 @@
+"""How often 95% intervals hold the true mean, by simulation."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import binom, binomtest
+
+from benchmarks.report import Findings, Table, Target
+from benchmarks.scenarios import DESIGNS, Design, Population, huge_and_worse, populations
+from benchmarks.trials import RESAMPLES, Trials
+from eval_pipeline.records.scores import Bounds
+from eval_pipeline.stats.bootstrap import MIN_FAMILIES, MIN_VARYING, Bootstrap
+from eval_pipeline.stats.intervals import Groups
+
+FAMILIES = (5, 8, 12, 20, 30, 50, 100, 200, 500, 1_000, 5_000)
+RULES = sorted({*product((30, 50, 100, 200), (10, 20, 30, 50)), (MIN_FAMILIES, MIN_VARYING)})
+WORST_COVERAGE = 0.936
+SECOND_LOOKS = 10
+SECOND_TRIALS = 10_000
+
+
+@dataclass(frozen=True)
+class Scenario:
+    families: int
+    design: Design
+    population: Population
+    default: float
+    normal: float
+    percentile: float
+    by_rule: dict[tuple[int, int], float]  # the bootstrap, with the default standing in under these thresholds
+    resampled: dict[tuple[int, int], float]  # how often the default did not stand in
+
+    def __str__(self) -> str:
+        return f"{self.families:,} families; {self.design.name}; {self.population.name}"
+
+
+class Look(NamedTuple):
+    held: float
+    error: float
+    scenario: str
+
+    def __str__(self) -> str:
+        return f"{self.held:.1%}, standard error {self.error:.1%}: {self.scenario}"
+
+
+def simulate(rng: np.random.Generator) -> Iterator[Scenario]:
+    sampled = populations()
+    for families, design in product(FAMILIES, DESIGNS):
+        suites = design.draw(rng, families, max(400, min(4_000, 2_000_000 // families)))
+        groups = suites.groups()
+        for population in sampled:
+            trials = Trials(suites, population)
+            default, percentile, (effective, varying) = trials.ours(groups), trials.percentile(), trials.support()
+            allowed = {rule: (effective >= rule[0]) & (varying >= rule[1]) for rule in RULES}
+            yield Scenario(
+                families,
+                design,
+                population,
+                default=default.mean(),
+                normal=trials.clustered_normal().mean(),
+                percentile=percentile.mean(),
+                by_rule={rule: np.where(where, percentile, default).mean() for rule, where in allowed.items()},
+                resampled={rule: where.mean() for rule, where in allowed.items()},
+            )
+
+
+def second_look(rng: np.random.Generator, scenario: Scenario, bootstrap: Bootstrap | None) -> Look:
+    """Coverage on fresh suites, since the lowest of many noisy figures is too low."""
+    count = min(SECOND_TRIALS, (1_000_000 if bootstrap else 20_000_000) // scenario.families)
+    step = min(count, 1_000_000 // scenario.families)
+    held = []
+    for _ in range(count // step):
+        suites = scenario.design.draw(rng, scenario.families, step)
+        held.append(Trials(suites, scenario.population).ours(suites.groups(bootstrap)))
+    share = float(np.mean(held))
+    return Look(share, (share * (1 - share) / (len(held) * step)) ** 0.5, str(scenario))
+
+
+def overview(title: str, scenarios: list[Scenario], key: Callable[[Scenario], str]) -> Table:
+    rows = []
+    for name in dict.fromkeys(map(key, scenarios)):
+        figures = np.array([(s.default, s.normal, s.percentile) for s in scenarios if key(s) == name])
+        rows.append([name, *(f"{column.min():.1%} / {column.mean():.1%}" for column in figures.T)])
+    header = [title, "Default", "Clustered normal", "Percentile bootstrap"]
+    return Table(f"Worst / mean coverage over {len(scenarios):,} scenarios", header, rows)
+
+
+def thresholds(scenarios: list[Scenario]) -> Table:
+    """Only scenarios in which a rule lets the bootstrap run at all, up to the size where noise would hide the rest."""
+    rows = []
+    for rule in RULES:
+        reached = [s for s in scenarios if s.resampled[rule] > 0.05 and s.families <= 1_000]
+        usual = np.array([s.by_rule[rule] for s in reached if s.population.kind != "rare zeros"])
+        rare = min(s.by_rule[rule] for s in reached if s.population.kind == "rare zeros")
+        mark = " (in use)" if rule == (MIN_FAMILIES, MIN_VARYING) else ""
+        figures = usual.min(), np.quantile(usual, 0.05), usual.mean(), rare
+        rows.append([f"{rule[0]}, {rule[1]}{mark}", str(len(usual)), *(f"{figure:.1%}" for figure in figures)])
+    header = ["Fewest families, varying", "Scenarios", "Worst", "5th percentile", "Mean", "Worst with rare zeros"]
+    return Table("Coverage of the bootstrap under other stand-in rules, up to 1,000 families", header, rows)
+
+
+def known_limit(rng: np.random.Generator) -> Table:
+    rows = []
+    for families in (12, 50, 200, 1_000):
+        suites, population, truth = huge_and_worse(rng, families, 4_000)
+        trials = Trials(suites, population, truth)
+        methods = trials.ours(suites.groups()), trials.clustered_normal(), trials.percentile()
+        rows.append([f"{families:,}", *(f"{held.mean():.1%}" for held in methods)])
+    header = ["Families", "Default", "Clustered normal", "Percentile bootstrap"]
+    return Table("Coverage with a few huge, worse families", header, rows)
+
+
+def exact_pass_rates() -> Table:
+    """Every outcome of n equal, independent cases can be listed, so these need no simulation."""
+    rows, rates = [], np.linspace(0.001, 0.999, 999)[:, None]
+    for n in (5, 12, 50, 200):
+        passes, cases = np.arange(n + 1), np.arange(n * (n + 1))
+        scores = (np.arange(n) < passes[:, None]).ravel().astype(np.float64)
+        found = Groups(np.split(cases, n + 1), np.ones(len(cases)), cases).estimate(Bounds(scores, scores), (0, 1))
+        wilson = np.transpose([binomtest(k, n).proportion_ci(method="wilson") for k in passes])
+        chances = binom.pmf(passes, n, rates)
+        held = [(chances * ((a <= rates) & (rates <= b))).sum(axis=1) for a, b in ((found.lower, found.upper), wilson)]
+        rows.append([str(n), *(f"{column.min():.1%} / {column.mean():.1%}" for column in held)])
+    return Table("Exact worst / mean coverage over pass rates from 0.1% to 99.9%", ["Cases", "Default", "Wilson"], rows)
+
+
+def run() -> Findings:
+    rng = np.random.default_rng(1)
+    scenarios = list(simulate(rng))
+    yield overview("Families", scenarios, lambda s: f"{s.families:,}")
+    yield overview("Scores", scenarios, lambda s: s.population.kind)
+    yield overview("Design", scenarios, lambda s: s.design.name)
+    yield exact_pass_rates()
+    yield known_limit(rng)
+    yield thresholds(scenarios)
+
+    rule, bootstrap = (MIN_FAMILIES, MIN_VARYING), Bootstrap(RESAMPLES)
+    reached = [s for s in scenarios if s.resampled[rule] > 0.05 and s.families <= 1_000]
+    reached.sort(key=lambda s: s.by_rule[rule])
+    for title, rare, count in (("without rare zeros", False, 4), ("with rare zeros", True, 2)):
+        suspects = [s for s in reached if (s.population.kind == "rare zeros") == rare][:count]
+        lowest = min(second_look(rng, scenario, bootstrap) for scenario in suspects)
+        yield f"The bootstrap with its stand-in rule, {title}, worst at a second look: {lowest}"
+
+    suspects = sorted(scenarios, key=lambda s: s.default)[:SECOND_LOOKS]
+    lowest, *others = sorted(second_look(rng, scenario, None) for scenario in suspects)
+    yield "\n".join(["The default's next worst at a second look:", *(f"- {look}" for look in others[:3])])
+    claim = f"the default's worst coverage at a second look is {WORST_COVERAGE:.1%} or more, within 2 standard errors"
+    yield Target(claim, str(lowest), lowest.held + 2 * lowest.error >= WORST_COVERAGE)

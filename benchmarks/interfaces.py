@@ -1,0 +1,61 @@
+"""The same verbs through the command line, the Python API and Dagster."""
+
+from collections.abc import Callable
+from functools import partial
+
+import dagster as dg
+
+import eval_pipeline as api
+from benchmarks.timing import cli
+from benchmarks.workloads import NEW, OLD, SUITE, Repository
+from eval_pipeline.orchestration.assets import suite_assets
+from eval_pipeline.orchestration.definitions import add_system_partitions
+from eval_pipeline.orchestration.instance import open_instance
+from eval_pipeline.orchestration.keys import bridge_key, run_key
+
+Verbs = dict[str, Callable[[], object]]
+BASELINE, CANDIDATE = f"{OLD}/production", f"{NEW}/candidate"
+
+
+def command_line(repository: Repository) -> Verbs:
+    command = partial(cli, cwd=repository.root)
+    return {
+        "freeze": lambda: command("freeze", SUITE, "--class", "refresh", "--reason", "A benchmark", "--by", "author"),
+        "run": lambda: command("run", NEW, "--system", "candidate"),
+        "bridge": lambda: command("bridge", OLD, NEW, "--anchor", "production"),
+        "compare": lambda: command("compare", BASELINE, CANDIDATE),
+        "diff": lambda: command("diff", OLD, NEW),
+    }
+
+
+def python(repository: Repository) -> Verbs:
+    project = repository.project
+    return {
+        "freeze": lambda: repository.freeze("refresh"),
+        "run": lambda: api.run(NEW, "candidate", project=project),
+        "bridge": lambda: api.bridge(OLD, NEW, ["production"], project=project),
+        "compare": lambda: api.compare(BASELINE, CANDIDATE, project=project),
+        "diff": lambda: api.diff(OLD, NEW, project=project),
+    }
+
+
+def dagster(repository: Repository) -> Verbs:
+    """No asset freezes, compares or diffs. The instance is set up beforehand, as it is once per repository."""
+    project = repository.project
+    old, new = (name.partition("@")[2] for name in (OLD, NEW))
+    with open_instance(project) as instance:
+        add_system_partitions(project, instance)
+
+    def materialize(key: dg.AssetKey, system: str) -> None:
+        quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+        with open_instance(project) as instance:
+            assets = suite_assets(project, SUITE)
+            dg.materialize(assets, selection=[key], partition_key=system, instance=instance, run_config=quiet)
+
+    return {
+        "run": lambda: materialize(run_key(SUITE, new), "candidate"),
+        "bridge": lambda: materialize(bridge_key(SUITE, old, new), "production"),
+    }
+
+
+INTERFACES = {"CLI": command_line, "Python": python, "Dagster": dagster}
