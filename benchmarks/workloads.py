@@ -62,7 +62,7 @@ def orders(count: int) -> list[Row]:
 
 
 def answers(cases: list[Row], accuracy: float) -> list[Row]:
-    """Worked answers of about 200 characters, no two alike."""
+    """Worked answers of about 175 characters, no two alike."""
     rng = random.Random(accuracy)
     rows = []
     for case in cases:
