@@ -7,10 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eval_pipeline.api.bridging import bridge, restate
+    from eval_pipeline.api.bridging import bridge
     from eval_pipeline.api.comparing import compare
     from eval_pipeline.api.project import Project
     from eval_pipeline.api.querying import sql
+    from eval_pipeline.api.restating import restate
     from eval_pipeline.api.running import run
     from eval_pipeline.api.starting import init
     from eval_pipeline.api.versioning import approve, diff, freeze, status
@@ -33,7 +34,8 @@ __all__ = [
 
 # Imported on first use, so that `--help` does not wait for Arrow.
 _MODULES = {
-    "api.bridging": ("bridge", "restate"),
+    "api.bridging": ("bridge",),
+    "api.restating": ("restate",),
     "api.comparing": ("compare",),
     "api.project": ("Project",),
     "api.querying": ("sql",),

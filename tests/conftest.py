@@ -3,6 +3,8 @@ import csv
 import io
 import json
 import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from eval_pipeline.cli.main import execute
+from tests.endpoint import Endpoint, matching_judge
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -72,6 +75,24 @@ class Repo:
             self.write(f"{name}.jsonl", [{"id": case, "output": output} for case, output in outputs.items()])
         self.write("systems.yaml", {name: {"kind": "recorded", "file": f"{name}.jsonl"} for name in systems})
 
+    def start(self, rows, system, **settings):
+        """Freeze a first version, with one system called `s`."""
+        self.draft(rows, **settings)
+        self.write("systems.yaml", {"s": system})
+        return self.freeze()
+
+    def run(self, *arguments, suite="qa", system="s", status=0):
+        return self.json("run", suite, "--system", system, *arguments, status=status)
+
+    def sql(self, query):
+        return [tuple(found.values()) for found in self.json("sql", query)["rows"]]
+
+    def spawn(self, *arguments, **options):
+        """A command as a process of its own."""
+        command = [sys.executable, "-m", "eval_pipeline", *map(str, arguments)]
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, cwd=self.root, **streams | options)
+
     def cli(self, *arguments):
         out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8"), io.StringIO()
         with contextlib.chdir(self.root), contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
@@ -108,7 +129,8 @@ def make_repo(root):
 
 @pytest.fixture(autouse=True, scope="session")
 def _clean_environment():
-    os.environ.pop("EVAL_PIPELINE_STORE", None)
+    for name in ("EVAL_PIPELINE_STORE", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
+        os.environ.pop(name, None)
     os.environ["EVAL_PIPELINE_DEBUG"] = "1"  # a bug fails the test with its traceback
 
 
@@ -123,3 +145,16 @@ def public_data():
     if not folder:
         pytest.skip("EVAL_PIPELINE_DATA does not name the folder of public data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def endpoint():
+    with contextlib.closing(Endpoint()) as server:
+        yield server
+
+
+@pytest.fixture
+def judge():
+    with contextlib.closing(Endpoint()) as server:
+        server.reply = matching_judge
+        yield server

@@ -37,7 +37,7 @@ class Pair:
     def __init__(self, history: History, baseline: Scored, candidate: Scored) -> None:
         self._history, self._suite = history, history.suite
         self.baseline, self.candidate = baseline, candidate
-        self.frame = Frame(self._suite.diff(baseline.contract, candidate.contract))
+        self.frame = Frame(self._suite.diff(baseline.contract, candidate.contract), {})
         self._steps = steps_between(self._suite.line, baseline.contract.manifest, candidate.contract.manifest)
 
     @cached_property

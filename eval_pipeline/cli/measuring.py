@@ -1,19 +1,42 @@
 """Commands that score and compare."""
 
-from typing import Annotated
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import By, Json, finish, interruptible
+from eval_pipeline.cli.output import By, Json, finish
+from eval_pipeline.cli.progress import watching
+from eval_pipeline.records.results import Plan, Spending
+from eval_pipeline.records.text import printable
 
+if TYPE_CHECKING:
+    from eval_pipeline.reports.document import Document
+
+S = TypeVar("S", bound=Spending)
 app = typer.Typer()
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and count the calls, but make none.")]
+MaxCost = Annotated[float | None, typer.Option(metavar="AMOUNT", help="Stop before spending more than this.")]
+MaxCalls = Annotated[int | None, typer.Option(metavar="N", help="Stop after this many system and judge calls.")]
 SameSystem = Annotated[
     bool,
     typer.Option(
         "--same-system", help="Your recorded word that an edited system behaves as it did, so it may be called."
     ),
 ]
+
+
+def _finish(result: S | Plan, as_json: bool, report: Callable[[S], "Document"]) -> int:
+    from eval_pipeline.reports.spending import plan_report
+
+    if isinstance(result, Plan):
+        return finish(result, as_json, plan_report)
+    status = finish(result, as_json, report)
+    for reason in result.stopped:
+        print(f"Error: {printable(reason)} Finished work is kept.", file=sys.stderr)
+    return status
 
 
 @app.command()
@@ -24,14 +47,31 @@ def run(
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if a run is unfinished.")] = False,
     slice: Annotated[str | None, typer.Option(metavar="NAME", help="Only this slice.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only a fixed sample of N cases.")] = None,
+    same_system: SameSystem = False,
+    by: By = None,
+    dry_run: DryRun = False,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> int:
     """Call a system and grade its outputs."""
     from eval_pipeline.reports.runs import run_report
 
-    with interruptible():
-        result = api.run(suite, system, reuse=reuse, fresh=fresh, slice=slice, limit=limit)
-    return finish(result, as_json, run_report)
+    with watching():
+        result = api.run(
+            suite,
+            system,
+            reuse=reuse,
+            fresh=fresh,
+            slice=slice,
+            limit=limit,
+            same_system=same_system,
+            by=by,
+            dry_run=dry_run,
+            max_cost=max_cost,
+            max_calls=max_calls,
+        )
+    return _finish(result, as_json, run_report)
 
 
 @app.command()
@@ -43,14 +83,26 @@ def bridge(
     ] = None,
     same_system: SameSystem = False,
     by: By = None,
+    dry_run: DryRun = False,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> int:
     """Measure how far a change of version moves scores, and why."""
     from eval_pipeline.reports.comparisons import bridge_report
 
-    with interruptible():
-        result = api.bridge(old, new, anchor or (), same_system=same_system, by=by)
-    return finish(result, as_json, bridge_report)
+    with watching():
+        result = api.bridge(
+            old,
+            new,
+            anchor or (),
+            same_system=same_system,
+            by=by,
+            dry_run=dry_run,
+            max_cost=max_cost,
+            max_calls=max_calls,
+        )
+    return _finish(result, as_json, bridge_report)
 
 
 @app.command()
@@ -61,14 +113,25 @@ def restate(
     ] = None,
     same_system: SameSystem = False,
     by: By = None,
+    dry_run: DryRun = False,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> int:
     """Score the runs of earlier versions under this one."""
     from eval_pipeline.reports.runs import restate_report
 
-    with interruptible():
-        result = api.restate(version, system or (), same_system=same_system, by=by)
-    return finish(result, as_json, restate_report)
+    with watching():
+        result = api.restate(
+            version,
+            system or (),
+            same_system=same_system,
+            by=by,
+            dry_run=dry_run,
+            max_cost=max_cost,
+            max_calls=max_calls,
+        )
+    return _finish(result, as_json, restate_report)
 
 
 @app.command()

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import Json, finish, interruptible, print_json
+from eval_pipeline.cli.output import Json, finish, print_json
+from eval_pipeline.cli.progress import watching
 
 app = typer.Typer()
 
@@ -43,7 +44,7 @@ def demo(folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
     from eval_pipeline.orchestration.demo import play
     from eval_pipeline.reports.terminal import show
 
-    with interruptible():
+    with watching():
         result = play(folder, lambda document: None if as_json else show(document))
     if as_json:
         print_json(result)

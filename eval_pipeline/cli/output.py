@@ -1,8 +1,7 @@
 """One result out: a report for people, or with --json one object for programs."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import msgspec
@@ -33,12 +32,3 @@ def finish(result: R, as_json: bool, report: Callable[[R], "Document"]) -> int:
 
         show(report(result))
     return result.exit_code
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Typer turns Ctrl-C into a silent exit; we have something to say about it."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        raise typer.Abort from None

@@ -13,10 +13,21 @@ from eval_pipeline.stats.intervals import Groups
 _NONE: Indices = np.empty(0, np.int64)
 
 
+def judge_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]) -> dict[str, str]:
+    """For each judge whose settings are the same but whose served model is not, that change in words."""
+    sides = {metric: (old.get(earlier), new.get(metric)) for metric, earlier in diff.metrics.items()}
+    return {
+        metric: f"the judge's served model changed from {' and '.join(before)} to {' and '.join(after)}"
+        for metric, (before, after) in sides.items()
+        if before and after and before != after and diff.graders.get(metric) != "changed"
+    }
+
+
 class Frame:
     """Every `Groups` here has the slices in the order of `names`. Those over the core take an entry per core case."""
 
-    def __init__(self, diff: Diff) -> None:
+    def __init__(self, diff: Diff, drift: dict[str, str]) -> None:
+        self.drift = drift
         self.diff, self.old, self.new = diff, diff.old, diff.new
         self.names = list(diff.slice_cores)
         self.cores = list(diff.slice_cores.values())
@@ -65,6 +76,7 @@ class Frame:
         if metric not in diff.metrics:
             return [f"the metric is new in {self.new.version}"] * len(self.names)
         everywhere = ["the grader changed"] if diff.graders.get(metric) == "changed" else []
+        everywhere += [self.drift[metric]] if metric in self.drift else []
         everywhere += [
             f"the {part} settings changed" for part in ("aggregation", "runner") if diff.component_changed(part)
         ]

@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from eval_pipeline.contracts.cases import Cases
-from eval_pipeline.contracts.graders import AnyGrader, Python, Recorded, ReferenceGrader
+from eval_pipeline.contracts.graders import AnyGrader, Judge, Python, Recorded, ReferenceGrader
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.records import cells
@@ -48,11 +48,18 @@ def reads(grader: AnyGrader, cases: Cases) -> list[pa.Array]:
     """All that a grader can see of each case, as JSON cells. A grade is a function of these and the output."""
     if isinstance(grader, Python):
         return [cells.quote(cases.id), cases.input, cases.reference, cells.quote(cases.family), _visible(grader, cases)]
+    if isinstance(grader, Judge):
+        seen = {"input": cases.input, "reference": cases.reference_text}
+        return [seen[part] if part in seen else _judge_rubric(grader, cases) for part in grader.sees]
     if isinstance(grader, Recorded):
         return [cases.input if grader.input else cells.quote(cases.id)]
     if isinstance(grader, ReferenceGrader) and grader.needs_reference:
         return [cells.quote_scalars(cases.column(grader.reference)) if grader.reference else cases.reference_text]
     return []
+
+
+def _judge_rubric(judge: Judge, cases: Cases) -> pa.Array:
+    return cells.quote_scalars(cases.column(judge.rubric_column or ""))
 
 
 def _visible(grader: Python, cases: Cases) -> pa.Array:

@@ -4,23 +4,26 @@ import json
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.contracts.endpoints import PACING
 from eval_pipeline.contracts.fingerprints import describe
-from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Python, Recorded, ReferenceGrader, ToolCalls
+from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Judge, Python, Recorded, ReferenceGrader, ToolCalls
 from eval_pipeline.contracts.loading import load_cases, read_case_table
 from eval_pipeline.contracts.manifest import GraderEntry
 from eval_pipeline.contracts.schemas import check_cases, check_schema
 from eval_pipeline.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.contracts.verdicts import read_verdicts
-from eval_pipeline.records import cells
+from eval_pipeline.records import cells, stored
 from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import read_normalized, read_text, shown
 from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.scores import Mask
 from eval_pipeline.records.tables import Table
 
 
@@ -37,8 +40,11 @@ def read_draft(folder: Path, root: Path) -> Contract:
         check_cases(table, schema, spec.schema)
     graders = {}
     for name, grader in spec.graders.items():
-        _check_reads(name, grader, spec, table, cases)
-        graders[name] = _grader_entry(name, grader, folder, root, files)
+        if isinstance(grader, Judge):
+            spec.graders[name], graders[name] = _judge(name, grader, folder, rubric.decode(), files, table, cases)
+        else:
+            _check_reads(name, grader, spec, table, cases)
+            graders[name] = _grader_entry(name, grader, folder, root, files)
     del table
     return Contract(describe(folder.name, spec, cases, graders, rubric, schema), spec, files, lambda: cases)
 
@@ -89,6 +95,30 @@ def _grader_entry(name: str, grader: AnyGrader, folder: Path, root: Path, files:
     return entry
 
 
+def _judge(
+    name: str, judge: Judge, folder: Path, rubric: str, files: dict[str, bytes], table: Table, cases: Cases
+) -> tuple[Judge, GraderEntry]:
+    """The judge with what it sees filled in, and its entry. Its texts are hashed, not the names of their files."""
+    from eval_pipeline.contracts.judges import read_brief
+
+    brief, template = read_brief(folder, name, judge, rubric)
+    # A prompt that shows the contexts may find them in the input.
+    used = template.variables | ({"input"} if "contexts" in template.variables else set())
+    sees = [part for part in ("input", "reference") if part in used] + ["rubric"] * bool(judge.rubric_column)
+    if "reference" in sees and not template.tests_for("reference"):
+        _refuse_empty(name, "reference", cells.is_empty(cases.reference), table, cases)
+    if judge.rubric_column:
+        column = table.require(judge.rubric_column, f"graders.{name}.rubric_column")
+        if not brief.rubric and not template.tests_for("rubric"):
+            _refuse_empty(name, column, cells.is_empty(cases.column(column)), table, cases)
+    path = f"judges/{name}.json"
+    files[path] = stored.dump(brief)
+    identity = stated(judge, without=(*PACING, "prompt", "rubric", "examples", "levels", "sees"))
+    identity |= {"brief": msgspec.to_builtins(brief), "levels": judge.allowed_scores}
+    entry = GraderEntry(hash=hash_value([identity, judge.revision]), revision=judge.revision, files=[path])
+    return msgspec.structs.replace(judge, sees=sees), entry
+
+
 def _check_reads(name: str, grader: AnyGrader, spec: SuiteSpec, table: Table, cases: Cases) -> None:
     if isinstance(grader, Python):
         for column in grader.columns or []:
@@ -106,6 +136,10 @@ def _check_reads(name: str, grader: AnyGrader, spec: SuiteSpec, table: Table, ca
     empty = cells.is_empty(references) | cells.matches(references, r'^"(\s|\\[nrt])*"$')
     if not isinstance(grader, ToolCalls):
         empty |= cells.matches(references, r"^(\[\]|\{\})$")
+    _refuse_empty(name, column, empty, table, cases)
+
+
+def _refuse_empty(name: str, column: str, empty: Mask, table: Table, cases: Cases) -> None:
     if len(blank := np.flatnonzero(empty)):
         raise EvalError(
             f"{table.name}: the grader '{name}' needs '{column}', which is empty in {counted(len(blank), 'case')}: "

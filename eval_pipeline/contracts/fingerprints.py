@@ -4,7 +4,8 @@ import pyarrow as pa
 
 from eval_pipeline.contracts.cases import Cases, relative_weights
 from eval_pipeline.contracts.contract import reads
-from eval_pipeline.contracts.graders import Python, ReferenceGrader
+from eval_pipeline.contracts.endpoints import PACING
+from eval_pipeline.contracts.graders import Judge, Python, ReferenceGrader
 from eval_pipeline.contracts.manifest import GraderEntry, Manifest, SliceEntry
 from eval_pipeline.contracts.spec import ALL, SuiteSpec
 from eval_pipeline.records import cells
@@ -13,6 +14,7 @@ from eval_pipeline.records.hashing import hash_bytes, hash_each, hash_rows, hash
 
 # Versioned and approved like the rest, but no score depends on them.
 UNSCORED_COMPONENTS = ("thresholds", "notes", "metadata")
+_RUNNER_PACING = ("retries", "max_cost", "max_calls")
 
 
 def describe(
@@ -35,7 +37,10 @@ def describe(
     }
     flags = {name: stated(rule, without=("by", "where")) for name, rule in spec.slices.items()}
     notes = ("decision", "population", "construct", "inclusion", "reference_policy", "role", "review")
-    pacing = {name: at_once for name, g in spec.graders.items() if (at_once := getattr(g, "concurrency", None))}
+    pacing = {
+        name: {key: value for key, value in stated(g).items() if key in PACING} for name, g in spec.graders.items()
+    }
+    pacing = {name: settings for name, settings in pacing.items() if settings}
     components = {
         "cases": hash_rows(ids, cases.input_hash, families, *readable),
         "references": hash_rows(ids, references),
@@ -45,9 +50,11 @@ def describe(
         "slices": hash_value({name: entry.members for name, entry in slices.items() if name != ALL}),
         "weights": hash_value(spec.weights and hash_bytes(relative_weights(cases.weight).data)),
         "aggregation": hash_value(stated(spec.aggregation)),
-        "runner": hash_value(stated(spec.runner, without=("retries",))),
+        "runner": hash_value(stated(spec.runner, without=_RUNNER_PACING)),
         "thresholds": hash_value([stated(spec.gate), stated(spec.bridge), {k: v for k, v in flags.items() if v}]),
-        "notes": hash_value([[getattr(spec, key) for key in notes], spec.runner.retries, pacing]),
+        "notes": hash_value(
+            [[getattr(spec, key) for key in notes], [getattr(spec.runner, key) for key in _RUNNER_PACING], pacing]
+        ),
         "metadata": hash_rows(cases.metadata),
     }
     fingerprint = hash_value({name: value for name, value in components.items() if name not in UNSCORED_COMPONENTS})
@@ -69,6 +76,8 @@ def _readable_metadata(spec: SuiteSpec, cases: Cases) -> list[pa.Array]:
     for grader in spec.graders.values():
         if isinstance(grader, Python):
             visible[cells.encode_value(grader.columns and sorted(grader.columns))] = reads(grader, cases)[-1]
+        elif isinstance(grader, Judge) and grader.rubric_column:
+            visible[cells.encode_value(grader.rubric_column)] = reads(grader, cases)[-1]
         elif isinstance(grader, ReferenceGrader) and grader.needs_reference and grader.reference:
             visible[cells.encode_value(grader.reference)] = reads(grader, cases)[0]
     return [hash_each(cells.objects(visible, len(cases)))] if visible else []

@@ -3,20 +3,22 @@
 import re
 from typing import Any, ClassVar, Literal
 
+from eval_pipeline.contracts.endpoints import Endpoint, check_chat, check_concurrency
 from eval_pipeline.records.config import Settings
 
 Normalize = Literal["case", "punctuation", "articles", "whitespace"]
 
 
-class Grader(Settings, frozen=True, kw_only=True, tag_field="kind"):
+class Scaled:
+    """What every grader has."""
+
+    __slots__ = ()
     # Raised whenever a built-in's behaviour changes, which makes it a new ruler.
     revision: ClassVar[int] = 1
+    range: tuple[float, float]
+    better: Literal["higher", "lower"]
 
-    range: tuple[float, float] = (0.0, 1.0)
-    better: Literal["higher", "lower"] = "higher"
-    select: str | None = None
-
-    def __post_init__(self) -> None:
+    def check_range(self) -> None:
         if self.range[0] >= self.range[1]:
             raise ValueError("`range` must run from low to high. For a metric such as cost, set `better: lower`.")
 
@@ -27,6 +29,15 @@ class Grader(Settings, frozen=True, kw_only=True, tag_field="kind"):
     @property
     def needs_reference(self) -> bool:
         return False
+
+
+class Grader(Settings, Scaled, frozen=True, kw_only=True, tag_field="kind"):
+    range: tuple[float, float] = (0.0, 1.0)
+    better: Literal["higher", "lower"] = "higher"
+    select: str | None = None
+
+    def __post_init__(self) -> None:
+        self.check_range()
 
 
 class ReferenceGrader(Grader, frozen=True, kw_only=True):
@@ -141,9 +152,45 @@ class Python(Grader, frozen=True, kw_only=True, tag="python"):
         check_concurrency(self.concurrency)
 
 
-def check_concurrency(concurrency: int | None) -> None:
-    if concurrency is not None and not 1 <= concurrency <= 4096:
-        raise ValueError("`concurrency` must be from 1 to 4096.")
+class Parser(Settings, frozen=True, kw_only=True):
+    """For a judge that does not reply in JSON: the verdict is the pattern's first group."""
+
+    pattern: str
+    scores: dict[str, float] = {}
+
+    def __post_init__(self) -> None:
+        check_pattern(self.pattern, "pattern")
+        if not re.compile(self.pattern).groups:
+            raise ValueError("`pattern` needs a group around the verdict, as in 'GRADE: (\\w+)'.")
+
+
+class Judge(Endpoint, Scaled, frozen=True, kw_only=True, tag="judge"):
+    range: tuple[float, float] = (0.0, 1.0)
+    better: Literal["higher", "lower"] = "higher"
+    select: str | None = None
+    api: Literal["openai", "anthropic"] = "openai"
+    base_url: str | None = None
+    model: str
+    prompt: str
+    rubric: str | None = None
+    rubric_column: str | None = None
+    examples: str | None = None
+    parser: Literal["json"] | Parser = "json"
+    levels: list[float] = []
+    structured: bool | None = None  # None: where the server has it
+    sees: list[str] = []  # the parts of a case that its prompt uses; worked out when the draft is read
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_range()
+        check_chat(self.base_url, self.settings)
+        scores = [*self.levels, *(self.parser.scores.values() if isinstance(self.parser, Parser) else ())]
+        if not all(self.range[0] <= score <= self.range[1] for score in scores):
+            raise ValueError("`levels` and the parser's `scores` must lie within `range`.")
+
+    @property
+    def allowed_scores(self) -> list[float]:
+        return self.levels or ([0.0, 1.0] if self.prompt.startswith("starter:") else [])
 
 
 class Recorded(Grader, frozen=True, kw_only=True, tag="recorded"):
@@ -167,5 +214,6 @@ AnyGrader = (
     | Evidence
     | ToolCalls
     | Python
+    | Judge
     | Recorded
 )

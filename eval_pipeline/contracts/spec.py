@@ -69,10 +69,14 @@ class Runner(Settings, frozen=True, kw_only=True):
     repeats: int = 1
     timeout: float = 120.0
     retries: int = 5
+    max_cost: float | None = None
+    max_calls: int | None = None
 
     def __post_init__(self) -> None:
         if not 1 <= self.repeats <= 1_000 or self.timeout <= 0 or self.retries < 0:
             raise ValueError("`repeats` must be from 1 to 1,000, `timeout` above 0 seconds and `retries` 0 or more.")
+        if min(self.max_cost or 0, self.max_calls or 0) < 0:
+            raise ValueError("a cap cannot be negative.")
 
 
 def _check_margin(margin: float | None) -> None:

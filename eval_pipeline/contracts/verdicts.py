@@ -33,7 +33,7 @@ def read_verdicts(folder: Path, name: str, grader: Recorded) -> bytes:
     for index, (key, output, verdict) in enumerate(rows):
         if not verdict:
             continue
-        score = _score(verdict.lower(), grader.range)
+        score = score_of(verdict, grader.range)
         if score is None:
             raise EvalError(
                 f"{table.where(index)}: '{verdict}' is not a score. Write yes or no, true or false, pass or fail, or "
@@ -47,7 +47,8 @@ def read_verdicts(folder: Path, name: str, grader: Recorded) -> bytes:
     return "".join(cells.encode_value([*pair, verdicts[pair][0]]) + "\n" for pair in sorted(verdicts)).encode()
 
 
-def _score(verdict: str, scale: tuple[float, float]) -> float | None:
+def score_of(verdict: str, scale: tuple[float, float]) -> float | None:
+    verdict = verdict.strip().lower()
     if verdict in _PASS | _FAIL:
         return scale[verdict in _PASS]
     try:

@@ -18,7 +18,9 @@ import pyarrow as pa
 
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.results import Usage
 from eval_pipeline.records.scores import Indices
+from eval_pipeline.records.secrets import Secrets
 
 LOAD_SECONDS = 600
 
@@ -47,7 +49,7 @@ class Function:
         """Fail now if the function cannot be loaded."""
         _Process(self, 1).close()
 
-    def call(self, arguments: pa.Array) -> Iterator[list[Reply]]:
+    def call(self, arguments: pa.Array, usage: Usage) -> Iterator[list[Reply]]:
         """Call once per JSON cell, and yield the replies as they come. An outage is tried again after a pause."""
         pending = np.arange(len(arguments))
         for attempt in range(self.retries + 1):
@@ -60,6 +62,7 @@ class Function:
             if not again:
                 return
             pending = np.array(sorted(again))
+            usage.retries += len(again)
             time.sleep(min(0.25 * 2**attempt, 30))
 
     def _call_all(self, arguments: pa.Array, pending: Indices, concurrency: int | None) -> Iterator[list[Reply]]:
@@ -108,7 +111,9 @@ class _Process:
             greeting = self.receive(LOAD_SECONDS)
             if not greeting or greeting[0].outcome != "ok":
                 cause = greeting[0].value if greeting else (self.failure() or ("", "it took too long to import"))[1]
-                raise EvalError(f"{function.title} cannot be loaded: {cause}. {function.remedy}")
+                raise EvalError(
+                    f"{function.title} cannot be loaded: {Secrets().from_message(cause)}. {function.remedy}"
+                )
         except BaseException:
             self.close()
             raise

@@ -10,6 +10,8 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.records import cells
 from eval_pipeline.records.scores import MISSING, SCORED, SYSTEM_ERROR, Indices, Statuses, pick
 
+Reasons = dict[str, list[int]]  # why slots have no output
+
 
 @dataclass(frozen=True)
 class Outputs:
@@ -23,11 +25,12 @@ class Outputs:
     def take(self, slots: Indices) -> "Outputs":
         return Outputs(self.value.take(slots), self.status[slots], self.reason.take(slots), self.repeat[slots])
 
-    def explained(self, reasons: dict[str, list[int]]) -> "Outputs":
+    def explained(self, reasons: Reasons) -> "Outputs":
         """These outputs, with the reason why each of the given slots has none."""
         which = np.full(len(self.status), -1)
         for number, slots in enumerate(reasons.values()):
             which[slots] = number
+        which[self.status != MISSING] = -1
         reason = pc.coalesce(self.reason, pick(cells.texts(list(reasons)), which))
         return Outputs(self.value, self.status, reason, self.repeat)
 

@@ -15,6 +15,7 @@ from eval_pipeline.contracts.sources import absolute
 from eval_pipeline.execution.functions import Function, Reply
 from eval_pipeline.execution.outputs import timeout_reason
 from eval_pipeline.records import cells
+from eval_pipeline.records.results import Usage
 
 Verdict = tuple[int, float | None, str | None]  # the job, its score if it got one, and the reason
 
@@ -47,10 +48,10 @@ def unpacked(contract: Contract, metric: str, cases: Cases) -> Iterator[Function
         )
 
 
-def call(contract: Contract, metric: str, cases: Cases, jobs: pa.Array) -> Iterator[list[Verdict]]:
+def call(contract: Contract, metric: str, cases: Cases, jobs: pa.Array, usage: Usage) -> Iterator[list[Verdict]]:
     scale = contract.spec.graders[metric].range
     with unpacked(contract, metric, cases) as function:
-        for replies in function.call(jobs):
+        for replies in function.call(jobs, usage):
             yield [_verdict(reply, scale, function.timeout) for reply in replies]
 
 

@@ -1,103 +1,154 @@
 """Filling a draw's gaps and grading it."""
 
-from collections import defaultdict
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from eval_pipeline.contracts.contract import Contract
-from eval_pipeline.contracts.graders import Python
+from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.execution import builtin
+from eval_pipeline.execution.generation import LiveGeneration, PythonGeneration, answered
 from eval_pipeline.execution.grading import Grading
-from eval_pipeline.execution.outputs import Outputs, line_up, stored_rows, timeout_reason
-from eval_pipeline.execution.systems import System
+from eval_pipeline.execution.meter import Meter, usual_cost
+from eval_pipeline.execution.outputs import Outputs, Reasons, line_up, stored_rows
+from eval_pipeline.execution.systems import Source, System
 from eval_pipeline.records import cells
-from eval_pipeline.records.results import Calls
+from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.progress import Task, tracking
 from eval_pipeline.records.scores import MISSING, Grades, Indices, slots_of
 from eval_pipeline.store.ledger import Ledger
 from eval_pipeline.store.records import Draw
 from eval_pipeline.store.store import Store
 
-GONE = "the system that made this draw has changed or is gone"
-Reasons = dict[str, list[int]]  # why slots have no output
+if TYPE_CHECKING:
+    from eval_pipeline.execution.live.link import Link
+
+STOPPED = "the run was stopped before this case"
 
 
 @dataclass(frozen=True)
 class Graded:
     outputs: Outputs
+    stored: pa.Table  # the draw's rows that these outputs came from
     parts: list[str]
     grades: dict[str, Grades]
     outage: bool  # trying again may fill more
 
 
-@dataclass
 class Runner:
-    """With `dry`, nothing is called or written, and `calls` counts what would be."""
+    """With `dry`, nothing is called or written, and the meter counts what would be."""
 
-    store: Store
-    dry: bool = False
-    calls: Calls = field(default_factory=Calls)
+    def __init__(self, store: Store, meter: Meter | None = None, *, dry: bool = False) -> None:
+        self.store, self.meter, self.dry = store, meter or Meter(), dry
+        self.grading = Grading(store, self.meter, dry)
+        self._links: dict[str, Link] = {}
+        self._planned: set[tuple[str, str, str, int]] = set()
 
-    @property
-    def grading(self) -> Grading:
-        return Grading(self.store, self.calls, self.dry)
+    def gaps(self, contract: Contract, source: Source, chosen: Indices) -> Indices:
+        """The slots of the chosen cases that the draw has no output for."""
+        slots = slots_of(chosen, contract.spec.runner.repeats)
+        stored = self.store.outputs(source.draw).everything(recover=False)
+        return slots[stored_rows(stored, contract)[slots] < 0]
 
-    def run(self, contract: Contract, draw: Draw, system: System | None, chosen: Indices) -> Graded:
-        """Grade the chosen cases of a draw. `system` is None where the draw's system can no longer be called."""
-        ledger, repeats = self.store.outputs(draw), contract.spec.runner.repeats
+    def run(self, contract: Contract, source: Source, chosen: Indices) -> Graded:
+        ledger, repeats, system = self.store.outputs(source.draw), contract.spec.runner.repeats, source.system
         slots, size = slots_of(chosen, repeats), len(contract.cases) * repeats
-        with nullcontext() if self.dry else self.store.files.holding(draw.id):
-            if not self.dry:
-                ledger.recover()
-            parts = ledger.parts()
-            stored = pa.concat_tables([ledger.read(parts), ledger.unsealed()])
+        # Held until the grades are in, so that two processes never pay for the same draw.
+        with nullcontext() if self.dry else self.store.files.holding(source.draw.id):
+            stored = ledger.everything(recover=not self.dry)
             gaps = slots[stored_rows(stored, contract)[slots] < 0]
-            reasons: Reasons = {GONE: gaps.tolist()} if system is None else {}
-            if system and system.recording and len(gaps):
+            if source.draw.definition["kind"] != "recorded":
+                self.meter.count_saved("system", len(slots) - len(gaps))
+            reasons: Reasons = {}
+            if len(gaps) and system is None:
+                reasons = {source.gone: gaps.tolist()}
+            elif len(gaps) and system and system.recording:
                 found, reasons = system.recording.answer(contract, gaps)
                 stored = pa.concat_tables([stored, found])
                 if not self.dry:
                     ledger.add(found)
-            elif system and len(gaps):
-                self.calls.system += len(gaps)
-                if self.dry:
-                    self.calls.python_grader += len(gaps) * sum(
-                        isinstance(g, Python) for g in contract.spec.graders.values()
-                    )
-                else:
-                    reasons = _call(system, contract, gaps, ledger)
-                    stored = pa.concat_tables([stored, ledger.read([p for p in ledger.parts() if p not in parts])])
+            elif len(gaps) and self.dry:
+                self._plan(contract, source, gaps)
+            elif len(gaps):
+                reasons = {STOPPED: gaps.tolist()} | self._generate(contract, source, gaps, ledger, stored)
+                stored = ledger.everything(recover=False)
             outputs = line_up(stored, contract).explained(reasons)
+            part = outputs if len(slots) == size else outputs.take(slots)
             grades = {}
             for metric in contract.spec.graders:
-                part = outputs if len(slots) == size else outputs.take(slots)
                 graded = self.grading.grade(contract, metric, contract.cases, slots // repeats, part)
                 grades[metric] = graded if len(slots) == size else graded.spread(slots, size, MISSING)
-            outage = bool(system and not system.recording and reasons)
-            return Graded(outputs, ledger.parts(), grades, outage)
+            rows = stored_rows(stored, contract)[slots]
+            used = stored.select(["seconds", "served_model"]).take(rows[rows >= 0])
+            return Graded(outputs, used, ledger.parts(), grades, STOPPED in reasons and bool((rows < 0).any()))
 
+    def _plan(self, contract: Contract, source: Source, gaps: Indices) -> None:
+        """Count the calls for outputs that do not exist yet. A bridge meets most of them twice, and pays once."""
+        cases, repeats = contract.cases, contract.spec.runner.repeats
+        places, repeat = gaps // repeats, (gaps % repeats).tolist()
 
-def _call(system: System, contract: Contract, slots: Indices, ledger: Ledger) -> Reasons:
-    assert system.function
-    cases, runner = contract.cases, contract.spec.runner
-    places = slots // runner.repeats
-    ids, hashes = cases.id.take(places).to_pylist(), cases.input_hash.take(places).to_pylist()
-    repeats = np.remainder(slots, runner.repeats).tolist()
-    reasons: Reasons = defaultdict(list)
-    with ledger.appending() as append:
-        for replies in system.function(runner).call(cases.input.take(places)):
-            rows: list[tuple[object, ...]] = []
-            for reply in replies:
-                job = reply.index
-                key = ids[job], hashes[job], repeats[job]
-                if reply.outcome == "ok":
-                    rows.append((*key, cells.encode_value(reply.value), None, reply.seconds, False))
-                elif reply.outcome == "timeout":
-                    rows.append((*key, None, timeout_reason(runner.timeout), runner.timeout, True))
-                elif reply.outcome == "error":
-                    rows.append((*key, None, reply.value, reply.seconds, False))
-                else:
-                    reasons[reply.value].append(int(slots[job]))
-            append(rows)
-    return reasons
+        def unplanned(what: str, *columns: pa.Array) -> int:
+            before = len(self._planned)
+            seen = hash_each(cells.join(cases.id.take(places), cases.input_hash.take(places), *columns)).to_pylist()
+            self._planned.update((source.draw.id, what, key, number) for key, number in zip(seen, repeat, strict=True))
+            return len(self._planned) - before
+
+        self.meter.plan("system", unplanned(""), self._usual_cost(source))
+        for metric, grader in contract.spec.graders.items():
+            if paid := self.grading.paid(contract, metric):
+                seen = [column.take(places) for column in reads(grader, cases)]
+                paid.plan(unplanned(contract.grader_hash(metric), *seen))
+
+    def _usual_cost(self, source: Source) -> float | None:
+        assert source.system
+        if source.system.calls is None:
+            return 0.0
+        draws = [d for d in self.store.all(Draw, source.draw.suite) if d.identity == source.draw.identity]
+        earlier = [self.store.outputs(draw).everything(recover=False) for draw in (source.draw, *draws[-3:])]
+        return usual_cost(source.system.calls.spec.price, pa.concat_tables(earlier))
+
+    def _link(self, system: System) -> "Link":
+        from eval_pipeline.execution.live.link import Link
+
+        assert system.calls
+        if system.identity not in self._links:
+            address = system.calls.address(system.title)
+            self._links[system.identity] = Link(system.title, system.calls.spec, address, self.meter)
+        return self._links[system.identity]
+
+    def _generate(self, contract: Contract, source: Source, gaps: Indices, ledger: Ledger, stored: pa.Table) -> Reasons:
+        """Call the system, while judges start on the outputs as they come."""
+        system, cases, repeats = source.system, contract.cases, contract.spec.runner.repeats
+        assert system
+        judges = self.grading.judges(contract).values()
+        free = next((metric for metric in contract.spec.graders if not self.grading.paid(contract, metric)), None)
+        with ExitStack() as stack:
+            for judge in judges:
+                stack.enter_context(judge.asking())
+            append = stack.enter_context(ledger.appending())
+            generation: PythonGeneration | LiveGeneration
+            if system.function:
+                generation = PythonGeneration(contract, gaps, append, self.meter)
+                batches = generation.run(system.function(contract.spec.runner))
+            else:
+                assert system.calls
+                trusted = source.vouched_by or system.spec.revision
+                models = set() if trusted else set(pc.unique(stored["served_model"]).drop_null().to_pylist())
+                generation = LiveGeneration(contract, gaps, append, self.meter)
+                proven = stored["output"].null_count < len(stored)
+                batches = generation.run(system.calls, self._link(system), models, proven)
+            task = stack.enter_context(tracking(Task(source.name, len(gaps), self.meter.usage)))
+            for arrivals in stack.enter_context(closing(batches)):
+                slots, outputs = answered(arrivals)
+                for judge in judges:
+                    judge.ask_ahead(cases, slots // repeats, outputs, slots % repeats)
+                scores: list[float | None] = []
+                if free and len(slots):
+                    seen = [column.take(slots // repeats) for column in reads(contract.spec.graders[free], cases)]
+                    graded = builtin.grade(contract, free, seen, outputs).score
+                    scores = graded[~np.isnan(graded)].tolist()
+                task.add(scores + [None] * (len(arrivals) - len(slots)), len(arrivals))
+        return generation.reasons

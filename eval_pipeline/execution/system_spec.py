@@ -1,8 +1,8 @@
 """systems.yaml."""
 
-from typing import Any
+from typing import Any, Literal
 
-from eval_pipeline.contracts.graders import check_concurrency
+from eval_pipeline.contracts.endpoints import Endpoint, check_chat, check_concurrency, check_url, refuse_secrets
 from eval_pipeline.records.config import Settings
 
 
@@ -18,6 +18,7 @@ class PythonSystem(SystemSpec, frozen=True, kw_only=True, tag="python"):
 
     def __post_init__(self) -> None:
         check_concurrency(self.concurrency)
+        refuse_secrets(self.settings, "settings")
 
 
 class RecordedSystem(SystemSpec, frozen=True, kw_only=True, tag="recorded"):
@@ -36,4 +37,53 @@ class RecordedSystem(SystemSpec, frozen=True, kw_only=True, tag="recorded"):
             raise ValueError("use `output` for one system or `outputs` for several, not both.")
 
 
-AnySystem = PythonSystem | RecordedSystem
+class LiveSystem(Endpoint, frozen=True, kw_only=True):
+    revision: str | None = None
+    depends_on: list[str] = []
+
+
+class ChatSystem(LiveSystem, frozen=True, kw_only=True):
+    """Its `settings` go into each request's body."""
+
+    model: str
+    base_url: str | None = None
+    system: str | None = None
+    prompt: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_chat(self.base_url, self.settings)
+
+
+class OpenAiSystem(ChatSystem, frozen=True, kw_only=True, tag="openai"):
+    pass
+
+
+class AnthropicSystem(ChatSystem, frozen=True, kw_only=True, tag="anthropic"):
+    pass
+
+
+class HttpSystem(LiveSystem, frozen=True, kw_only=True, tag="http"):
+    """`output` and the three after it are paths into the reply."""
+
+    url: str
+    method: Literal["POST", "GET", "PUT"] = "POST"
+    body: dict[str, Any] | list[Any] | str | None = None
+    output: str | dict[str, str] | None = None
+    served_model: str | None = None
+    input_tokens: str | None = None
+    output_tokens: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_url(self.url, "url")
+        refuse_secrets({"body": self.body}, "body")
+        if (self.body is not None or self.method == "GET") and "{{" not in f"{self.url} {self.body}":
+            raise ValueError("neither `url` nor `body` has {{ input }}, so every case would send the same request.")
+        if isinstance(self.body, str) and not (self.body.strip().startswith("{{") and self.body.strip().endswith("}}")):
+            raise ValueError(
+                "write `body` as a block, such as {question: '{{ input }}'}, so that it is always valid JSON."
+            )
+
+
+AnySystem = PythonSystem | RecordedSystem | OpenAiSystem | AnthropicSystem | HttpSystem

@@ -5,20 +5,35 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.endpoints import PACING
 from eval_pipeline.contracts.spec import Runner
 from eval_pipeline.execution.functions import Function
 from eval_pipeline.execution.recorded import Recording, read_recording
-from eval_pipeline.execution.system_spec import AnySystem, PythonSystem, RecordedSystem
+from eval_pipeline.execution.system_spec import (
+    AnySystem,
+    ChatSystem,
+    HttpSystem,
+    LiveSystem,
+    PythonSystem,
+    RecordedSystem,
+)
+from eval_pipeline.records import cells
 from eval_pipeline.records.config import convert, read_yaml, stated
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.tables import Table, read_table
+from eval_pipeline.store.records import Draw
+
+if TYPE_CHECKING:
+    from eval_pipeline.execution.live.requests import ChatCalls, HttpCalls
 
 
 @dataclass(frozen=True)
@@ -28,16 +43,44 @@ class System:
     parts: dict[str, str]
     recording: Recording | None = None
     function: Callable[[Runner], Function] | None = None
+    calls: "ChatCalls | HttpCalls | None" = None
 
-    @property
+    @cached_property
     def identity(self) -> str:
         return hash_value(self.parts)
 
-    def check(self, contracts: list[Contract]) -> None:
-        if self.recording:
-            self.recording.check(contracts)
+    @property
+    def title(self) -> str:
+        return f"The system '{self.name}'"
+
+    def check_calls(self, contract: Contract, places: Indices) -> None:
+        """Find, before the first call, what would fail on these cases."""
         if self.function:
-            self.function(contracts[0].spec.runner).check()
+            self.function(contract.spec.runner).check()
+        if self.calls:
+            from eval_pipeline.contracts.templates import RenderError
+
+            address = self.calls.address(self.title)
+            for number, batch in enumerate(cells.batches(contract.cases.input.take(places))):
+                for index, value in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
+                    try:
+                        self.calls.request(value, 0, address)
+                    except RenderError as error:
+                        raise EvalError(
+                            f"{self.title} cannot make a request for the case {contract.cases.id[places[index]]}: "
+                            f"{error}. Mend its template in systems.yaml, or the case."
+                        ) from None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A draw, under the name that it goes by, with the system that can add to it; None if that is gone."""
+
+    name: str
+    draw: Draw
+    system: System | None
+    vouched_by: str | None = None
+    gone: str = "the system that made this draw has changed or is gone"
 
 
 @dataclass
@@ -102,6 +145,7 @@ class Systems:
         where = f"{shown(self.path)}, key '{name}'"
         files = sources.declared_files(self.folder, spec.depends_on, where)
         recording, function = None, None
+        calls: ChatCalls | HttpCalls | None = None
         if isinstance(spec, PythonSystem):
             file, called = sources.split_call(spec.call, where)
             main = sources.absolute(self.folder, file)
@@ -112,6 +156,9 @@ class Systems:
             def function(runner: Runner) -> Function:
                 title = f"The system '{name}' ({spec.call})"
                 return Function(title, main, called, roots, self.root, runner.timeout, runner.retries, spec.concurrency)
+        elif isinstance(spec, LiveSystem):
+            settings = stated(spec, without=("depends_on", *PACING))
+            calls = self._live(spec, settings, where.removesuffix("'"))
         else:
             recording = read_recording(self._table(spec), name, spec, self.snapshots)
             settings = stated(
@@ -120,4 +167,15 @@ class Systems:
             settings["recorded outputs"] = recording.hash
         parts = {key: hash_value(value) for key, value in settings.items()}
         parts |= {f"file {sources.relative(path, self.folder)}": hash_bytes(content) for path, content in files.items()}
-        return System(name, spec, parts, recording, function)
+        return System(name, spec, parts, recording, function, calls)
+
+    def _live(self, spec: ChatSystem | HttpSystem, settings: dict[str, Any], where: str) -> "ChatCalls | HttpCalls":
+        """Also puts each prompt's text in place of its path in `settings`."""
+        from eval_pipeline.contracts.templates import prompt_text
+        from eval_pipeline.execution.live.requests import ChatCalls, HttpCalls
+
+        if isinstance(spec, HttpSystem):
+            return HttpCalls(spec, where)
+        prompts = {key: prompt_text(self.folder, settings[key]) for key in ("system", "prompt") if key in settings}
+        settings |= prompts
+        return ChatCalls(spec, prompts, where)

@@ -145,3 +145,6 @@ def matches(column: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 def is_ascending(keys: pa.Array) -> bool:
     return bool(pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py())
+
+
+decode_value = msgspec.json.Decoder().decode

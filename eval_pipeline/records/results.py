@@ -40,6 +40,42 @@ class Calls(Row, kw_only=True):
     python_grader: int = 0
 
 
+class Usage(Row, kw_only=True):
+    """What a command's own calls used. `cost` leaves out the calls that have no price or no token counts."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    unpriced_calls: int = 0
+    retries: int = 0
+
+
+class Spending(Result, kw_only=True):
+    """A result of work that makes calls. `saved` counts those that stored outputs and grades made needless."""
+
+    calls: Calls
+    saved: Calls
+    usage: Usage
+    stopped: list[str] = []
+
+
+class Plan(Result, kw_only=True):
+    """What `--dry-run` found. Judge calls on outputs that do not exist yet are an upper limit."""
+
+    dry_run: bool = True
+    calls: Calls
+    saved: Calls
+    estimated_cost: float | None
+
+
+class Unstable(Row, kw_only=True):
+    """A case whose repeats got different scores."""
+
+    metric: str
+    id: str
+    scores: list[float | None]
+
+
 class ScoreRow(Row, kw_only=True):
     """One metric on one slice. With unscored cases `estimate` is null and the score is `at_least` to `at_most`."""
 
@@ -69,7 +105,7 @@ class Problem(Row, kw_only=True):
     ids: list[str]
 
 
-class RunResult(Result, kw_only=True):
+class RunResult(Spending, kw_only=True):
     run: str
     suite: str
     version: str
@@ -79,7 +115,12 @@ class RunResult(Result, kw_only=True):
     identity: str
     draw: str
     whole: bool
-    calls: Calls
+    sampling: str
+    seconds: dict[str, float]  # the median and 95th percentile of the system's latency
+    served_models: list[str]
+    judge_models: dict[str, list[str]]
+    unstable: list[Unstable]
+    unstable_count: int
     rows: list[ScoreRow]
     ranges: dict[str, tuple[float, float]]
     problems: list[Problem]
@@ -171,7 +212,7 @@ class Anchor(Row, kw_only=True):
     new_run: str
 
 
-class BridgeResult(Result, kw_only=True):
+class BridgeResult(Spending, kw_only=True):
     bridge: str
     suite: str
     old_version: str
@@ -181,7 +222,6 @@ class BridgeResult(Result, kw_only=True):
     change_class: ChangeClass | None = msgspec.field(name="class")
     margin: float
     anchors: list[Anchor]
-    calls: Calls
     labels: list[LabelRow]
     rows: list[BridgeRow]
     rank_changes: list[RankChange]
@@ -255,10 +295,9 @@ class CompareResult(Result, kw_only=True):
         return 3 if any(row.slice == "all" and row.label == "not_comparable" for row in self.rows) else 0
 
 
-class RestateResult(Result, kw_only=True):
+class RestateResult(Spending, kw_only=True):
     suite: str
     version: str
-    calls: Calls
     runs: list[RunResult]
     unfinished: bool
     notes: list[str]

@@ -57,9 +57,22 @@ def slots_of(cases: Indices, repeats: int) -> Indices:
     return cases if repeats == 1 else (cases[:, None] * repeats + np.arange(repeats)).ravel()
 
 
-def pick(column: pa.Array, rows: Indices) -> pa.Array:
+def pick(column: pa.Array | pa.Table, rows: Indices) -> pa.Array | pa.Table:
     """The cells at these rows, and null where a row is -1."""
     return column.take(pa.array(rows, mask=rows < 0))
+
+
+# What is kept of a judge's call.
+DETAILS = pa.schema(
+    {
+        "reply": pa.large_string(),
+        "served_model": pa.large_string(),
+        "input_tokens": pa.int64(),
+        "output_tokens": pa.int64(),
+        "cost": pa.float64(),
+        "seconds": pa.float64(),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -69,10 +82,18 @@ class Grades:
     score: Floats
     status: Statuses
     reason: pa.Array
+    details: pa.Table | None = None
 
     def spread(self, slots: Indices, size: int, elsewhere: int) -> "Grades":
         """Place these grades at `slots` among `size` slots that are otherwise unscored."""
         rows = np.full(size, -1)
         rows[slots] = np.arange(len(slots))
         status = np.append(self.status, np.int8(elsewhere))[rows]
-        return Grades(np.append(self.score, np.nan)[rows], status, pick(self.reason, rows))
+        details = None if self.details is None else pick(self.details, rows)
+        return Grades(np.append(self.score, np.nan)[rows], status, pick(self.reason, rows), details)
+
+    def served_models(self) -> list[str] | None:
+        """The models that the scores came from, if the grader is a judge."""
+        if self.details is None:
+            return None
+        return sorted(self.details["served_model"].filter(self.status == SCORED).unique().drop_null().to_pylist())

@@ -6,6 +6,7 @@ from eval_pipeline.records.results import RestateResult, RunResult, ScoreRow, Sq
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made
+from eval_pipeline.reports.spending import spending_lines
 
 _STATUS = {
     "system_error": "system error, given the worst score",
@@ -18,11 +19,33 @@ def _score(row: ScoreRow, scale: Scale) -> str:
     return scale.interval(row.at_least, row.at_most) if row.estimate is None else scale.score(row.estimate)
 
 
+def _how(result: RunResult) -> list[str]:
+    lines = [f"Sampling: {result.sampling}."]
+    if result.seconds.get("p95", 0) >= 0.001:
+        lines.append("Latency: median {median:.3g} s, 95th percentile {p95:.3g} s.".format(**result.seconds))
+    served = {"system": result.served_models} | {f"judge {name}": m for name, m in result.judge_models.items()}
+    if named := [f"{who}: {', '.join(models)}" for who, models in served.items() if models]:
+        lines.append(f"Served models: {'; '.join(named)}.")
+    return lines
+
+
+def _unstable(result: RunResult) -> Document:
+    if not result.unstable:
+        return []
+    rows = [
+        (case.id, case.metric, " ".join("?" if score is None else f"{score:.3g}" for score in case.scores[:20]))
+        for case in result.unstable[:10]
+    ]
+    more = f", the first {len(rows)} (more in --json)" if result.unstable_count > len(rows) else ""
+    title = f"{counted(result.unstable_count, 'unstable case')}, whose repeats disagree{more}"
+    return [Heading(title), *table(["case", "metric", "scores"], rows, "lll")]
+
+
 def run_report(result: RunResult) -> Document:
     part = "" if result.whole else ", on part of the suite"
     document: Document = [
         Heading(f"{result.suite}@{result.version}/{result.system}{part}"),
-        f"{result.run}, {calls_made(result.calls)}",
+        "\n".join([f"{result.run}, {calls_made(result.calls)}", *spending_lines(result), *_how(result)]),
     ]
     for metric, limits in result.ranges.items():
         scale = Scale(limits)
@@ -45,7 +68,7 @@ def run_report(result: RunResult) -> Document:
     ]
     if result.exit_code:
         problems.append("Unscored cases stay in the count, so the score is a range. The same command retries them.")
-    return document + ["\n".join(lines) for lines in (problems, result.notes) if lines]
+    return document + _unstable(result) + ["\n".join(lines) for lines in (problems, result.notes) if lines]
 
 
 def restate_report(result: RestateResult) -> Document:
@@ -59,6 +82,7 @@ def restate_report(result: RestateResult) -> Document:
     return [
         Heading(f"Restated {runs} under {result.suite}@{result.version}, {calls_made(result.calls)}"),
         *table(["system", "run", "metric", "score", "95% interval"], rows, "lllrr"),
+        *spending_lines(result),
         *result.notes,
     ]
 

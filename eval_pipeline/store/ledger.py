@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from eval_pipeline.records.cells import TEXT
+from eval_pipeline.records.scores import DETAILS
 from eval_pipeline.store.files import Files
 
 Append = Callable[[Sequence[Sequence[Any]]], None]
@@ -24,9 +25,14 @@ OUTPUTS = pa.schema(
         "error": TEXT,
         "seconds": pa.float64(),
         "timed_out": pa.bool_(),
+        "served_model": TEXT,
+        "input_tokens": pa.int64(),
+        "output_tokens": pa.int64(),
+        "cost": pa.float64(),
     }
 )
-VERDICTS = pa.schema({"key": TEXT, "score": pa.float64(), "reason": TEXT})
+# The score is null where the attempt failed.
+VERDICTS = pa.schema([("key", TEXT), ("at", TEXT), ("score", pa.float64()), ("reason", TEXT), *DETAILS])
 
 
 @dataclass(frozen=True)
@@ -47,19 +53,20 @@ class Ledger:
         if len(table):
             self.files.write_table(self.folder, table)
 
-    def unsealed(self) -> pa.Table:
-        """The rows that are still in journals."""
-        tables = [self.schema.empty_table()]
+    def everything(self, *, recover: bool) -> pa.Table:
+        """All rows, those in journals too. `recover` first seals the journals that killed processes left."""
+        unsealed = []
         for journal in self.files.names(self.folder, ".journal"):
             with suppress(FileNotFoundError):  # its writer has just sealed it
-                tables.append(self._read_journal(journal))
-        return pa.concat_tables(tables)
+                if not (recover and self._recover(journal)):
+                    unsealed.append(self._read_journal(journal))
+        return pa.concat_tables([self.read(self.parts()), *unsealed])
 
-    def recover(self) -> None:
-        """Keep what killed processes had written."""
-        for journal in self.files.names(self.folder, ".journal"):
-            with suppress(filelock.Timeout, FileNotFoundError), self.files.lock(journal).acquire(blocking=False):
-                self._seal(journal)
+    def _recover(self, journal: str) -> bool:
+        with suppress(filelock.Timeout), self.files.lock(journal).acquire(blocking=False):
+            self._seal(journal)
+            return True
+        return False
 
     @contextmanager
     def appending(self) -> Iterator[Append]:

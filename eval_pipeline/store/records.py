@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from eval_pipeline.records.results import Anchor, Calls, Problem, ScoreRow
+from eval_pipeline.records.results import Anchor, Calls, Problem, ScoreRow, Unstable, Usage
 from eval_pipeline.records.stored import FORMAT, now
 
 
@@ -44,6 +44,7 @@ class RunHead(Record, kw_only=True):
     kind: Literal["run", "restated"]
     whole: bool  # not limited to a slice or a sample
     unscored: int
+    judge_models: dict[str, list[str]]  # per judge, the models that its server said it ran
 
 
 class Run(RunHead, kw_only=True):
@@ -57,6 +58,13 @@ class Run(RunHead, kw_only=True):
     outputs: list[str]  # the draw's files that this run read
     grades: str
     calls: Calls
+    saved: Calls
+    usage: Usage
+    sampling: str
+    seconds: dict[str, float]
+    served_models: list[str]
+    unstable: list[Unstable]
+    unstable_count: int
     rows: list[ScoreRow]
     problems: list[Problem]
 

@@ -13,7 +13,7 @@ from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.scores import MISSING, STATUSES, Grades, Indices, slots_of
+from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Grades, Indices, slots_of
 from eval_pipeline.store.files import Files
 from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
 from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Record, Run, RunHead
@@ -102,6 +102,10 @@ class Store:
                     "status": pa.DictionaryArray.from_arrays(graded.status[slots], list(STATUSES)),
                     "score": pa.array(graded.score[slots], from_pandas=True),
                     "reason": graded.reason.take(slots),
+                    **{
+                        f.name: graded.details[f.name].take(slots) if graded.details else pa.nulls(len(slots), f.type)
+                        for f in DETAILS
+                    },
                 }
             )
             for metric, graded in grades.items()
@@ -110,7 +114,7 @@ class Store:
 
     def load_grades(self, run: Run, cases: Cases, repeats: int) -> dict[str, Grades]:
         """Grades for every case of the contract; those that a partial run left out are `missing`."""
-        table = self.files.read_table(run.grades)
+        table = self.files.read_table(run.grades, ["case_id", "repeat", "status", "score", "reason"])
         metrics = list(dict.fromkeys(row.metric for row in run.rows))
         size = len(table) // len(metrics)
         grades = {}

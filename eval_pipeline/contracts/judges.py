@@ -1,0 +1,80 @@
+"""A judge's prompt, rubric and examples, gathered into the one file that is hashed, frozen and run."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from eval_pipeline.contracts.graders import Judge
+from eval_pipeline.contracts.templates import Template, is_inline, prompt_text
+from eval_pipeline.contracts.verdicts import score_of
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.files import read_text, shown
+from eval_pipeline.records.tables import read_table
+
+VARIABLES = ("input", "reference", "output", "rubric", "contexts", "tool_calls")
+STARTER = "starter:"
+_STARTERS = Path(__file__).with_name("starters")
+
+
+class Example(msgspec.Struct):
+    input: Any
+    reference: Any
+    output: Any
+    score: float
+    reason: str
+
+
+class Brief(msgspec.Struct):
+    """All the text that a judge is given besides the case and the output."""
+
+    prompt: str
+    rubric: str
+    examples: list[Example]
+
+
+def read_brief(folder: Path, name: str, judge: Judge, suite_rubric: str) -> tuple[Brief, Template]:
+    where = f"{shown(folder / 'suite.yaml')}, key 'graders.{name}.prompt'"
+    if judge.prompt.startswith(STARTER):
+        starters = {STARTER + path.stem: path for path in _STARTERS.glob("*.md")}
+        if judge.prompt not in starters:
+            raise EvalError(f"{where}: there is no such starter prompt. {suggest(judge.prompt, sorted(starters))}")
+        if judge.range != (0, 1) or judge.parser != "json":
+            raise EvalError(f"{where}: a starter prompt scores 0 or 1, as JSON. Drop `range` and `parser`.")
+        text = read_text(starters[judge.prompt])
+    else:
+        text = prompt_text(folder, judge.prompt)
+        where = where if is_inline(judge.prompt) else shown(folder / judge.prompt)
+    template = Template(text, where, VARIABLES)
+    if not template.variables & {"output", "contexts", "tool_calls"}:
+        raise EvalError(f"{where} never shows the judge the output. Add {{{{ output }}}} to it.")
+    rubric = read_text(folder / judge.rubric) if judge.rubric else suite_rubric
+    if "rubric" not in template.variables:
+        if judge.rubric or judge.rubric_column:
+            raise EvalError(f"{where} never shows the judge its rubric. Add {{{{ rubric }}}} to it.")
+        rubric = ""
+    elif not (rubric or judge.rubric_column or template.tests_for("rubric")):
+        raise EvalError(f"{where} uses a rubric, and there is none. Set `rubric: FILE` or `rubric_column: COLUMN`.")
+    return Brief(text, rubric, _read_examples(folder, name, judge)), template
+
+
+def _read_examples(folder: Path, name: str, judge: Judge) -> list[Example]:
+    if judge.examples is None:
+        return []
+    table = read_table(folder, judge.examples, Example.__struct_fields__)
+    for column in ("output", "score"):
+        table.require(column, f"a header in graders.{name}.examples")
+    columns = [
+        cells.decode(table.columns[found]) if (found := table.find(field)) else [None] * len(table)
+        for field in Example.__struct_fields__
+    ]
+    examples = []
+    for index, (given, reference, output, verdict, reason) in enumerate(zip(*columns, strict=True)):
+        score = score_of(cells.text_of(verdict), judge.range)
+        if score is None:
+            raise EvalError(
+                f"{table.where(index)}: '{verdict}' is not a score. Write pass, fail or a number in `range`."
+            )
+        examples.append(Example(given or None, reference or None, output, score, cells.text_of(reason or "")))
+    return examples

@@ -1,0 +1,129 @@
+"""Calling a system for a draw's gaps. Each reply goes to the journal as it arrives."""
+
+import random
+import time
+from collections import defaultdict, deque
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.execution.functions import Function
+from eval_pipeline.execution.live.failures import CallError
+from eval_pipeline.execution.live.protocols import Answer
+from eval_pipeline.execution.meter import Meter
+from eval_pipeline.execution.outputs import Reasons, timeout_reason
+from eval_pipeline.records import cells
+from eval_pipeline.records.scores import Indices
+from eval_pipeline.records.secrets import Secrets
+from eval_pipeline.store.ledger import Append
+
+if TYPE_CHECKING:
+    from eval_pipeline.execution.live.link import Link, Request
+    from eval_pipeline.execution.live.requests import ChatCalls, HttpCalls
+
+Arrival = tuple[int, str | None]  # a slot, and its output unless the call failed
+_NO_USAGE = (None, None, None, None)
+
+
+class Generation:
+    """A job is a position in `slots`."""
+
+    def __init__(self, contract: Contract, slots: Indices, append: Append, meter: Meter) -> None:
+        self._runner, self._append, self._meter = contract.spec.runner, append, meter
+        places = slots // self._runner.repeats
+        self._slots: list[int] = slots.tolist()
+        self._inputs = contract.cases.input.take(places)
+        self._ids, self._hashes = (c.take(places).to_pylist() for c in (contract.cases.id, contract.cases.input_hash))
+        self._arrivals: deque[Arrival] = deque()
+        self.reasons: Reasons = defaultdict(list)
+
+    def _row(
+        self, job: int, output: str | None, error: str | None, seconds: float | None, *rest: object
+    ) -> tuple[object, ...]:
+        slot = self._slots[job]
+        self._arrivals.append((slot, output))
+        return self._ids[job], self._hashes[job], slot % self._runner.repeats, output, error, seconds, *rest
+
+    def _unscored(self, job: int, reason: str) -> None:
+        self._arrivals.append((self._slots[job], None))
+        self.reasons[reason].append(self._slots[job])
+
+    def _arrived(self) -> list[Arrival]:
+        return [self._arrivals.popleft() for _ in range(len(self._arrivals))]
+
+
+class PythonGeneration(Generation):
+    def run(self, function: Function) -> Generator[list[Arrival]]:
+        allowed = self._meter.admit("system", len(self._slots))
+        if allowed < len(self._slots):
+            self._meter.stop(f"{function.title} was stopped: {self._meter.calls_spent}")
+        secrets, timeout, told = Secrets(), self._runner.timeout, 0.0
+        for replies in function.call(self._inputs[:allowed], self._meter.usage):
+            rows = []
+            for reply in replies:
+                if reply.outcome == "ok":
+                    output = secrets.from_answer(cells.encode_value(reply.value))
+                    rows.append(self._row(reply.index, output, None, reply.seconds, False, *_NO_USAGE))
+                elif reply.outcome == "timeout":
+                    rows.append(self._row(reply.index, None, timeout_reason(timeout), timeout, True, *_NO_USAGE))
+                elif reply.outcome == "error":
+                    error = secrets.from_message(reply.value)
+                    rows.append(self._row(reply.index, None, error, reply.seconds, False, *_NO_USAGE))
+                else:
+                    self._unscored(reply.index, secrets.from_message(reply.value))
+            self._append(rows)
+            if time.monotonic() - told > 0.1:
+                told = time.monotonic()
+                yield self._arrived()
+        yield self._arrived()
+
+
+class LiveGeneration(Generation):
+    def run(
+        self, calls: "ChatCalls | HttpCalls", link: "Link", models: set[str], proven: bool
+    ) -> Generator[list[Arrival]]:
+        """If `models` has any, a reply from another model is from another system, and ends the calls."""
+        from eval_pipeline.execution.live.lane import Lane
+
+        self._calls, self._link, self._models = calls, link, models
+        self.read = calls.read
+        link.careful |= bool(models)
+        # In random order the running score is fair, and a stretch of bad cases cannot pass for an outage.
+        jobs = random.sample(range(len(self._slots)), len(self._slots))
+        with Lane(link, self, "system", self._runner, proven=proven) as lane:
+            lane.feed(jobs)
+            for _ in lane.drain():
+                yield self._arrived()
+
+    def request(self, job: int) -> "Request":
+        value = cells.decode_value(self._inputs[job].as_py())
+        return self._calls.request(value, self._slots[job] % self._runner.repeats, self._link.address)
+
+    def accept(self, job: int, answer: Answer) -> None:
+        if self._models and answer.model not in self._models:
+            raise CallError(
+                "fatal",
+                f"the endpoint now serves {answer.model}, and the stored outputs are from "
+                f"{', '.join(sorted(self._models))}. Start anew with `run --fresh`, or vouch for it with --same-system.",
+            )
+        output = self._link.address.secrets.from_answer(cells.encode_value(answer.value))
+        usage = answer.model, answer.input_tokens, answer.output_tokens, answer.cost
+        self._append([self._row(job, output, None, answer.seconds, False, *usage)])
+
+    def fail(self, job: int, error: CallError) -> None:
+        if error.kind == "own":
+            self._append([self._row(job, None, error.reason, None, False, *_NO_USAGE)])
+        else:
+            self._unscored(job, error.reason)
+
+    def adapt(self, request: "Request") -> bool:
+        return False
+
+
+def answered(arrivals: list[Arrival]) -> tuple[Indices, pa.Array]:
+    """The slots that got an output, and those outputs."""
+    found = [arrival for arrival in arrivals if arrival[1] is not None]
+    return np.array([slot for slot, _ in found], np.int64), cells.texts([output for _, output in found])

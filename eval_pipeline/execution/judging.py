@@ -1,0 +1,174 @@
+"""The `judge` grader: asking a model for a verdict, over the same HTTP path as live systems."""
+
+from collections import deque
+from typing import Any
+
+import msgspec
+
+from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.contracts.graders import Judge
+from eval_pipeline.contracts.judges import VARIABLES, Brief
+from eval_pipeline.contracts.templates import RenderError, Template
+from eval_pipeline.execution.judge_replies import NoVerdictError, read_verdict
+from eval_pipeline.execution.live.address import Address, chat_url, resolve
+from eval_pipeline.execution.live.failures import CallError
+from eval_pipeline.execution.live.link import Link, Request
+from eval_pipeline.execution.live.protocols import CHATS, Answer, Message
+from eval_pipeline.execution.scorers import output_text
+from eval_pipeline.records import cells, stored
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.store.ledger import Append
+
+Job = tuple[str, str]  # a verdict's key, and as JSON what the judge reads of the case, then the output
+
+
+class Prompts:
+    """A judge's frozen brief, ready to be filled in."""
+
+    def __init__(self, contract: Contract, metric: str) -> None:
+        judge = contract.spec.graders[metric]
+        assert isinstance(judge, Judge)
+        self.judge, self.chat, self.title = judge, CHATS[judge.api], f"The judge '{metric}'"
+        self._contract = contract
+        self._brief = msgspec.json.decode(contract.sources[contract.manifest.graders[metric].files[0]], type=Brief)
+        self._template = Template(self._brief.prompt, self.title, VARIABLES)
+
+    def address(self) -> Address:
+        return resolve(self.title, self.judge, chat_url(self.chat, self.judge.base_url), self.chat)
+
+    def render(self, case: dict[str, Any], output: Any) -> str:
+        parts = output if isinstance(output, dict) else {}
+        rubric = "\n\n".join(filter(None, (self._brief.rubric, cells.text_of(case.get("rubric") or ""))))
+        # The conventional {text, contexts, tool_calls} shows as its text; any other object as it is.
+        conventional = isinstance(parts.get("text"), str) and parts.keys() <= {
+            "text",
+            "contexts",
+            "tool_calls",
+            "citations",
+        }
+        values = {"output": _Output(parts) if conventional else output, "rubric": rubric}
+        values["tool_calls"] = parts.get("tool_calls", [])
+        if "contexts" in parts:
+            values["contexts"] = parts["contexts"]
+        elif isinstance(case.get("input"), dict):  # the suite supplies them, not the system
+            values |= {"contexts": case["input"][key] for key in ("context", "contexts") if key in case["input"]}
+        return self._template.render(case | values)
+
+    def opening(self) -> list[Message]:
+        """The reply's format, then each example as a turn and its answer."""
+        judge, messages = self.judge, []
+        if judge.parser == "json":
+            scale = " or ".join(f"{score:g}" for score in judge.allowed_scores)
+            scale = scale or f"a number from {judge.range[0]:g} to {judge.range[1]:g}"
+            text = f'Reply with one JSON object and nothing else: "reason", a short explanation, then "score", {scale}.'
+            messages.append({"role": "system", "content": text})
+        for example in self._brief.examples:
+            verdict = msgspec.json.encode({"reason": example.reason, "score": _plain(example.score)}).decode()
+            shown = self.render({"input": example.input, "reference": example.reference}, example.output)
+            messages.append({"role": "user", "content": shown})
+            messages.append({"role": "assistant", "content": verdict if judge.parser == "json" else example.reason})
+        return messages
+
+    def schema(self) -> dict[str, Any]:
+        allowed = [_plain(score) for score in self.judge.allowed_scores]
+        return {
+            "type": "object",
+            "properties": {
+                "reason": {"type": "string"},
+                "score": {"type": "number"} | ({"enum": allowed} if allowed else {}),
+            },
+            "required": ["reason", "score"],
+            "additionalProperties": False,
+        }
+
+    def check(self) -> None:
+        """Fill the prompt in for every case, as far as that can be done without outputs."""
+        cases = self._contract.cases
+        try:
+            self.opening()
+        except RenderError as error:
+            raise EvalError(f"{self.title}: its prompt does not fit its examples ({error}). Mend either.") from None
+        for number, batch in enumerate(zip(*map(cells.batches, reads(self.judge, cases)), strict=True)):
+            for index, seen in enumerate(zip(*map(cells.decode, batch), strict=True), number * cells.BATCH_ROWS):
+                try:
+                    self._template.try_out(dict(zip(self.judge.sees, seen, strict=True)))
+                except RenderError as error:
+                    raise EvalError(
+                        f"{self.title}: its prompt does not fit the case {cases.id[index]} ({error}). Mend either."
+                    ) from None
+
+
+def _plain(score: float) -> float:
+    return int(score) if score.is_integer() else score
+
+
+class _Output(str):
+    """Prints as the output's text, and still answers to `output.text` and `output.contexts`."""
+
+    def __new__(cls, parts: dict[str, Any]) -> "_Output":
+        text = super().__new__(cls, parts["text"])
+        text.__dict__.update(parts)
+        return text
+
+
+def _strings(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _strings(item)]
+    return [value] if isinstance(value, str) else []
+
+
+class Judging:
+    """The judge's side of a lane. Every reply is kept, the unreadable ones too."""
+
+    def __init__(self, prompts: Prompts, link: Link, append: Append) -> None:
+        self._prompts, self._link, self._append = prompts, link, append
+        self._judge, self._opening = prompts.judge, prompts.opening()
+        self._structured = self._judge.parser == "json" and self._judge.structured is not False
+        self._with_schema = prompts.chat.with_schema(self._judge.settings, prompts.schema())
+        self._schema_works = False
+        self.scores: deque[float | None] = deque()  # one per finished job, for the progress bar
+
+    def request(self, job: Job) -> Request:
+        *seen, output = cells.decode_value(job[1])
+        try:
+            prompt = self._prompts.render(dict(zip(self._judge.sees, seen, strict=True)), output)
+        except RenderError as error:
+            raise CallError("own", f"the judge's prompt does not fit this output: {error}") from None
+        settings = self._with_schema if self._structured else self._judge.settings
+        body = self._prompts.chat.body(
+            self._judge.model, [*self._opening, {"role": "user", "content": prompt}], settings
+        )
+        return Request(msgspec.json.encode(body), structured=self._structured)
+
+    def adapt(self, request: Request) -> bool:
+        """A server that has no structured output rejects the request for it."""
+        if request.structured and self._judge.structured is None and not self._schema_works:
+            self._structured = False
+            return True
+        return False
+
+    def read(self, body: bytes, content_type: str) -> Answer:
+        return self._prompts.chat.read(body)
+
+    def accept(self, job: Job, answer: Answer) -> None:
+        self._schema_works |= self._structured
+        reply = self._link.address.secrets.from_answer(output_text(answer.value))
+        *seen, output = cells.decode_value(job[1])
+        given = [value for name, value in zip(self._judge.sees, seen, strict=True) if name == "input"]
+        graded = "\n".join([cells.text_of(output), *_strings([output, *given])])
+        usage = answer.model, answer.input_tokens, answer.output_tokens, answer.cost, answer.seconds
+        try:
+            if answer.cut_off:
+                raise NoVerdictError("it was cut off at the token limit")
+            score, reason = read_verdict(self._judge, reply, graded)
+        except NoVerdictError as error:
+            problem = f"the judge's reply has no verdict: {error}"
+            self._append([(job[0], stored.now(), None, problem, reply, *usage)])
+            raise CallError("unreadable", problem) from None
+        self._append([(job[0], stored.now(), score, reason, reply, *usage)])
+        self.scores.append(score)
+
+    def fail(self, job: Job, error: CallError) -> None:
+        if error.kind != "unreadable":  # that one is stored already, with its reply
+            self._append([(job[0], stored.now(), None, error.reason, *[None] * 6)])
+        self.scores.append(None)

@@ -1,0 +1,1 @@
+"""The one HTTP path that live systems and judges share."""

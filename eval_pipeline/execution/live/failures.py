@@ -1,0 +1,67 @@
+"""What a failed call means: try again, slow down, blame the case, or stop."""
+
+import email.utils
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Literal
+
+Kind = Literal[
+    "throttled",  # slow down and try again
+    "unreachable",  # try again; soon stop
+    "outage",  # try again
+    "unreadable",  # the judge answered, but with no verdict: ask again
+    "declined",  # the server says that trying again is no use, and does not blame the request
+    "own",  # this case is too much for the system
+    "rejected",  # the same, or else a wrong setting: other cases will tell
+    "fatal",  # no case can succeed
+]
+LONGEST_WAIT = 600
+
+_QUOTA = re.compile(
+    r"insufficient_quota|billing_error|billing_hard_limit|credit balance|budget.{0,12}exceeded|exceededbudget"
+    r"|specified (workspace )?API usage limits",
+    re.IGNORECASE,
+)
+_THIS_CASE = re.compile(
+    r"context.(length|size|window)|prompt is too long|request_too_large|content.(filter|policy|management)",
+    re.IGNORECASE,
+)
+
+
+class CallError(Exception):
+    def __init__(self, kind: Kind, reason: str, wait: float | None = None) -> None:
+        self.kind, self.reason, self.wait = kind, reason, wait
+
+
+def of_status(status: int, headers: Mapping[str, str], body: str, key_advice: str) -> CallError:
+    """`body` has had its secrets removed."""
+    reason = f"HTTP {status}: {' '.join(body.split())[:500]}".rstrip(": ")
+    wait = retry_after(headers)
+    if status == 401:  # its body often quotes part of the key
+        return CallError("fatal", f"the endpoint refused the key (HTTP 401). {key_advice}")
+    if status == 402 or (status < 500 and _QUOTA.search(body)):
+        return CallError("fatal", f"the quota is spent ({reason}). Top it up.")
+    if status == 403:
+        return CallError("fatal", f"the endpoint denied access ({reason}). {key_advice}")
+    if status < 400 or status in (404, 405):
+        return CallError("fatal", f"the endpoint is not there ({reason}). Check the URL and the model's name.")
+    if wait is not None and wait > LONGEST_WAIT:
+        return CallError("fatal", f"the endpoint asks for a pause of {wait:,.0f} s ({reason}). Try again then.")
+    retry = headers.get("x-should-retry")
+    if status in (408, 409, 429) or status >= 500 or retry == "true":
+        if retry == "false":
+            return CallError("declined", reason)
+        return CallError("throttled" if status in (429, 529) else "outage", reason, wait)
+    return CallError("own" if status == 413 or _THIS_CASE.search(body) else "rejected", reason)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds to wait, from milliseconds, seconds or a date, in the order that the providers' own clients use."""
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            if (seconds := float(headers.get(name, "")) / per_second) >= 0:
+                return seconds
+    date = email.utils.parsedate_tz(headers.get("retry-after", ""))
+    return max(email.utils.mktime_tz(date) - time.time(), 0) if date else None

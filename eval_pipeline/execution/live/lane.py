@@ -1,0 +1,181 @@
+"""Many calls to one endpoint, with retries, on a thread of their own. The caller stays free, even in a notebook."""
+
+import asyncio
+import random
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Generic, Protocol, Self, TypeVar
+
+import aiohttp
+
+from eval_pipeline.contracts.spec import Runner
+from eval_pipeline.execution.live.failures import CallError
+from eval_pipeline.execution.live.link import Link, Request
+from eval_pipeline.execution.live.protocols import Answer
+
+J = TypeVar("J")
+J_contra = TypeVar("J_contra", contravariant=True)
+TICK = 0.1
+SWEEPS = 3
+# How many jobs in a row may fail for good, with no success between them, before the rest are spared.
+_PATIENCE = {"unreachable": 3, "throttled": 3, "outage": 16, "declined": 16, "rejected": 16, "unreadable": 50}
+
+
+class Work(Protocol[J_contra]):
+    """What the calls are for. These run on the lane's thread, and all but `fail` may raise CallError."""
+
+    def request(self, job: J_contra) -> Request: ...
+
+    def read(self, body: bytes, content_type: str) -> Answer: ...
+
+    def accept(self, job: J_contra, answer: Answer) -> None: ...
+
+    def fail(self, job: J_contra, error: CallError) -> None: ...
+
+    def adapt(self, request: Request) -> bool:
+        """A request was rejected. Whether a new one would be different, and so is worth sending."""
+
+
+class Lane(Generic[J]):
+    def __init__(self, link: Link, work: Work[J], role: str, runner: Runner, *, proven: bool) -> None:
+        """`proven` says that the endpoint is known to accept these settings."""
+        self._link, self._work, self._role, self._runner, self._proven = link, work, role, runner, proven
+        self._jobs: deque[J] = deque()
+        self._given_up: list[tuple[J, CallError]] = []
+        self._closed = self._retries_help = False
+        self._accepted = self._streak = 0
+        self._loop, self._fed, self._ended = asyncio.new_event_loop(), asyncio.Event(), threading.Event()
+        self._task = self._loop.create_task(self._serve())
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._run, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.call_soon_threadsafe(self._task.cancel)
+        self._ended.wait()
+        self._loop.close()
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(asyncio.wait([self._task]))
+        finally:
+            self._ended.set()
+
+    def feed(self, jobs: Iterable[J]) -> None:
+        self._jobs.extend(jobs)
+        self._loop.call_soon_threadsafe(self._fed.set)
+
+    def drain(self) -> Iterator[None]:
+        """Take no more jobs, and yield now and then until all are done."""
+        self._closed = True
+        self.feed(())
+        while not self._ended.wait(TICK):
+            yield
+        self._task.result()
+        yield
+
+    async def _serve(self) -> None:
+        link = self._link
+        async with link.session(self._runner.timeout) as session:
+            await self._pass(session, first=True)
+            # Among thousands of calls a few lose every retry by bad luck. Where retries have been seen to help,
+            # those get another round, for as long as that gains anything.
+            for _ in range(SWEEPS):
+                unlucky = [job for job, error in self._given_up if error.kind != "rejected"]
+                if not (unlucky and self._retries_help) or link.stopped or self._jobs:
+                    break
+                self._given_up = [entry for entry in self._given_up if entry[1].kind == "rejected"]
+                self._jobs.extend(unlucky)
+                accepted = self._accepted
+                await self._pass(session, first=False)
+                if self._accepted == accepted:
+                    break
+        for job, error in self._given_up:
+            if error.kind == "rejected" and self._proven:
+                error.kind = "own"
+            self._work.fail(job, error)
+
+    async def _pass(self, session: aiohttp.ClientSession, *, first: bool) -> None:
+        meter = self._link.meter
+
+        async def consume() -> None:
+            while not self._link.stopped and not (self._closed and not self._jobs):
+                if not self._jobs:
+                    self._fed.clear()
+                    await self._fed.wait()
+                elif first and not meter.admit(self._role, 1):
+                    meter.stop(f"{self._link.title} was stopped: {meter.calls_spent}")
+                    break
+                else:
+                    await self._call(session, self._jobs.popleft(), first)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(self._link.endpoint.concurrency):
+                    group.create_task(consume())
+        except ExceptionGroup as errors:  # such as a full disk
+            raise errors.exceptions[0] from None
+
+    async def _call(self, session: aiohttp.ClientSession, job: J, first: bool) -> None:
+        link, work = self._link, self._work
+        failures, accepted = 0, self._accepted
+        last: CallError | None = None
+        while True:
+            request = None
+            try:
+                request = work.request(job)
+                answer = await link.attempt(session, request, work.read)
+                if answer is None:
+                    if first and last is None:
+                        link.meter.admit(self._role, -1)  # it never went out
+                    return self._give_up(job, last) if last else None
+                work.accept(job, answer)
+            except CallError as error:
+                repeated, last = last is not None and (last.kind, last.reason) == (error.kind, error.reason), error
+            else:
+                self._accepted += 1
+                self._proven, self._streak = True, 0
+                self._retries_help |= failures > 0 or (last is not None and last.kind == "throttled")
+                return None
+            if last.kind == "fatal":
+                return link.stop(last.reason)
+            if last.kind == "own":
+                return work.fail(job, last)
+            if last.kind == "rejected" and request and work.adapt(request):
+                continue
+            # Being told to wait is no failure while other calls get through.
+            if last.kind != "throttled" or self._accepted == accepted:
+                failures += 1
+            accepted = self._accepted
+            # A judge that says the same thing twice would say it a third time, at the same price.
+            hopeless = last.kind in ("rejected", "declined") or (last.kind == "unreadable" and repeated)
+            if hopeless or failures > self._runner.retries:
+                return self._give_up(job, last)
+            link.meter.usage.retries += 1
+            await self._pause(_pause_after(last, failures))
+
+    async def _pause(self, seconds: float) -> None:
+        end = self._loop.time() + seconds
+        while (left := end - self._loop.time()) > 0 and not self._link.stopped:
+            await asyncio.sleep(min(left, 0.25))
+
+    def _give_up(self, job: J, error: CallError) -> None:
+        self._given_up.append((job, error))
+        if error.kind == "rejected" and self._proven:
+            return
+        self._streak += 1
+        if self._streak >= _PATIENCE[error.kind]:
+            advice = "Check its settings." if error.kind in ("rejected", "unreadable") else "Check that it is up."
+            self._link.stop(f"{self._streak} cases in a row failed, the last with: {error.reason}. {advice}")
+
+
+def _pause_after(error: CallError, failures: int) -> float:
+    if error.kind == "unreadable":
+        return 0.0
+    if error.wait is not None:
+        return error.wait
+    # Five retries outlast a blip of a few seconds, or a rate limit's whole minute.
+    growth = 4.0 if error.kind == "throttled" else 2.0
+    return float(min(0.25 * growth ** min(max(failures - 1, 0), 8), 60) * random.uniform(0.75, 1))

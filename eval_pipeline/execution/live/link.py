@@ -1,0 +1,158 @@
+"""One endpoint for the length of a command: a single attempt at a call, and what all attempts have shown."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from eval_pipeline.contracts.endpoints import Endpoint
+from eval_pipeline.execution.live.address import Address
+from eval_pipeline.execution.live.failures import CallError, Kind, of_status
+from eval_pipeline.execution.live.pacing import Rate, Window
+from eval_pipeline.execution.live.protocols import Answer
+from eval_pipeline.execution.meter import Meter
+
+MAX_REPLY_BYTES = 32_000_000
+_BYTES_PER_TOKEN = 4
+
+
+class Request(NamedTuple):
+    body: bytes | None
+    url: str | None = None  # where it differs from case to case
+    method: str = "POST"
+    structured: bool = False  # it asks for a reply that fits a schema
+
+
+class Link:
+    def __init__(self, title: str, endpoint: Endpoint, address: Address, meter: Meter) -> None:
+        self.title, self.endpoint, self.address, self.meter = title, endpoint, address, meter
+        self.window = Window(endpoint.concurrency)
+        self.stopped: str | None = None
+        self.answered = 0
+        # Until a reply has shown what a call costs, or which model serves it, calls go one at a time.
+        self.careful = meter.max_cost is not None
+        self._out = 0
+        self._url = URL(address.url)
+        self._requests = Rate(endpoint.requests_per_minute) if endpoint.requests_per_minute else None
+        self._tokens = Rate(endpoint.tokens_per_minute) if endpoint.tokens_per_minute else None
+        self._rates = [rate for rate in (self._requests, self._tokens) if rate]
+        limit = endpoint.settings.get("max_completion_tokens") or endpoint.settings.get("max_tokens")
+        self._most_output = limit if isinstance(limit, int) else 0
+        self._usual_tokens, self._dearest = 0, 0.0
+        self._turn = asyncio.Lock()
+
+    def session(self, timeout: float) -> aiohttp.ClientSession:
+        self._turn = asyncio.Lock()  # a lock belongs to one event loop
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers=self.address.headers,
+            timeout=aiohttp.ClientTimeout(total=timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),  # no case may see another's session
+            proxy=self.address.proxy,
+        )
+
+    def stop(self, reason: str) -> None:
+        if self.stopped is None:
+            self.stopped = reason
+            self.meter.stop(f"{self.title} was stopped: {reason}")
+
+    async def attempt(
+        self, session: aiohttp.ClientSession, request: Request, read: Callable[[bytes, str], Answer]
+    ) -> Answer | None:
+        """None where the link was stopped before the call went out. Raises CallError."""
+        await self.window.enter()
+        try:
+            tokens = await self._wait_for_turn(request)
+            if self.stopped:
+                return None
+            self._out += 1
+            try:
+                answer = await self._exchange(session, request, read)
+            finally:
+                self._out -= 1
+            self._account(request, answer, tokens)
+            return answer
+        finally:
+            self.window.leave()
+            self.meter.release(id(request))
+
+    def _cost_guess(self, request: Request) -> float:
+        """On the high side: the dearest call so far, or this one's prompt with the longest reply allowed."""
+        price = self.endpoint.price
+        return max(price.of(_token_guess(request), self._most_output), self._dearest) if price else 0.0
+
+    async def _wait_for_turn(self, request: Request) -> float:
+        """Returns the tokens that it has taken from the rate."""
+        async with self._turn:
+            while not self.stopped:
+                wait = max([self.window.resume_at - time.monotonic(), *(rate.wait() for rate in self._rates)])
+                if wait > 0 or (self.careful and self._out and not self.answered):
+                    await asyncio.sleep(min(wait, 0.25) if wait > 0 else 0.005)
+                    continue
+                reserved = self.meter.max_cost is None or self.meter.reserve(id(request), self._cost_guess(request))
+                if reserved:
+                    break
+                if reserved is None:
+                    await asyncio.sleep(0.005)
+                else:
+                    self.stop(self.meter.money_spent)
+            tokens = self._usual_tokens or _token_guess(request) + self._most_output
+            if self._requests:
+                self._requests.take(1)
+            if self._tokens:
+                self._tokens.take(tokens)
+            return tokens
+
+    async def _exchange(
+        self, session: aiohttp.ClientSession, request: Request, read: Callable[[bytes, str], Answer]
+    ) -> Answer:
+        sent_at, address = time.monotonic(), self.address
+        url = URL(request.url) if request.url else self._url
+        try:
+            # A redirect is not followed: it could carry the key to another host.
+            async with session.request(request.method, url, data=request.body, allow_redirects=False) as response:
+                body = bytearray()
+                while chunk := await response.content.readany():
+                    body += chunk
+                    if len(body) > MAX_REPLY_BYTES:
+                        raise CallError("own", f"the reply is over {MAX_REPLY_BYTES // 1_000_000} MB")
+            if response.status >= 300:
+                text = address.secrets.from_message(body.decode(errors="replace"))
+                raise of_status(response.status, response.headers, text, address.key_advice)
+            answer = read(bytes(body), response.headers.get("Content-Type", ""))
+        except TimeoutError:
+            raise CallError("outage", f"no reply from {address.host} within {session.timeout.total:g} s") from None
+        except aiohttp.ClientError as error:
+            kind: Kind = "unreachable" if isinstance(error, aiohttp.ClientConnectorError) else "outage"
+            # Some of aiohttp's errors spell out the whole request, headers and all.
+            detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+            reason = f"{type(error).__name__} from {address.host}: {detail}"
+            raise CallError(kind, address.secrets.from_message(reason)[:600]) from None
+        except CallError as error:
+            error.reason = address.secrets.from_message(error.reason)[:700]
+            if error.kind == "throttled":
+                self.window.throttled(sent_at, error.wait)
+            raise
+        answer.seconds = time.monotonic() - sent_at
+        return answer
+
+    def _account(self, request: Request, answer: Answer, tokens_taken: float) -> None:
+        self.answered += 1
+        self.window.succeeded()
+        price, counted = self.endpoint.price, answer.input_tokens is not None and answer.output_tokens is not None
+        used = answer.input_tokens or 0, answer.output_tokens or 0
+        if price and (counted or not (price.input or price.output)):
+            answer.cost = price.of(*used, answer.cached_tokens)
+            self._dearest = max(self._dearest, answer.cost)
+        if self._tokens and counted:
+            self._tokens.correct(sum(used) - tokens_taken)
+            self._usual_tokens = sum(used)
+        guess = self._cost_guess(request) if answer.cost is None else 0.0
+        self.meter.charge(answer.input_tokens, answer.output_tokens, answer.cost, guess)
+
+
+def _token_guess(request: Request) -> float:
+    return len(request.body or b"") / _BYTES_PER_TOKEN

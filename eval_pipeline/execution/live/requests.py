@@ -1,0 +1,142 @@
+"""From a case's input to a request, and from a reply to an output, for each kind of live system."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from eval_pipeline.contracts.templates import RenderError, Template
+from eval_pipeline.execution.live.address import Address, chat_url, resolve
+from eval_pipeline.execution.live.failures import CallError
+from eval_pipeline.execution.live.link import Request
+from eval_pipeline.execution.live.protocols import CHATS, Answer, Message, count, served
+from eval_pipeline.execution.scorers import UnusableError, as_json, select
+from eval_pipeline.execution.system_spec import ChatSystem, HttpSystem
+from eval_pipeline.records.cells import text_of
+
+_encode = msgspec.json.Encoder().encode
+_SEES = ("input",)  # never the reference
+
+
+def _messages(value: Any) -> list[Message] | None:
+    if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
+        return value
+    return None
+
+
+class ChatCalls:
+    def __init__(self, spec: ChatSystem, prompts: dict[str, str], where: str) -> None:
+        self.spec, self._chat = spec, CHATS[str(spec.__struct_config__.tag)]
+        templates = {key: Template(text, f"{where}.{key}'", _SEES) for key, text in prompts.items()}
+        user = templates.get("prompt")
+        # A prompt that never shows the input can only be meant as instructions to go before it.
+        self._user = user if user and user.variables else None
+        self._system = [template for template in templates.values() if template is not self._user]
+        self._json = self._chat.wants_json(spec.settings)
+
+    def address(self, title: str) -> Address:
+        return resolve(title, self.spec, chat_url(self._chat, self.spec.base_url), self._chat)
+
+    def request(self, value: Any, repeat: int, address: Address) -> Request:
+        settings = self.spec.settings
+        if self._user:
+            turns = [{"role": "user", "content": self._user.render({"input": value})}]
+        elif isinstance(value, dict) and value.keys() <= {"messages", "tools"} and _messages(value.get("messages")):
+            turns = value["messages"]
+            settings = settings | {"tools": value["tools"]} if value.get("tools") else settings
+        else:
+            turns = _messages(value) or [{"role": "user", "content": text_of(value)}]
+        if self._system:
+            turns = [
+                {"role": "system", "content": "\n\n".join(t.render({"input": value}) for t in self._system)},
+                *turns,
+            ]
+        if repeat and isinstance(settings.get("seed"), int):  # or every repeat would be the same sample
+            settings = settings | {"seed": settings["seed"] + repeat}
+        try:
+            return Request(_encode(self._chat.body(self.spec.model, turns, settings)))
+        except (LookupError, TypeError, AttributeError) as error:
+            raise RenderError(f"its messages or tools are not in a chat format ({error!r})") from None
+
+    def read(self, body: bytes, content_type: str) -> Answer:
+        answer = self._chat.read(body)
+        if self._json:
+            with suppress(ValueError):  # broken JSON is the system's answer, for the grader to see
+                answer.value = as_json(answer.value)
+        return answer
+
+
+def _in_url(text: str) -> str:
+    # "." and ".." are the only whole values that quoting leaves able to change the path.
+    if text in (".", ".."):
+        raise ValueError(f"'{text}' cannot stand in a URL")
+    return quote(text, safe="")
+
+
+class HttpCalls:
+    def __init__(self, spec: HttpSystem, where: str) -> None:
+        self.spec, self._where = spec, where
+        self._url: tuple[str, Template] | None = None
+        body = {"input": "{{ input }}"} if spec.body is None and spec.method != "GET" else spec.body
+        self._body = None if body is None else self._builder(body)
+
+    def _builder(self, shape: Any) -> Callable[[Any], Any]:
+        """The body is built as a value and then encoded, so no input can break out of its field."""
+        if isinstance(shape, dict):
+            fields = {name: self._builder(item) for name, item in shape.items()}
+            return lambda value: {name: build(value) for name, build in fields.items()}
+        if isinstance(shape, list):
+            items = [self._builder(item) for item in shape]
+            return lambda value: [build(value) for build in items]
+        if not isinstance(shape, str) or "{" not in shape:
+            return lambda value: shape
+        if re.fullmatch(r"\{\{\s*input\s*\}\}", shape):
+            return lambda value: value
+        if alone := re.fullmatch(r"\{\{([^{}]*)\}\}", shape.strip()):  # keeps its type: a list stays a list
+            typed = Template("{{ [" + alone[1] + "] }}", f"{self._where}.body'", _SEES)
+            return lambda value: msgspec.json.decode(typed.render({"input": value}))[0]
+        template = Template(shape, f"{self._where}.body'", _SEES)
+        return lambda value: template.render({"input": value})
+
+    def address(self, title: str) -> Address:
+        return resolve(title, self.spec, self.spec.url, None)
+
+    def request(self, value: Any, repeat: int, address: Address) -> Request:
+        url = None
+        if "{" in address.url:
+            if not self._url or self._url[0] != address.url:
+                self._url = address.url, Template(address.url, f"{self._where}.url'", _SEES, _in_url)
+            url = self._url[1].render({"input": value})
+        return Request(_encode(self._body(value)) if self._body else None, url, self.spec.method)
+
+    def read(self, body: bytes, content_type: str) -> Answer:
+        spec = self.spec
+        if spec.output is None and "json" not in content_type:
+            return Answer(body.decode(errors="replace"))
+        try:
+            reply = msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            raise CallError("outage", f"the reply is cut off or is not JSON: {body.decode(errors='replace')}") from None
+
+        def optional(path: str | None) -> Any:
+            with suppress(UnusableError):
+                return select(reply, path) if path else None
+
+        try:
+            if isinstance(spec.output, dict):
+                # A reply that retrieved nothing or called no tool often leaves the field out.
+                value = {
+                    key: (optional(path) or [])
+                    if key in ("contexts", "tool_calls", "citations")
+                    else select(reply, path)
+                    for key, path in spec.output.items()
+                }
+            else:
+                value = select(reply, spec.output or "")
+        except UnusableError as error:
+            raise CallError("rejected", f"{error} (see `output`): {text_of(reply)}") from None
+        model, used, made = map(optional, (spec.served_model, spec.input_tokens, spec.output_tokens))
+        return Answer(value, served(model), count(used), count(made))

@@ -1,0 +1,204 @@
+"""Grades that cost a call, from a judge or a Python grader: looked up where the store has them, else asked for."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.contracts.graders import Judge
+from eval_pipeline.execution import python_grader
+from eval_pipeline.execution.meter import Meter, usual_cost
+from eval_pipeline.execution.scorers import UnusableError, select
+from eval_pipeline.records import cells, stored
+from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.progress import Task, tracking
+from eval_pipeline.records.scores import DETAILS, GRADER_ERROR, SCORED, SYSTEM_ERROR, Floats, Grades, Indices, pick
+from eval_pipeline.records.secrets import Secrets
+from eval_pipeline.store.store import Store
+
+if TYPE_CHECKING:
+    from eval_pipeline.execution.judging import Job, Judging, Prompts
+    from eval_pipeline.execution.live.lane import Lane
+    from eval_pipeline.execution.live.link import Link
+
+
+class Paid:
+    """One grader's verdicts for the length of a command."""
+
+    role = "python_grader"
+
+    def __init__(self, contract: Contract, metric: str, store: Store, meter: Meter, dry: bool) -> None:
+        self._contract, self._metric, self._meter, self._dry = contract, metric, meter, dry
+        self._grader = contract.spec.graders[metric]
+        self._ledger = store.verdicts(contract.suite, contract.grader_hash(metric))
+        self._asked: set[str] = set()  # one command asks about one thing once, whatever comes of it
+        self._uncounted: set[str] = set()  # asked ahead of `grade`, where they must not pass for reuse
+
+    def _jobs(self, cases: Cases, places: Indices, outputs: pa.Array, repeat: Indices) -> tuple[pa.Array, pa.Array]:
+        """What the grader is given and the key of its verdict; both null where `select` finds nothing."""
+        if path := self._grader.select:
+            outputs = cells.concat([_selected(batch, path) for batch in cells.batches(outputs)])
+        seen = [piece for column in reads(self._grader, cases) for piece in (column.take(places), ",")]
+        jobs = cells.join("[", *seen, outputs, "]")
+        return jobs, hash_each(cells.join(jobs, pa.array(repeat).cast(cells.TEXT)))
+
+    def _known(self) -> pa.Table:
+        """Verdicts, and then failures, each newest first, so that the first row for a key is the one to use."""
+        table = self._ledger.everything(recover=not self._dry)
+        ranked = pa.table({"scored": table["score"].is_valid(), "at": table["at"]})
+        return table.take(pc.sort_indices(ranked, [("scored", "descending"), ("at", "descending")]))
+
+    def served_model(self) -> str | None:
+        """The model that gave this judge's newest verdict."""
+        return _newest_model(self._known())
+
+    def grade(
+        self, cases: Cases, places: Indices, outputs: pa.Array, repeat: Indices, served: list[str] | None
+    ) -> Grades:
+        """All verdicts come from one served model: the newest, or the one that `served` names."""
+        jobs, keys = self._jobs(cases, places, outputs, repeat)
+        usable = cells.mask(jobs.is_valid())
+        known, paid_now = self._known(), self._uncounted
+        self._uncounted = set()
+        # A second round is needed only where the first finds that the model behind the name has changed.
+        for attempt in range(2):
+            model = _newest_model(known)
+            if served is not None and model not in (served or [None]):
+                break  # a model that is no longer served cannot be asked
+            fitting = _by_models(known, [model])
+            lacking = usable & np.isnan(_scores(fitting, cells.positions(keys, cells.column_of(fitting, "key"))))
+            if attempt or paid_now:
+                self._asked -= set(_by_models(known, [model], other=True)["key"].to_pylist())
+            wanted = self._unasked(keys, np.flatnonzero(lacking))
+            paid_now |= set(wanted)
+            if self._dry or not wanted:
+                self.plan(len(wanted))
+                break
+            self._ask(cases, list(wanted), jobs.take(list(wanted.values())))
+            known = self._known()
+            if _newest_model(known) == model:
+                break
+        fitting = _by_models(known, [_newest_model(known)] if served is None else served or [None])
+        rows = cells.positions(keys, cells.column_of(fitting, "key"))
+        score = _scores(fitting, rows)
+        reused = ~np.isnan(score) & ~cells.mask(pc.is_in(keys, cells.texts(list(paid_now))))
+        self._meter.count_saved(self.role, int(reused.sum()))
+        status = np.where(np.isnan(score), GRADER_ERROR, SCORED).astype(np.int8)
+        status[~usable], score[~usable] = SYSTEM_ERROR, self._grader.worst
+        reason = pc.if_else(rows < 0, "it was stopped before this case", pick(cells.column_of(fitting, "reason"), rows))
+        reason = pc.if_else(usable, reason, f"the output has no '{self._grader.select}'")
+        details = pick(fitting.select(DETAILS.names), rows) if isinstance(self._grader, Judge) else None
+        return Grades(score, status, reason, details)
+
+    def plan(self, calls: int) -> None:
+        """Count calls that a dry run would make."""
+        grader = self._grader
+        each = usual_cost(grader.price, self._known()) if calls and isinstance(grader, Judge) else 0.0
+        self._meter.plan(self.role, calls, each)
+
+    def _unasked(self, keys: pa.Array, among: Indices) -> dict[str, int]:
+        """One position for each of these keys that has not been asked about. They now count as asked."""
+        pairs = zip(keys.take(among).to_pylist(), among.tolist(), strict=True)
+        wanted = {key: position for key, position in pairs if key not in self._asked}
+        self._asked.update(wanted)
+        return wanted
+
+    def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:
+        self._meter.count(self.role, len(keys))
+        secrets, nothing = Secrets(), [None] * len(DETAILS)
+        with self._ledger.appending() as append, tracking(Task(self._metric, len(keys), self._meter.usage)) as task:
+            for verdicts in python_grader.call(self._contract, self._metric, cases, jobs, self._meter.usage):
+                at = stored.now()
+                append(
+                    [
+                        (keys[job], at, score, why and secrets.from_message(why), *nothing)
+                        for job, score, why in verdicts
+                    ]
+                )
+                task.add([score for _, score, _ in verdicts])
+
+
+class PaidJudge(Paid):
+    role = "judge"
+    _open: tuple["Lane[Job]", "Judging", Task] | None = None
+
+    @cached_property
+    def prompts(self) -> "Prompts":
+        from eval_pipeline.execution.judging import Prompts
+
+        return Prompts(self._contract, self._metric)
+
+    @cached_property
+    def _link(self) -> "Link":
+        from eval_pipeline.execution.live.link import Link
+
+        return Link(self.prompts.title, self.prompts.judge, self.prompts.address(), self._meter)
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        """Keep a lane open for `ask_ahead`, and on leaving wait for its last verdict."""
+        from eval_pipeline.execution.judging import Judging
+        from eval_pipeline.execution.live.lane import Lane
+
+        known = self._known()
+        fitting = _by_models(known, [_newest_model(known)])
+        self._have = set(fitting.filter(fitting["score"].is_valid())["key"].to_pylist())
+        with ExitStack() as stack:
+            work = Judging(self.prompts, self._link, stack.enter_context(self._ledger.appending()))
+            task = stack.enter_context(tracking(Task(f"judge {self._metric}", 0, self._meter.usage)))
+            lane = stack.enter_context(Lane(self._link, work, self.role, self._contract.spec.runner, proven=False))
+            self._open = lane, work, task
+            yield
+            for _ in lane.drain():
+                self._feed([])
+
+    def ask_ahead(self, cases: Cases, places: Indices, outputs: pa.Array, repeat: Indices) -> None:
+        """Start on these outputs while the system is still making others."""
+        jobs, keys = self._jobs(cases, places, outputs, repeat)
+        lacking = [index for index, key in enumerate(keys.to_pylist()) if key and key not in self._have]
+        wanted = self._unasked(keys, np.array(lacking, np.int64))
+        self._uncounted.update(wanted)
+        self._feed([(key, jobs[index].as_py()) for key, index in wanted.items()])
+
+    def _feed(self, jobs: list["Job"]) -> None:
+        assert self._open
+        lane, work, task = self._open
+        if jobs:
+            lane.feed(jobs)
+        task.total += len(jobs)
+        task.add([work.scores.popleft() for _ in range(len(work.scores))])
+
+    def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:
+        with self.asking():
+            self._feed(list(zip(keys, jobs.to_pylist(), strict=True)))
+
+
+def _newest_model(known: pa.Table) -> str | None:
+    model: str | None = known["served_model"][0].as_py() if len(known) and known["score"][0].is_valid else None
+    return model
+
+
+def _by_models(known: pa.Table, models: list[str] | list[str | None], *, other: bool = False) -> pa.Table:
+    """The verdicts of these served models, with all failures; or with `other`, the verdicts of the rest."""
+    kept = pc.or_(pc.is_in(known["served_model"], cells.texts(models)), known["score"].is_null())
+    return known.filter(pc.invert(kept) if other else kept)
+
+
+def _scores(known: pa.Table, rows: Indices) -> Floats:
+    return np.append(np.asarray(known["score"], np.float64), np.nan)[rows]
+
+
+def _selected(outputs: pa.Array, path: str) -> pa.Array:
+    def part(output: object) -> str | None:
+        try:
+            return cells.encode_value(select(output, path))
+        except UnusableError:
+            return None
+
+    return cells.texts(list(map(part, cells.decode(outputs))))
