@@ -6,7 +6,7 @@ import platform
 import re
 from pathlib import Path
 
-PACKAGES = ("eval-pipeline", "numpy", "pyarrow", "dagster", "scipy", "pydantic-evals")
+PACKAGES = ("eval-pipeline", "numpy", "pyarrow", "dagster", "aiohttp", "scipy", "pydantic-evals")
 
 
 def describe() -> str:

@@ -82,8 +82,15 @@ class Endpoint:
     def judge(self, prompt="{{ reference }} | {{ output }}", **settings):
         return {"kind": "judge", "base_url": self.url, "model": "j", "prompt": prompt, **settings}
 
+    async def _stop(self):
+        await self._runner.cleanup()
+        stalled = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in stalled:
+            task.cancel()
+        await asyncio.gather(*stalled, return_exceptions=True)
+
     def close(self):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()

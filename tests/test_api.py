@@ -73,3 +73,7 @@ def test_users_text_stays_text(capsys):
     assert to_markdown(document).splitlines()[2] == r"| x\|y &lt;b&gt; | \\x1b\[2J |"
     show(document)
     assert "\x1b" not in capsys.readouterr().out
+
+
+def test_an_empty_query_keeps_its_columns(repo):
+    assert list(ep.sql("SELECT run, system FROM runs", project=repo.root).to_pandas()) == ["run", "system"]

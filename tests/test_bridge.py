@@ -163,3 +163,12 @@ def test_a_bridge_that_cannot_start_changes_nothing(repo):
     assert "two versions" in repo.refused("bridge", old, old)
     assert "no system 'nope'" in repo.refused("bridge", old, new, "--anchor", "model", "--anchor", "nope")
     assert "no version '9.0.0'" in repo.refused("bridge", old, "qa@9.0.0")
+
+
+def test_a_draft_can_be_bridged_and_compared(repo):
+    repo.draft(cases(2))
+    old = freeze(repo)
+    repo.record(model=answers(3))
+    repo.draft(cases(3))
+    bridge(repo, old, "qa@draft")
+    assert row(repo.json("compare", f"{old}/model", "qa@draft/model"))["label"] == "restated"

@@ -256,7 +256,11 @@ def test_one_run_never_mixes_stored_verdicts_with_a_new_models(repo, judge):
     judge.reply = lambda call: verdict(1, model="served-2")
     repo.draft(echo_cases(10, wrong=3), graders={"judged": judge.judge()})
     result = repo.json("bridge", old, repo.freeze("correction"))
-    assert (row(result)["old_full"], row(result)["new_full"], result["calls"]["judge"]) == (0.6, 1, 11)
+    assert (row(result)["old_full"], row(result)["new_full"], result["calls"]["judge"]) == (
+        0.6,
+        1,
+        10 + 1,
+    )  # and the old label
     assert "served-2" in row(result, part="labels")["reason"]
     # The old model cannot be asked about the new label, so the two causes cannot be told apart.
     assert row(result)["effects"]["unattributed"] == pytest.approx(0.4)

@@ -1,4 +1,7 @@
-"""Against a real OpenAI-compatible server, as system and as judge. A small model tests the plumbing only."""
+"""Against a real OpenAI-compatible server, as system and as judge. A small model tests the plumbing only.
+
+EVAL_PIPELINE_TEST_APIS=openai,anthropic also calls the system over Anthropic's protocol, if the server has it.
+"""
 
 import os
 
@@ -17,7 +20,7 @@ def test_a_real_server_answers_and_judges(repo, api):
     cases = [
         {"id": land, "input": f"What is the capital of {land}?", "reference": city} for land, city in CAPITALS.items()
     ]
-    judge = {"kind": "judge", "api": api, "prompt": "starter:correctness", "settings": {"max_tokens": 200}, **server}
+    judge = {"kind": "judge", "prompt": "starter:correctness", "settings": {"max_tokens": 200}, **server}
     system = {"kind": api, "settings": {"max_tokens": 24}, **server}
     repo.start(cases, system, graders={"named": {"kind": "contains"}, "judged": judge})
 

@@ -95,3 +95,14 @@ def test_a_file_that_only_grew_is_the_same_system_and_a_rewritten_one_is_not(rep
     result = bridge(repo, version, freeze(repo))
     assert row(result, part="labels")["label"] == label
     assert (row(result)["old_full"], row(result)["new_full"]) == (1, 0.75 if label == "restated" else None)
+
+
+def test_following_the_recorded_for_advice_fills_the_gap(repo):
+    repo.draft(cases(2))
+    old = freeze(repo)
+    repo.draft(cases(2, input=lambda n: ["reworded", "question 1"][n]))
+    new = freeze(repo)
+    repo.record(model=answers(2))
+    assert "recorded_for" in " ".join(bridge(repo, old, new)["notes"])
+    repo.write("systems.yaml", {"model": {"kind": "recorded", "file": "model.jsonl", "recorded_for": "1.0.0"}})
+    assert row(bridge(repo, old, new))["old_full"] == 1

@@ -61,7 +61,9 @@ def test_twenty_kills_lose_no_stored_result_and_repeat_only_calls_in_flight(repo
         process.communicate()
         stored = {f"q{int(case[1:])}" for case in outputs}
         assert not stored & {call.prompt for call in endpoint.calls[before:]}
-        assert outputs <= (outputs := on_disk(repo, "outputs")) and verdicts <= (verdicts := on_disk(repo, "verdicts"))
+        kept = on_disk(repo, "outputs"), on_disk(repo, "verdicts")
+        assert outputs <= kept[0] and verdicts <= kept[1]
+        outputs, verdicts = kept
     assert outputs and verdicts
     result = repo.run()
     assert (row(result)["estimate"], row(result)["scored"]) == (0.9, count)

@@ -94,3 +94,19 @@ def test_aliases_that_multiply_are_refused(repo):
 def test_a_named_file_must_exist(repo, key):
     repo.draft(cases(), **{key: "gone.json"})
     says(refusal(repo), "datasets/qa/gone.json", "Check the path")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"graders": {"g": {"kind": "exact", "reference": "input"}}}, "is the case's input"),
+        ({"graders": {"g": {"kind": "python", "call": "g.py:f", "columns": ["reference"]}}}, "case.reference"),
+        ({"gate": {"metrics": {"corect": {"minimum": 0.9}}}}, "Did you mean 'correct'"),
+        ({"gate": {"slices": {"topic=c": {"margin": 0.1}}}, "slices": {"topic": {"by": "topic"}}}, "no such slice"),
+        ({"role": "holdout"}, "git"),
+    ],
+)
+def test_settings_that_would_silently_do_nothing_are_refused(repo, settings, expected):
+    repo.write("g.py", "def f(case, output): return True")
+    repo.draft(cases(), **settings)
+    assert expected in refusal(repo)

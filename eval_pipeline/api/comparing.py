@@ -12,7 +12,7 @@ from eval_pipeline.api.walks import walk
 from eval_pipeline.comparison.causes import Walk
 from eval_pipeline.comparison.compare import Comparison
 from eval_pipeline.comparison.differences import dataset_changes, grader_changes, system_changes
-from eval_pipeline.comparison.frame import Frame
+from eval_pipeline.comparison.frame import Frame, judge_drift
 from eval_pipeline.execution.runner import Runner
 from eval_pipeline.governance.approval import steps_between, unfit_to_bridge
 from eval_pipeline.records import cells
@@ -37,13 +37,14 @@ class Pair:
     def __init__(self, history: History, baseline: Scored, candidate: Scored) -> None:
         self._history, self._suite = history, history.suite
         self.baseline, self.candidate = baseline, candidate
-        self.frame = Frame(self._suite.diff(baseline.contract, candidate.contract), {})
+        diff = self._suite.diff(baseline.contract, candidate.contract)
+        self.frame = Frame(diff, judge_drift(diff, baseline.run.judge_models, candidate.run.judge_models))
         self._steps = steps_between(self._suite.line, baseline.contract.manifest, candidate.contract.manifest)
 
     @cached_property
     def restated(self) -> Scored | None:
         """The baseline's own outputs under the candidate's contract."""
-        run = self._history.of_draw(self.frame.new, self.baseline.run.draw)
+        run = self._history.of_draw(self.candidate, self.baseline.run.draw)
         return self._history.load(run, self.frame.new) if run else None
 
     @cached_property
@@ -54,7 +55,7 @@ class Pair:
         found = {}
         for bridge in self._suite.store.all(BridgeHead, self._suite.name):
             for anchor in bridge.anchors if {bridge.old_digest, bridge.new_digest} <= on_path else ():
-                before, after = history.of_draw(old, anchor.draw), history.of_draw(new, anchor.draw)
+                before, after = (history.of_draw(side, anchor.draw) for side in (self.baseline, self.candidate))
                 if before and after:
                     found[before.identity] = before, after
         return [(history.load(before, old), history.load(after, new)) for before, after in found.values()]
@@ -65,18 +66,23 @@ class Pair:
         latest = self._history.latest(diff.old, baseline.run.system)
         anchor = baseline.run.system if latest and latest.draw == baseline.run.draw else baseline.run.id
         command = f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}"
+        judged_otherwise = not self.restated and any(
+            run.draw == baseline.run.draw for run in self._history.under(diff.new)
+        )
+        if judged_otherwise:  # either side may be the one that the judge's present model has not seen
+            command = f"eval-pipeline restate {diff.new.name}"
 
         def walked() -> Walk:
             assert self.restated
             runner = Runner(self._suite.store, dry=True)
             found = walk(runner.grading, diff, metric, baseline, self.restated)
-            return replace(found, remedy=command) if runner.calls != Calls() else found
+            return replace(found, remedy=command) if runner.meter.calls != Calls() else found
 
         def anchors() -> dict[str, tuple[Bounds, Bounds]]:
             runs = self._anchor_runs if earlier else []
             return {old.run.system: (old.scores(earlier or ""), new.scores(metric)) for old, new in runs}
 
-        crosses = diff.old.manifest.fingerprint != diff.new.manifest.fingerprint
+        crosses = diff.old.manifest.fingerprint != diff.new.manifest.fingerprint or metric in self.frame.drift
         return Comparison(
             frame=self.frame,
             metric=metric,
@@ -103,7 +109,10 @@ class Pair:
         old, new = self.baseline, self.candidate
         differs = [
             Differs(what="dataset", detail=", ".join(dataset_changes(diff))),
-            Differs(what="grader", detail=", ".join(grader_changes(diff))),
+            Differs(
+                what="grader",
+                detail=", ".join(grader_changes(diff) + [f"'{name}': {how}" for name, how in self.frame.drift.items()]),
+            ),
             Differs(
                 what="system", detail=system_changes(old.run.system, old.draw.parts, new.run.system, new.draw.parts)
             ),

@@ -101,9 +101,9 @@ class Draws:
         return Source(name, draw, systems.get(name), self._vouched_by) if self._vouched_by else Source(name, draw, None)
 
     def _agrees(self, system: System, draw: Draw, contract: Contract) -> bool:
-        """A recorded file that has only grown still holds the same system."""
+        """A recorded file that has only grown, or been given its `recorded_for`, still holds the same system."""
         changed = {key for key in {*system.parts, *draw.parts} if system.parts.get(key) != draw.parts.get(key)}
-        if not system.recording or changed != {"recorded outputs"}:
+        if not system.recording or not changed <= {"recorded outputs", "recorded_for"} - draw.definition.keys():
             return False
         ledger = self._suite.store.outputs(draw)
         stored = line_up(ledger.read(ledger.parts()), contract)

@@ -65,8 +65,13 @@ class History:
             runs = [run for run in runs if run.draw == made[-1].draw]
         return max(runs, key=lambda run: (run.drawn_at, run.created_at), default=None)
 
-    def of_draw(self, contract: Contract, draw: str) -> RunHead | None:
-        return next((run for run in reversed(self.under(contract)) if run.draw == draw), None)
+    def of_draw(self, like: Scored, draw: str) -> RunHead | None:
+        """The draw's latest run by the same ruler as `like`: its contract, and the models that served its judges."""
+        served = like.run.judge_models
+        for run in reversed(self.under(like.contract)):
+            if run.draw == draw and all(m == served[k] for k, m in run.judge_models.items() if m and served[k]):
+                return run
+        return None
 
     def load(self, head: RunHead, contract: Contract | None = None) -> Scored:
         run = self.suite.store.get(Run, head.suite, head.id)

@@ -56,6 +56,11 @@ def freeze(
     if change_class is not None and change_class not in CLASSES:
         raise EvalError(f"'{change_class}' is not a change class. {suggest(change_class, CLASSES)}")
     author, draft = found.project.person(by), found.draft
+    if draft.spec.role == "holdout":
+        raise EvalError(
+            "suite.yaml, key 'role': a snapshot's cases go into git, where a holdout's must not, and this release "
+            "cannot seal them. Use `role: regression`, in a repository that only those with access can read."
+        )
     manifest = msgspec.structs.replace(
         draft.manifest, version="1.0.0", reason=reason.strip(), author=author, created_at=stored.now()
     )

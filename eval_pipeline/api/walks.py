@@ -4,7 +4,7 @@ import numpy as np
 
 from eval_pipeline.api.history import Scored
 from eval_pipeline.comparison.causes import Walk
-from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.comparison.frame import judge_drift
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.execution.grading import Grading
 from eval_pipeline.records.scores import Floats, Mask, slots_of
@@ -16,27 +16,29 @@ def walk(grading: Grading, diff: Diff, metric: str, old: Scored, new: Scored) ->
     old_scores, new_scores = old.scores(earlier), new.scores(metric)
     before, after = old_scores.values[diff.old_core], new_scores.values[diff.new_core]
 
-    def regrade(known: Floats, where: Mask, graded_by: Contract, name: str, *, new_cases: bool) -> Floats:
+    def regrade(known: Floats, where: Mask, like: Scored, name: str, *, new_cases: bool) -> Floats:
         if not where.any():
             return known
         cases, places = (diff.new.cases, diff.new_core) if new_cases else (diff.old.cases, diff.old_core)
         outputs = old.outputs.take(slots_of(diff.old_core[where], repeats))
-        grades = grading.grade(graded_by, name, cases, np.repeat(places[where], repeats), outputs)
+        served = like.run.judge_models.get(name)
+        grades = grading.grade(like.contract, name, cases, np.repeat(places[where], repeats), outputs, served)
         scores = known.copy()
         scores[where] = grades.score.reshape(-1, repeats).mean(axis=1)
         return scores
 
     edited = diff.input_changed
-    same_grader = diff.graders.get(metric) != "changed"
+    drift = judge_drift(diff, old.run.judge_models, new.run.judge_models)
+    same_grader = diff.graders.get(metric) != "changed" and metric not in drift
     new_reads_changed = diff.reads_changed(diff.new.spec.graders[metric])
     untouched = ~new_reads_changed & same_grader
     # With other repeats or another time-out, the new run's outputs are not quite the old ones.
     other_outputs = ~edited & ~untouched & diff.component_changed("runner")
-    both = regrade(np.where(untouched, before, after), other_outputs, diff.new, metric, new_cases=True)
+    both = regrade(np.where(untouched, before, after), other_outputs, new, metric, new_cases=True)
     if same_grader:
         new_grader, new_references = before, np.where(edited, before, both)
     else:
-        new_grader = regrade(both, edited | new_reads_changed, diff.new, metric, new_cases=False)
+        new_grader = regrade(both, edited | new_reads_changed, new, metric, new_cases=False)
         old_reads_changed = diff.reads_changed(diff.old.spec.graders[earlier])
-        new_references = regrade(before, old_reads_changed & ~edited, diff.old, earlier, new_cases=True)
+        new_references = regrade(before, old_reads_changed & ~edited, old, earlier, new_cases=True)
     return Walk(old_scores, new_scores, new_grader, new_references, np.where(edited, new_grader, both))

@@ -1,5 +1,6 @@
 """The entry point: exit statuses, and errors without tracebacks."""
 
+import gc
 import logging
 import os
 import signal
@@ -74,4 +75,8 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(execute(sys.argv[1:]))
+    # Rows are decoded by the ten thousand and hold no cycles, so collecting every 700 objects only wastes time.
+    gc.set_threshold(50_000, 20, 100)
+    status = execute(sys.argv[1:])
+    gc.freeze()  # spares the interpreter its last collections
+    sys.exit(status)

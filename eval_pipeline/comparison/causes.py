@@ -61,7 +61,7 @@ class Causes:
         frame, metric, diff = self._frame, self._metric, self._frame.diff
         graders = frame.old.spec.graders[diff.metrics[metric]], frame.new.spec.graders[metric]
         present = {
-            "grader": np.full(len(diff.new_core), diff.graders.get(metric) == "changed"),
+            "grader": np.full(len(diff.new_core), frame.grader_changed(metric)),
             "reference": diff.reads_changed(*graders) & ~diff.input_changed,
             "inputs": diff.input_changed,
         }

@@ -66,6 +66,9 @@ class Frame:
         old, new = self.old.spec.graders[self.diff.metrics[metric]].range, self.new.spec.graders[metric].range
         return new[0] - old[1], new[1] - old[0]
 
+    def grader_changed(self, metric: str) -> bool:
+        return self.diff.graders.get(metric) == "changed" or metric in self.drift
+
     def margin(self, metric: str) -> float:
         lo, hi = self.new.spec.graders[metric].range
         return self.new.spec.bridge.margin * (hi - lo)

@@ -43,6 +43,8 @@ def link(
     count, diff, margin = len(frame.names), frame.diff, frame.margin(metric)
     if metric not in diff.metrics:
         return Link(["there is no earlier score to link to"] * count)
+    if metric in frame.drift:
+        unfit = unfit or "nobody has approved the judge's new model"
     if unfit or len(anchors) < 2:
         return Link([unfit or f"a bridge needs two different anchors and has {len(anchors) or 'none'}"] * count)
     obstacles: list[str | None] = [None] * count

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.cases import Cases
-from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.contracts.checks import check_reads, check_thresholds, metadata_column, refuse_empty
+from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.endpoints import PACING
 from eval_pipeline.contracts.fingerprints import describe
-from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Judge, Python, Recorded, ReferenceGrader, ToolCalls
+from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Judge, Python, Recorded
 from eval_pipeline.contracts.loading import load_cases, read_case_table
 from eval_pipeline.contracts.manifest import GraderEntry
 from eval_pipeline.contracts.schemas import check_cases, check_schema
@@ -20,10 +20,9 @@ from eval_pipeline.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.contracts.verdicts import read_verdicts
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.config import stated
-from eval_pipeline.records.errors import EvalError, counted, some
+from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import read_normalized, read_text, shown
 from eval_pipeline.records.hashing import hash_bytes, hash_value
-from eval_pipeline.records.scores import Mask
 from eval_pipeline.records.tables import Table
 
 
@@ -41,11 +40,12 @@ def read_draft(folder: Path, root: Path) -> Contract:
     graders = {}
     for name, grader in spec.graders.items():
         if isinstance(grader, Judge):
-            spec.graders[name], graders[name] = _judge(name, grader, folder, rubric.decode(), files, table, cases)
+            spec.graders[name], graders[name] = _judge(name, grader, spec, folder, rubric.decode(), files, table, cases)
         else:
-            _check_reads(name, grader, spec, table, cases)
+            check_reads(name, grader, spec, table, cases)
             graders[name] = _grader_entry(name, grader, folder, root, files)
     del table
+    check_thresholds(spec, cases)
     return Contract(describe(folder.name, spec, cases, graders, rubric, schema), spec, files, lambda: cases)
 
 
@@ -96,7 +96,14 @@ def _grader_entry(name: str, grader: AnyGrader, folder: Path, root: Path, files:
 
 
 def _judge(
-    name: str, judge: Judge, folder: Path, rubric: str, files: dict[str, bytes], table: Table, cases: Cases
+    name: str,
+    judge: Judge,
+    spec: SuiteSpec,
+    folder: Path,
+    rubric: str,
+    files: dict[str, bytes],
+    table: Table,
+    cases: Cases,
 ) -> tuple[Judge, GraderEntry]:
     """The judge with what it sees filled in, and its entry. Its texts are hashed, not the names of their files."""
     from eval_pipeline.contracts.judges import read_brief
@@ -106,42 +113,14 @@ def _judge(
     used = template.variables | ({"input"} if "contexts" in template.variables else set())
     sees = [part for part in ("input", "reference") if part in used] + ["rubric"] * bool(judge.rubric_column)
     if "reference" in sees and not template.tests_for("reference"):
-        _refuse_empty(name, "reference", cells.is_empty(cases.reference), table, cases)
+        refuse_empty(name, "reference", cells.is_empty(cases.reference), table, cases)
     if judge.rubric_column:
-        column = table.require(judge.rubric_column, f"graders.{name}.rubric_column")
+        column = metadata_column(table, spec, judge.rubric_column, f"graders.{name}.rubric_column")
         if not brief.rubric and not template.tests_for("rubric"):
-            _refuse_empty(name, column, cells.is_empty(cases.column(column)), table, cases)
+            refuse_empty(name, column, cells.is_empty(cases.column(column)), table, cases)
     path = f"judges/{name}.json"
     files[path] = stored.dump(brief)
     identity = stated(judge, without=(*PACING, "prompt", "rubric", "examples", "levels", "sees"))
     identity |= {"brief": msgspec.to_builtins(brief), "levels": judge.allowed_scores}
     entry = GraderEntry(hash=hash_value([identity, judge.revision]), revision=judge.revision, files=[path])
     return msgspec.structs.replace(judge, sees=sees), entry
-
-
-def _check_reads(name: str, grader: AnyGrader, spec: SuiteSpec, table: Table, cases: Cases) -> None:
-    if isinstance(grader, Python):
-        for column in grader.columns or []:
-            table.require(column, f"graders.{name}.columns")
-    if not (isinstance(grader, ReferenceGrader) and grader.needs_reference):
-        return
-    column = table.require(
-        grader.reference or spec.cases.reference or "reference",
-        f"graders.{name}.reference" if grader.reference else "cases.reference",
-    )
-    if grader.reference and column == table.find(spec.cases.reference or "reference"):
-        raise EvalError(f"suite.yaml, key 'graders.{name}.reference': '{column}' is the default. Remove this key.")
-    (references,) = reads(grader, cases)
-    # An empty list of tool calls is a real expectation: call nothing.
-    empty = cells.is_empty(references) | cells.matches(references, r'^"(\s|\\[nrt])*"$')
-    if not isinstance(grader, ToolCalls):
-        empty |= cells.matches(references, r"^(\[\]|\{\})$")
-    _refuse_empty(name, column, empty, table, cases)
-
-
-def _refuse_empty(name: str, column: str, empty: Mask, table: Table, cases: Cases) -> None:
-    if len(blank := np.flatnonzero(empty)):
-        raise EvalError(
-            f"{table.name}: the grader '{name}' needs '{column}', which is empty in {counted(len(blank), 'case')}: "
-            f"{some(cases.id.take(blank).to_pylist())}. Fill it in, or remove those cases."
-        )

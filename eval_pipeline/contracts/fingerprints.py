@@ -1,5 +1,6 @@
 """A hash for each component and slice, and the fingerprint over those that can change a score."""
 
+import msgspec
 import pyarrow as pa
 
 from eval_pipeline.contracts.cases import Cases, relative_weights
@@ -14,6 +15,7 @@ from eval_pipeline.records.hashing import hash_bytes, hash_each, hash_rows, hash
 
 # Versioned and approved like the rest, but no score depends on them.
 UNSCORED_COMPONENTS = ("thresholds", "notes", "metadata")
+_NOTES = ("decision", "population", "construct", "inclusion", "reference_policy", "role", "review")
 _RUNNER_PACING = ("retries", "max_cost", "max_calls")
 
 
@@ -36,11 +38,6 @@ def describe(
         for name, members in cases.members.items()
     }
     flags = {name: stated(rule, without=("by", "where")) for name, rule in spec.slices.items()}
-    notes = ("decision", "population", "construct", "inclusion", "reference_policy", "role", "review")
-    pacing = {
-        name: {key: value for key, value in stated(g).items() if key in PACING} for name, g in spec.graders.items()
-    }
-    pacing = {name: settings for name, settings in pacing.items() if settings}
     components = {
         "cases": hash_rows(ids, cases.input_hash, families, *readable),
         "references": hash_rows(ids, references),
@@ -52,9 +49,7 @@ def describe(
         "aggregation": hash_value(stated(spec.aggregation)),
         "runner": hash_value(stated(spec.runner, without=_RUNNER_PACING)),
         "thresholds": hash_value([stated(spec.gate), stated(spec.bridge), {k: v for k, v in flags.items() if v}]),
-        "notes": hash_value(
-            [[getattr(spec, key) for key in notes], [getattr(spec.runner, key) for key in _RUNNER_PACING], pacing]
-        ),
+        "notes": hash_value(_notes(spec)),
         "metadata": hash_rows(cases.metadata),
     }
     fingerprint = hash_value({name: value for name, value in components.items() if name not in UNSCORED_COMPONENTS})
@@ -68,6 +63,16 @@ def describe(
         slices=slices,
         settings=stated(spec),
     )
+
+
+def _notes(spec: SuiteSpec) -> dict[str, object]:
+    """The descriptions, and the settings that pace the work without changing its result."""
+    parts: list[tuple[str, msgspec.Struct, tuple[str, ...]]] = [
+        ("", spec, _NOTES),
+        ("runner.", spec.runner, _RUNNER_PACING),
+    ]
+    parts += [(f"graders.{name}.", grader, PACING) for name, grader in spec.graders.items()]
+    return {prefix + key: value for prefix, part, keys in parts for key, value in stated(part).items() if key in keys}
 
 
 def _readable_metadata(spec: SuiteSpec, cases: Cases) -> list[pa.Array]:

@@ -17,7 +17,7 @@ from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.scores import GRADER_ERROR, SCORED, SYSTEM_ERROR, Grades
 from eval_pipeline.records.text import clipped
 
-_SCORERS: dict[type[graders.Grader], Any] = {
+_SCORERS: dict[type, Any] = {
     graders.Exact: text_scorers.Exact,
     graders.Contains: text_scorers.Contains,
     graders.Regex: text_scorers.Regex,

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from eval_pipeline.execution.live.requests import ChatCalls, HttpCalls
 
 Arrival = tuple[int, str | None]  # a slot, and its output unless the call failed
-_NO_USAGE = (None, None, None, None)
 
 
 class Generation:
@@ -66,12 +65,12 @@ class PythonGeneration(Generation):
             for reply in replies:
                 if reply.outcome == "ok":
                     output = secrets.from_answer(cells.encode_value(reply.value))
-                    rows.append(self._row(reply.index, output, None, reply.seconds, False, *_NO_USAGE))
+                    rows.append(self._row(reply.index, output, None, reply.seconds, False))
                 elif reply.outcome == "timeout":
-                    rows.append(self._row(reply.index, None, timeout_reason(timeout), timeout, True, *_NO_USAGE))
+                    rows.append(self._row(reply.index, None, timeout_reason(timeout), timeout, True))
                 elif reply.outcome == "error":
                     error = secrets.from_message(reply.value)
-                    rows.append(self._row(reply.index, None, error, reply.seconds, False, *_NO_USAGE))
+                    rows.append(self._row(reply.index, None, error, reply.seconds, False))
                 else:
                     self._unscored(reply.index, secrets.from_message(reply.value))
             self._append(rows)
@@ -107,7 +106,7 @@ class LiveGeneration(Generation):
             raise CallError(
                 "fatal",
                 f"the endpoint now serves {answer.model}, and the stored outputs are from "
-                f"{', '.join(sorted(self._models))}. Start anew with `run --fresh`, or vouch for it with --same-system.",
+                f"{', '.join(sorted(self._models))}. Use `run --fresh`, or vouch for it with --same-system.",
             )
         output = self._link.address.secrets.from_answer(cells.encode_value(answer.value))
         usage = answer.model, answer.input_tokens, answer.output_tokens, answer.cost
@@ -115,7 +114,7 @@ class LiveGeneration(Generation):
 
     def fail(self, job: int, error: CallError) -> None:
         if error.kind == "own":
-            self._append([self._row(job, None, error.reason, None, False, *_NO_USAGE)])
+            self._append([self._row(job, None, error.reason, None, False)])
         else:
             self._unscored(job, error.reason)
 

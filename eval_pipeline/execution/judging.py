@@ -50,8 +50,8 @@ class Prompts:
         values["tool_calls"] = parts.get("tool_calls", [])
         if "contexts" in parts:
             values["contexts"] = parts["contexts"]
-        elif isinstance(case.get("input"), dict):  # the suite supplies them, not the system
-            values |= {"contexts": case["input"][key] for key in ("context", "contexts") if key in case["input"]}
+        elif isinstance(given := case.get("input"), dict) and (keys := given.keys() & {"context", "contexts"}):
+            values["contexts"] = given[max(keys)]  # the suite supplies them, not the system
         return self._template.render(case | values)
 
     def opening(self) -> list[Message]:
@@ -170,5 +170,5 @@ class Judging:
 
     def fail(self, job: Job, error: CallError) -> None:
         if error.kind != "unreadable":  # that one is stored already, with its reply
-            self._append([(job[0], stored.now(), None, error.reason, *[None] * 6)])
+            self._append([(job[0], stored.now(), None, error.reason)])
         self.scores.append(None)

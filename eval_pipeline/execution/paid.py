@@ -1,6 +1,6 @@
 """Grades that cost a call, from a judge or a Python grader: looked up where the store has them, else asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from eval_pipeline.execution.judging import Job, Judging, Prompts
     from eval_pipeline.execution.live.lane import Lane
     from eval_pipeline.execution.live.link import Link
+
+_UNNAMED = (None,)  # the served model of a server that names none, and of a Python grader
 
 
 class Paid:
@@ -66,10 +68,11 @@ class Paid:
         usable = cells.mask(jobs.is_valid())
         known, paid_now = self._known(), self._uncounted
         self._uncounted = set()
+        pinned: Sequence[str | None] | None = None if served is None else served or _UNNAMED
         # A second round is needed only where the first finds that the model behind the name has changed.
         for attempt in range(2):
             model = _newest_model(known)
-            if served is not None and model not in (served or [None]):
+            if pinned and model not in pinned:
                 break  # a model that is no longer served cannot be asked
             fitting = _by_models(known, [model])
             lacking = usable & np.isnan(_scores(fitting, cells.positions(keys, cells.column_of(fitting, "key"))))
@@ -84,7 +87,7 @@ class Paid:
             known = self._known()
             if _newest_model(known) == model:
                 break
-        fitting = _by_models(known, [_newest_model(known)] if served is None else served or [None])
+        fitting = _by_models(known, pinned or [_newest_model(known)])
         rows = cells.positions(keys, cells.column_of(fitting, "key"))
         score = _scores(fitting, rows)
         reused = ~np.isnan(score) & ~cells.mask(pc.is_in(keys, cells.texts(list(paid_now))))
@@ -111,16 +114,11 @@ class Paid:
 
     def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:
         self._meter.count(self.role, len(keys))
-        secrets, nothing = Secrets(), [None] * len(DETAILS)
+        secrets = Secrets()
         with self._ledger.appending() as append, tracking(Task(self._metric, len(keys), self._meter.usage)) as task:
             for verdicts in python_grader.call(self._contract, self._metric, cases, jobs, self._meter.usage):
                 at = stored.now()
-                append(
-                    [
-                        (keys[job], at, score, why and secrets.from_message(why), *nothing)
-                        for job, score, why in verdicts
-                    ]
-                )
+                append([(keys[job], at, score, why and secrets.from_message(why)) for job, score, why in verdicts])
                 task.add([score for _, score, _ in verdicts])
 
 
@@ -184,9 +182,9 @@ def _newest_model(known: pa.Table) -> str | None:
     return model
 
 
-def _by_models(known: pa.Table, models: list[str] | list[str | None], *, other: bool = False) -> pa.Table:
+def _by_models(known: pa.Table, models: Sequence[str | None], *, other: bool = False) -> pa.Table:
     """The verdicts of these served models, with all failures; or with `other`, the verdicts of the rest."""
-    kept = pc.or_(pc.is_in(known["served_model"], cells.texts(models)), known["score"].is_null())
+    kept = pc.or_(pc.is_in(known["served_model"], cells.texts(list(models))), known["score"].is_null())
     return known.filter(pc.invert(kept) if other else kept)
 
 

@@ -176,6 +176,8 @@ class Systems:
 
         if isinstance(spec, HttpSystem):
             return HttpCalls(spec, where)
-        prompts = {key: prompt_text(self.folder, settings[key]) for key in ("system", "prompt") if key in settings}
+        prompts: dict[str, str] = {
+            key: prompt_text(self.folder, settings[key]) for key in ("system", "prompt") if key in settings
+        }
         settings |= prompts
         return ChatCalls(spec, prompts, where)

@@ -128,44 +128,55 @@ def _numbers(text: str) -> list[tuple[str, str, str]]:
     return _NUMBER.findall(text)
 
 
+Number = int | Fraction  # both are exact, and whole numbers are much quicker as ints
+
+
+def _exactly(tolerance: float) -> Number:
+    value = Fraction(repr(tolerance))
+    return value.numerator if value.denominator == 1 else value
+
+
 class Numeric(TextScorer):
     def __init__(self, grader: graders.Numeric) -> None:
         super().__init__(grader)
-        self._absolute, self._relative = (Fraction(repr(t)) for t in (grader.tolerance, grader.relative_tolerance))
+        self._absolute, self._relative = _exactly(grader.tolerance), _exactly(grader.relative_tolerance)
         self._point, self._group = (".", ",") if grader.decimal == "." else (",", ".")
         self._digits = re.compile(rf"(\d*|[1-9]\d{{0,2}}(\{self._group}\d{{3}})+)(\{self._point}\d+)?")
 
-    def _value(self, sign: str, digits: str, tail: str) -> Fraction | None:
+    def _value(self, sign: str, digits: str, tail: str) -> Number | None:
         if len(digits) + len(tail) > 400 or not self._digits.fullmatch(digits):
             return None
-        value = Fraction(digits.replace(self._group, "").replace(self._point, "."))
+        whole, _, decimals = digits.replace(self._group, "").partition(self._point)
+        value: Number = Fraction(int(whole + decimals), 10 ** len(decimals)) if decimals else int(whole)
         if tail.startswith("/"):
             if not int(tail[1:]):
                 return None
-            value /= int(tail[1:])
+            value = Fraction(value, int(tail[1:]))
         elif tail:
             value *= Fraction(10) ** int(tail[1:])
         return -value if sign else value
 
-    def expect_one(self, text: str) -> Fraction:
+    def expect_one(self, text: str) -> Number:
         found = _numbers(text)
         value = self._value(*found[0]) if len(found) == 1 else None
         if value is None:
             raise ValueError(f"it is not one number with '{self._point}' as its decimal mark (see `decimal`)")
         return value
 
-    def score(self, expected: list[Fraction], output: Any) -> float:
+    def score(self, expected: list[Number], output: Any) -> float:
         # A JSON number always has a point, whatever the mark in text is.
         return super().score(expected, repr(output).replace(".", self._point) if type(output) is float else output)
 
-    def score_text(self, expected: list[Fraction], text: str) -> float:
+    def score_text(self, expected: list[Number], text: str) -> float:
         found = _numbers(text)
         value = self._value(*found[-1]) if found else None
         if value is None:
             return 0.0
-        return value in expected or any(
-            abs(value - right) <= max(self._absolute, self._relative * abs(right)) for right in expected
-        )
+        return value in expected or any(self._is_near(value, right) for right in expected)
+
+    def _is_near(self, value: Number, right: Number) -> bool:
+        slack = max(self._absolute, self._relative * max(right, -right))
+        return -slack <= value - right <= slack
 
 
 class Choice(TextScorer):

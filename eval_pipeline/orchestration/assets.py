@@ -12,6 +12,7 @@ from eval_pipeline.orchestration import metadata
 from eval_pipeline.orchestration.keys import bridge_key, group_name, run_key, snapshot_key, systems_partitions
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.hashing import hash_value
+from eval_pipeline.records.results import Spending
 from eval_pipeline.records.text import markdown
 
 
@@ -22,6 +23,11 @@ def _as_failure() -> Iterator[None]:
         yield
     except EvalError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def _unfinished(result: Spending, details: metadata.Metadata) -> dg.Failure:
+    advice = "Some cases are unscored; the report says why. Finished work is kept: mend that, and materialise again."
+    return dg.Failure(" ".join([*result.stopped, advice]), details)
 
 
 def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
@@ -70,7 +76,7 @@ def _grader_run(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
             result = api.run(f"{suite}@{manifest.version}", context.partition_key, reuse=True, project=project)
         details = metadata.of_run(result)
         if result.exit_code:
-            raise dg.Failure("Some cases are unscored. Finished work is kept; materialise again to retry.", details)
+            raise _unfinished(result, details)
         return dg.MaterializeResult(
             metadata=details, data_version=dg.DataVersion(hash_value([result.digest, result.draw]))
         )
@@ -93,7 +99,7 @@ def _bridge(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
             result = api.bridge(f"{suite}@{old}", f"{suite}@{new}", [context.partition_key], project=project)
         details = metadata.of_bridge(result)
         if result.exit_code:
-            raise dg.Failure("Some cases are unscored. Finished work is kept; materialise again to retry.", details)
+            raise _unfinished(result, details)
         version = hash_value([result.old_digest, result.new_digest, result.anchors[0].draw])
         return dg.MaterializeResult(metadata=details, data_version=dg.DataVersion(version))
 

@@ -9,7 +9,7 @@ from eval_pipeline.api.project import Suite
 from eval_pipeline.contracts.classes import summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import ALL
-from eval_pipeline.records.results import BridgeResult, RunResult
+from eval_pipeline.records.results import BridgeResult, RunResult, Spending
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import Document, to_markdown
 from eval_pipeline.reports.runs import run_report
@@ -24,6 +24,11 @@ def _report(document: Document) -> dg.MarkdownMetadataValue:
 
 def _numbers(prefix: str, values: dict[str, float | None]) -> Metadata:
     return {f"{prefix}{name}": float(value) for name, value in values.items() if value is not None}
+
+
+def _spending(result: Spending) -> Metadata:
+    counts = {"system calls": result.calls.system, "judge calls": result.calls.judge}
+    return counts | _numbers("", {"cost": result.usage.cost})
 
 
 def of_snapshot(suite: Suite, contract: Contract) -> Metadata:
@@ -49,7 +54,7 @@ def of_run(result: RunResult) -> Metadata:
             details |= _numbers(f"{row.metric}/", {"score": row.estimate, "lower": row.lower, "upper": row.upper})
     return details | {
         "report": _report(run_report(result)),
-        "system calls": result.calls.system,
+        **_spending(result),
         "run": result.run,
         "draw": result.draw,
         "system identity": result.identity,
@@ -74,7 +79,7 @@ def of_bridge(result: BridgeResult) -> Metadata:
             details |= _numbers(f"{row.metric}/effect/", {name: value for name, value in effects.items() if value})
     return details | {
         "report": _report(bridge_report(result)),
-        "system calls": result.calls.system,
+        **_spending(result),
         "bridge": result.bridge,
         "old run": result.anchors[0].old_run,
         "new run": result.anchors[0].new_run,

@@ -121,7 +121,15 @@ def _convert(value: Any, info: inspect.Type, key: str) -> Any:
     fitting = [option for option in options if type(value) in _SHAPES[type(option)][0]]
     if not fitting:
         expected = dict.fromkeys(filter(None, (_SHAPES[type(option)][1] for option in options)))
-        found = "nothing" if value is None else msgspec.json.encode(_as_numbers(value)).decode()[:60]
+        # Text is not repeated where it may be a key.
+        quoted = "headers" not in key and "api_key" not in key and not key.endswith("settings")
+        found = (
+            "nothing"
+            if value is None
+            else msgspec.json.encode(_as_numbers(value)).decode()[:60]
+            if quoted
+            else "another kind of value"
+        )
         raise _BadSettingError(key, f"found {found}. Write {' or '.join(expected)}.")
     match fitting[0]:
         case inspect.StructType():

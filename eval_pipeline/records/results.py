@@ -400,6 +400,11 @@ class SqlResult(Result, kw_only=True):
     columns: list[str]
     rows: list[dict[str, Any]]
 
+    def to_pandas(self, part: str = "rows") -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=self.columns)
+
 
 class DemoResult(Result, kw_only=True):
     path: str

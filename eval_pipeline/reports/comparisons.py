@@ -9,6 +9,7 @@ from eval_pipeline.records.results import BridgeResult, BridgeRow, CompareResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made
+from eval_pipeline.reports.spending import spending_lines
 
 SHOWN_FLIPS = 5
 CAUSES = {
@@ -165,7 +166,8 @@ def bridge_report(result: BridgeResult) -> Document:
         if len(result.anchors) > 1:
             overall = f"Ranks change: {', '.join(moves)}." if moves else "The anchors keep their overall ranks."
             document.append(overall + (f" Ranks change within {counted(len(slices), 'slice')}." if slices else ""))
-    return document + _legend(result.labels) + (["\n".join(result.notes)] if result.notes else [])
+    notes = [*spending_lines(result), *result.notes]
+    return document + _legend(result.labels) + (["\n".join(notes)] if notes else [])
 
 
 def _anchor_scores(rows: list[BridgeRow], scale: Scale) -> Document:

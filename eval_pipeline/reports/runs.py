@@ -67,7 +67,7 @@ def run_report(result: RunResult) -> Document:
         for p in result.problems[:8]
     ]
     if result.exit_code:
-        problems.append("Unscored cases stay in the count, so the score is a range. The same command retries them.")
+        problems.append("Unscored cases stay in the count, so the score is a range. Mend the cause, and run it again.")
     return document + _unstable(result) + ["\n".join(lines) for lines in (problems, result.notes) if lines]
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import filelock
@@ -14,6 +15,7 @@ from eval_pipeline.records.cells import TEXT
 from eval_pipeline.records.scores import DETAILS
 from eval_pipeline.store.files import Files
 
+# A row may stop short, and the rest of it is null.
 Append = Callable[[Sequence[Sequence[Any]]], None]
 
 OUTPUTS = pa.schema(
@@ -88,12 +90,15 @@ class Ledger:
 
     def _read_journal(self, journal: str) -> pa.Table:
         tables = [self.schema.empty_table()]
-        decode = msgspec.json.Decoder().decode_lines
+        # Rows that the garbage collector tracks would take several times as long to read.
+        row = msgspec.defstruct("Row", [(name, Any, None) for name in self.schema.names], array_like=True, gc=False)
+        decode = msgspec.json.Decoder(row).decode_lines
         with self.files.path(journal).open("rb") as file:
             while chunk := file.read(2_000_000) + file.readline():
                 # A kill can cut the last line short.
                 if rows := decode(chunk[: chunk.rfind(b"\n") + 1]):
-                    tables.append(pa.table(list(map(list, zip(*rows, strict=True))), schema=self.schema))
+                    columns = [list(map(attrgetter(name), rows)) for name in self.schema.names]
+                    tables.append(pa.table(columns, schema=self.schema))
         return pa.concat_tables(tables)
 
     def _seal(self, journal: str) -> None:

@@ -15,6 +15,7 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.database import connect
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Effects
+from eval_pipeline.records.scores import DETAILS
 from eval_pipeline.store.ledger import OUTPUTS
 from eval_pipeline.store.records import Bridge, Draw, Run
 from eval_pipeline.store.store import Store
@@ -34,8 +35,10 @@ _RECORD_VIEWS = {
 }
 VIEWS = (*_RECORD_VIEWS, "cases", "outputs", "grades")
 _GRADES = pa.schema(
-    {"metric": cells.TEXT, "case_id": cells.TEXT, "repeat": pa.int16(), "status": cells.TEXT, "score": pa.float64()}
-    | {"reason": cells.TEXT}
+    [
+        *(("metric", cells.TEXT), ("case_id", cells.TEXT), ("repeat", pa.int16()), ("status", cells.TEXT)),
+        *(("score", pa.float64()), ("reason", cells.TEXT), *DETAILS),
+    ]
 )
 
 

@@ -134,7 +134,7 @@ class Link:
         except CallError as error:
             error.reason = address.secrets.from_message(error.reason)[:700]
             if error.kind == "throttled":
-                self.window.throttled(sent_at, error.wait)
+                self.window.throttled(error.wait)
             raise
         answer.seconds = time.monotonic() - sent_at
         return answer

@@ -23,13 +23,12 @@ class Rate:
 
 
 class Window:
-    """How many calls may be in flight. It shrinks by a third under 429, and grows back with each success."""
+    """How many calls may be in flight. Each 429 was one call too many, and ten successes earn one back."""
 
     def __init__(self, most: int) -> None:
         self.most, self.size, self.in_flight = most, float(most), 0
         self.resume_at = 0.0
-        self._shrunk_at = 0.0
-        self._just_throttled = True  # so that the first 429 is believed at once
+        self._just_throttled = False
         self._waiting: deque[asyncio.Future[None]] = deque()
 
     async def enter(self) -> None:
@@ -46,14 +45,11 @@ class Window:
 
     def succeeded(self) -> None:
         self.size = min(self.size + 0.1, self.most)
-        self._just_throttled = not self._shrunk_at
+        self._just_throttled = False
 
-    def throttled(self, sent_at: float, wait: float | None) -> None:
-        now = time.monotonic()
-        # The calls that were already out when it shrank say nothing about the new size.
-        if sent_at >= self._shrunk_at:
-            self.size, self._shrunk_at = max(self.size * 2 / 3, 1), now
-        # A lone 429 among successes delays its own call only. Two in a row pause them all.
-        if wait and self._just_throttled:
-            self.resume_at = max(self.resume_at, now + wait)
+    def throttled(self, wait: float | None) -> None:
+        self.size = max(self.size - 1, 1)
+        # The first 429, or two in a row, pause every call. A later lone one among successes delays its own only.
+        if wait and (self._just_throttled or not self.resume_at):
+            self.resume_at = max(self.resume_at, time.monotonic() + wait)
         self._just_throttled = True

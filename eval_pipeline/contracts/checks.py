@@ -1,0 +1,63 @@
+"""Whether a draft's settings fit its cases."""
+
+import numpy as np
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import reads
+from eval_pipeline.contracts.graders import AnyGrader, Python, ReferenceGrader, ToolCalls
+from eval_pipeline.contracts.spec import SuiteSpec
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError, counted, some, suggest
+from eval_pipeline.records.scores import Mask
+from eval_pipeline.records.tables import Table
+
+
+def metadata_column(table: Table, spec: SuiteSpec, name: str, setting: str) -> str:
+    """A column that plays no role. One that does is not among the metadata, where it would read as empty."""
+    column, source = table.require(name, setting), spec.cases
+    roles = [(role, getattr(source, role) or role) for role in ("id", "reference", "family")]
+    for role, named in (*roles, *(("input", given) for given in source.inputs)):
+        if table.find(named) == column:
+            raise EvalError(
+                f"suite.yaml, key '{setting}': '{column}' is the case's {role}, and only other columns are named "
+                "here. Remove it: the reference is the default, and a Python grader always sees "
+                f"case.{role}."
+            )
+    return column
+
+
+def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
+    """A threshold on a misspelt name would silently guard nothing."""
+    known = {"metrics": list(spec.graders), "slices": [*spec.slices, *cases.members]}
+    for key, names in known.items():
+        for name in getattr(spec.gate, key):
+            if name not in names:
+                raise EvalError(
+                    f"suite.yaml, key 'gate.{key}.{name}': the suite has no such {key[:-1]}. {suggest(name, names)}"
+                )
+
+
+def check_reads(name: str, grader: AnyGrader, spec: SuiteSpec, table: Table, cases: Cases) -> None:
+    if isinstance(grader, Python):
+        for column in grader.columns or []:
+            metadata_column(table, spec, column, f"graders.{name}.columns")
+    if not (isinstance(grader, ReferenceGrader) and grader.needs_reference):
+        return
+    if grader.reference:
+        column = metadata_column(table, spec, grader.reference, f"graders.{name}.reference")
+    else:
+        column = table.require(spec.cases.reference or "reference", "cases.reference")
+    (references,) = reads(grader, cases)
+    # An empty list of tool calls is a real expectation: call nothing.
+    empty = cells.is_empty(references) | cells.matches(references, r'^"(\s|\\[nrt])*"$')
+    if not isinstance(grader, ToolCalls):
+        empty |= cells.matches(references, r"^(\[\]|\{\})$")
+    refuse_empty(name, column, empty, table, cases)
+
+
+def refuse_empty(name: str, column: str, empty: Mask, table: Table, cases: Cases) -> None:
+    if len(blank := np.flatnonzero(empty)):
+        raise EvalError(
+            f"{table.name}: the grader '{name}' needs '{column}', which is empty in {counted(len(blank), 'case')}: "
+            f"{some(cases.id.take(blank).to_pylist())}. Fill it in, or remove those cases."
+        )
