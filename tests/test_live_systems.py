@@ -9,6 +9,7 @@ from aiohttp import web
 from eval_pipeline.contracts.endpoints import Endpoint
 from eval_pipeline.execution.live.address import chat_url, resolve
 from eval_pipeline.execution.live.protocols import CHATS
+from eval_pipeline.records.secrets import Secrets
 from tests.conftest import row
 from tests.endpoint import chat, echo_cases, error
 
@@ -261,3 +262,31 @@ def test_a_providers_key_is_meant_for_that_provider_alone(monkeypatch, base_url,
     address = resolve("It", Endpoint(), chat_url(CHATS["openai"], base_url), CHATS["openai"])
     assert address.headers == {"Content-Type": "application/json", **credentials}
     assert urlsplit(address.url).path.endswith("/chat/completions")
+
+
+def test_a_plain_name_sent_in_a_header_is_not_hidden_from_the_grader(repo, endpoint, monkeypatch):
+    monkeypatch.setenv("TENANT", "Acme Corporation")
+    cases = [{"id": "a", "input": "Acme Corporation", "reference": "Acme Corporation"}]
+    repo.start(cases, endpoint.system(headers={"X-Tenant": "${TENANT}"}))
+    assert row(repo.run())["estimate"] == 1
+
+
+def test_a_key_is_hidden_when_escaped_or_clipped():
+    secrets = Secrets(['abc/def"0123456789xyz'])
+    assert secrets.from_answer(r'["abc/def\"0123456789xyz", "abc\/def\"0123456789xyz"]') == '["[hidden]", "[hidden]"]'
+    assert secrets.from_message('bad key abc/def"01234567 (app.py)') == "bad key [hidden] (app.py)"
+
+
+@pytest.mark.parametrize(
+    ("system", "expected"),
+    [
+        ({"settings": {"mcp_servers": [{"authorization_token": "abcdef0123456789"}]}}, "looks like a secret"),
+        ({"headers": {"X-Gateway": "Bearer abcdef0123456789"}}, "looks like a secret"),
+        ({"settings": {"api_key": "${MY_KEY}"}}, "would be sent as written"),
+    ],
+)
+def test_a_key_in_a_place_where_it_cannot_be_kept_is_refused(repo, endpoint, system, expected):
+    repo.start(echo_cases(1), endpoint.system())
+    repo.write("systems.yaml", {"s": endpoint.system(**system)})
+    message = repo.refused("run", "qa", "--system", "s")
+    assert expected in message and "abcdef" not in message

@@ -93,3 +93,46 @@ def test_a_longer_time_limit_gives_timed_out_cases_another_chance(repo):
     result = repo.json("bridge", "qa@1.0.0", repo.freeze("correction"))
     assert (result["calls"]["system"], row(result)["effects"]["unattributed"]) == (1, 0.25)
     assert row(repo.run("--reuse"))["estimate"] == 0.75
+
+
+@pytest.mark.parametrize("status", [401, 402, 403])
+def test_a_wrong_key_stops_the_run_early_and_marks_no_case_wrong(repo, status):
+    source = f"""
+        class Refused(Exception):
+            status_code = {status}
+        def answer(q):
+            with open("calls", "a") as file:
+                file.write(".")
+            time.sleep(0.002)
+            raise Refused("no")
+        """
+    start(repo, source, count=5000, runner={"retries": 1})
+    result = repo.run(status=4)
+    assert (row(result)["missing"], row(result)["system_error"]) == (5000, 0) and "Refused" in result["stopped"][0]
+    assert 100 <= result["calls"]["system"] <= len((repo.root / "calls").read_text()) < 5000
+
+
+def test_a_key_that_the_module_loads_for_itself_is_not_stored(repo):
+    source = """
+        os.environ["SERVICE_API_KEY"] = "k-" + "0123456789" * 2
+        def answer(q):
+            if q == "q0":
+                raise ValueError(os.environ["SERVICE_API_KEY"])
+            return os.environ["SERVICE_API_KEY"]
+        """
+    start(repo, source, count=2)
+    repo.run()
+    (error,), (output,) = repo.sql("SELECT coalesce(error, output) FROM outputs ORDER BY case_id")
+    assert "[hidden]" in error and "[hidden]" in output and "0123" not in error + output
+
+
+def test_a_hung_call_takes_the_programs_that_it_started_with_it(repo):
+    source = """
+        import subprocess
+        def answer(q):
+            subprocess.run([sys.executable, "-c", "import time; time.sleep(600)"])
+        """
+    start(repo, source, count=1, runner={"timeout": 1})
+    # The program shares the command's standard error, which therefore ends only when it does.
+    out, _ = repo.spawn("run", "qa", "--system", "s", "--json").communicate(timeout=120)
+    assert row(json.loads(out))["system_error"] == 1

@@ -13,6 +13,10 @@ from contextlib import suppress
 import pyarrow.parquet as pq
 import pytest
 
+from eval_pipeline.records.progress import Task, tracking
+from eval_pipeline.records.results import Usage
+from eval_pipeline.store.files import Files
+from eval_pipeline.store.ledger import VERDICTS, Ledger
 from tests.conftest import row
 from tests.endpoint import echo_cases, matching_judge
 
@@ -142,3 +146,16 @@ def test_progress_is_plain_lines_anywhere_else(repo, endpoint, monkeypatch, capl
     with caplog.at_level("INFO", "eval_pipeline"):
         repo.run()
     assert caplog.messages[-1] == "s: 4/4, score so far 0.750, 0 errors, 0 retries"
+
+
+def test_the_running_score_keeps_errors_in_the_denominator():
+    task = Task("s", 100, Usage(), (0, 1))
+    with tracking(task):
+        task.add([1.0] * 80 + [0.0] * 10 + [None] * 10)
+    assert task.details() == "100/100, score so far 0.800 to 0.900, 10 errors, 0 retries"
+
+
+def test_a_journal_torn_in_the_middle_keeps_its_other_lines(tmp_path):
+    (tmp_path / "verdicts").mkdir()
+    (tmp_path / "verdicts" / "a.journal").write_bytes(b'["a","t",1.0]\n["b",\0\0\0\n["c","t",0.0]\n')
+    assert Ledger(Files(tmp_path), "verdicts", VERDICTS).everything(recover=True)["key"].to_pylist() == ["a", "c"]

@@ -232,3 +232,43 @@ def test_it_runs_inside_an_event_loop_as_in_a_notebook(repo, endpoint):
         return eval_pipeline.run("qa", "s", project=repo.root)
 
     assert asyncio.run(cell()).to_pandas().estimate[0] == 1
+
+
+@pytest.mark.parametrize("message", ["API key expired. Please renew the API key.", "Invalid model name passed in"])
+def test_a_key_or_model_that_is_refused_with_a_400_in_mid_run_marks_no_case_wrong(repo, endpoint, message):
+    endpoint.reply = lambda call: call.prompt if len(endpoint.calls) <= 5 else error(400, message)
+    repo.start(echo_cases(50), endpoint.system(concurrency=1))
+    result = row(repo.run(status=4))
+    assert (result["scored"], result["missing"], result["system_error"], len(endpoint.calls)) == (5, 45, 0, 6)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(422, "too long: 'What is my credit balance?'"), (403, "Your input was flagged"), (404, "no such order")],
+)
+def test_one_refused_case_does_not_stop_the_rest(repo, endpoint, status, message):
+    endpoint.reply = lambda call: error(status, message) if "q3" in call.path else web.Response(text=call.path[-2:])
+    repo.start(echo_cases(10), {"kind": "http", "method": "GET", "url": endpoint.url + "/{{ input }}"})
+    result = row(repo.run())
+    assert (result["estimate"], result["system_error"]) == (0.9, 1)
+
+
+def test_the_spending_cap_holds_where_the_server_counts_no_tokens(repo, endpoint):
+    """4,000 characters are about 1,000 tokens, which cost 1."""
+    endpoint.reply = lambda call: chat("word" * 1000, tokens=(None, None))
+    repo.start(echo_cases(50), endpoint.system(price={"output": 1000}))
+    repo.run("--max-cost", 5, status=4)
+    assert len(endpoint.calls) == 5
+
+
+def test_the_spending_cap_counts_replies_that_could_not_be_read(repo, endpoint):
+    endpoint.reply = lambda call: web.Response(text='{"choices": [')
+    repo.start(echo_cases(50), endpoint.system(price={"call": 1}))
+    assert "spending cap" in repo.run("--max-cost", 3, status=4)["stopped"][0] and len(endpoint.calls) == 3
+
+
+@pytest.mark.parametrize("body", [b'{"a": "q0", "p": NaN}', b'\xef\xbb\xbf{"a": "q0"}', rb'{"a": "q0", "b": "\ud83d"}'])
+def test_json_as_servers_really_write_it_is_an_answer(repo, endpoint, body):
+    endpoint.reply = lambda call: web.Response(body=body)
+    repo.start(echo_cases(1), {"kind": "http", "url": endpoint.url, "output": "a"})
+    assert (row(repo.run())["estimate"], len(endpoint.calls)) == (1, 1)

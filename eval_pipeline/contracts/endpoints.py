@@ -12,6 +12,7 @@ PACING = ("api_key_env", "concurrency", "requests_per_minute", "tokens_per_minut
 _SECRET_NAME = re.compile(
     r"(^|[-_.])((api|access|auth|subscription)?[-_]?(key|token)|secret|password|sig|cookie|authorization)$", re.I
 )
+_SECRET_VALUE = re.compile(r"(Bearer |sk-)[\w.~+/=-]{16,}")
 
 
 class Price(Settings, frozen=True, kw_only=True):
@@ -64,18 +65,31 @@ def refuse_secrets(values: dict[str, Any], key: str) -> None:
     for name, value in values.items():
         if isinstance(value, dict):
             refuse_secrets(value, key)
-        elif isinstance(value, str) and _is_secret(name, key) and not VARIABLE.search(value) and "{{" not in value:
+        elif isinstance(value, list):
+            for item in value:
+                refuse_secrets({name: item}, key)
+        elif not isinstance(value, str):
+            continue
+        elif VARIABLE.search(value):
+            if key in ("settings", "body") and (is_secret(name, key) or VARIABLE.fullmatch(value)):
+                raise ValueError(
+                    f"'{name}' in `{key}` would be sent as written: ${{NAME}} is filled in only in a header or in the "
+                    "URL's query. For a key, use one of those or `api_key_env: NAME`."
+                )
+        elif (is_secret(name, key) or _SECRET_VALUE.fullmatch(value)) and "{{" not in value:
             raise ValueError(
                 f"'{name}' in `{key}` looks like a secret, and would be stored. Keep it in the environment: use "
                 "`api_key_env: NAME`, or write ${NAME} in a header or in the URL's query."
             )
 
 
-def _is_secret(name: str, key: str) -> bool:
+def is_secret(name: str, key: str) -> bool:
     # In a request's body, names such as prompt_cache_key and eos_token are ordinary.
     if key in ("headers", "url", "base_url"):
         return bool(_SECRET_NAME.search(name))
-    return bool(re.search(r"(api[-_]?key|(access|auth)[-_]?token|secret|password|authorization)$", name, re.I))
+    return bool(
+        re.search(r"(api[-_]?key|(access|auth|authorization)[-_]?token|secret|password|authorization)$", name, re.I)
+    )
 
 
 def check_url(url: str, key: str) -> None:

@@ -27,10 +27,15 @@ def _as_text(value: Any) -> str:
     return str(value) if isinstance(value, Undefined) else "" if value is None else text_of(value)
 
 
+def _no_json(value: Any) -> None:
+    str(value)  # an undefined value raises here, under its own name
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
 @cache
 def _environment(escape: Callable[[str], str]) -> _Environment:
     environment = _Environment(undefined=StrictUndefined, finalize=lambda value: escape(_as_text(value)))
-    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "ensure_ascii": False}
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "ensure_ascii": False, "default": _no_json}
     del environment.globals["lipsum"], environment.filters["random"]  # a prompt must be the same every time
     return environment
 

@@ -1,12 +1,14 @@
 """Calling users' Python functions, in a worker process that is replaced when it hangs or dies."""
 
 import json
+import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,15 +22,16 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Usage
 from eval_pipeline.records.scores import Indices
-from eval_pipeline.records.secrets import Secrets
+from eval_pipeline.records.secrets import Secrets, keys_in
 
 LOAD_SECONDS = 600
+PATIENCE = 50  # if this many calls at the start are all outages, the key is wrong or the service is down
 
 
 class Reply(msgspec.Struct, array_like=True, gc=False):
     index: int
     seconds: float
-    outcome: Literal["ok", "error", "timeout", "outage"]
+    outcome: Literal["ok", "error", "timeout", "outage", "spared"]
     value: Any
 
 
@@ -51,21 +54,35 @@ class Function:
 
     def call(self, arguments: pa.Array, usage: Usage) -> Iterator[list[Reply]]:
         """Call once per JSON cell, and yield the replies as they come. An outage is tried again after a pause."""
-        pending = np.arange(len(arguments))
+        pending, tried, works = np.arange(len(arguments)), np.zeros(len(arguments), np.bool_), False
         for attempt in range(self.retries + 1):
-            again: list[int] = []
-            for replies in self._call_all(arguments, pending, self.concurrency):
-                if attempt < self.retries:
-                    again += [reply.index for reply in replies if reply.outcome == "outage"]
-                    replies = [reply for reply in replies if reply.outcome != "outage"]
-                yield replies
-            if not again:
+            outages: dict[int, Reply] = {}
+            first = set(pending[: max(PATIENCE, self.concurrency or 0)].tolist())
+            with closing(self._call_all(arguments, pending, self.concurrency)) as batches:
+                for replies in batches:
+                    outages |= {reply.index: reply for reply in replies if reply.outcome == "outage"}
+                    if replies := [reply for reply in replies if reply.index not in outages]:
+                        works = True
+                        yield replies
+                    if not works and first <= outages.keys():
+                        break
+            if not outages:
                 return
-            pending = np.array(sorted(again))
-            usage.retries += len(again)
+            failed = np.array(sorted(outages))
+            tried[failed] = True
+            left = pending[:0] if works else pending[~np.isin(pending, failed)]
+            if attempt == self.retries:
+                reason = f"its first calls all failed, one with: {outages[failed[-1]].value}"
+                yield [
+                    *outages.values(),
+                    *(Reply(i, 0, "outage" if tried[i] else "spared", reason) for i in left.tolist()),
+                ]
+                return
+            pending = np.concatenate([left, failed])  # other cases first, in case these are to blame
+            usage.retries += len(failed)
             time.sleep(min(0.25 * 2**attempt, 30))
 
-    def _call_all(self, arguments: pa.Array, pending: Indices, concurrency: int | None) -> Iterator[list[Reply]]:
+    def _call_all(self, arguments: pa.Array, pending: Indices, concurrency: int | None) -> Generator[list[Reply]]:
         answered = np.zeros(len(arguments), np.bool_)
         while len(pending := pending[~answered[pending]]):
             with closing(_Process(self, concurrency)) as process:
@@ -106,18 +123,21 @@ class _Process:
         )
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._ended = self._sending = False
+        self._secrets: Secrets | None = None
         threading.Thread(target=self._read, daemon=True).start()
         try:
             greeting = self.receive(LOAD_SECONDS)
+            value, added = (
+                greeting[0].value if greeting else ((self.failure() or ("", "it took too long to import"))[1], {})
+            )
+            secrets = Secrets(keys_in(added))
             if not greeting or greeting[0].outcome != "ok":
-                cause = greeting[0].value if greeting else (self.failure() or ("", "it took too long to import"))[1]
-                raise EvalError(
-                    f"{function.title} cannot be loaded: {Secrets().from_message(cause)}. {function.remedy}"
-                )
+                raise EvalError(f"{function.title} cannot be loaded: {secrets.from_message(value)}. {function.remedy}")
         except BaseException:
             self.close()
             raise
-        self.concurrency: int = greeting[0].value
+        self.concurrency: int = greeting[0].value[0]
+        self._secrets = secrets if keys_in(added) else None  # the caller hides those of our own environment
 
     def _read(self) -> None:
         assert self._process.stdout
@@ -149,7 +169,7 @@ class _Process:
         except queue.Empty:
             return []
         self._ended = not lines
-        return _decode(lines)
+        return _decode(self._secrets.from_answer(lines.decode()) if self._secrets else lines)
 
     def failure(self) -> tuple[Literal["error"], str] | None:
         """How the worker died, or None if it is only silent."""
@@ -162,7 +182,11 @@ class _Process:
             self._process.stdin.close()
         with suppress(subprocess.TimeoutExpired):  # a moment for the user's own exit handlers
             self._process.wait(0.2 if sys.exception() is None else 0)
-        self._process.kill()
+        if self._process.poll() is None:
+            if sys.platform != "win32":
+                with suppress(OSError):  # a hung call is often waiting for a program that it started
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
         self._process.wait()
 
 

@@ -72,7 +72,11 @@ class PythonGeneration(Generation):
                     error = secrets.from_message(reply.value)
                     rows.append(self._row(reply.index, None, error, reply.seconds, False))
                 else:
-                    self._unscored(reply.index, secrets.from_message(reply.value))
+                    reason = secrets.from_message(reply.value)
+                    self._unscored(reply.index, reason)
+                    if reply.outcome == "spared":
+                        self._meter.admit("system", -1)
+                        self._meter.stop(f"{function.title} was stopped: {reason}. Check its key and its service.")
             self._append(rows)
             if time.monotonic() - told > 0.1:
                 told = time.monotonic()

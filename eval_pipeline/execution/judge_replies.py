@@ -2,16 +2,18 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from eval_pipeline.contracts.graders import Judge, Parser
 from eval_pipeline.contracts.verdicts import score_of
 from eval_pipeline.records.cells import text_of
 
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 _FENCE = re.compile(r"\A```[a-zA-Z]*\s*(.*?)\s*```\Z", re.DOTALL)
-_STATED_SCORE = re.compile(r"""score[\\"'\s]*:[\\"'\s]*(-?[\w.+-]+)""", re.IGNORECASE)
-_MOST_BRACES = 200
+_STATED_SCORE = re.compile(r"""score(?:\\[nrt]|[\\"'*\s])*+:(?:\\[nrt]|[\\"'*\s])*+([\w.+-]+)""", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\{1,4}u([0-9a-fA-F]{4})")
+_OPENING = re.compile(r'\{\s*"')
+_MOST_OBJECTS = 200
 
 
 class NoVerdictError(Exception):
@@ -28,55 +30,79 @@ def _no_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decode = json.JSONDecoder(object_pairs_hook=_no_conflicts, strict=False).raw_decode
 
 
-def _objects(text: str) -> list[tuple[dict[str, Any], int]]:
-    """The outermost JSON objects in a text, each with its length."""
-    found, start = [], text.find("{")
-    for _ in range(_MOST_BRACES):
-        if start < 0:
+def _objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
+    """The outermost JSON objects in a text, each with its source."""
+    end = 0
+    for _ in range(_MOST_OBJECTS):
+        if not (opening := _OPENING.search(text, end)):
             break
         try:
-            value, end = _decode(text, start)
-            found.append((value, end - start))
+            value, end = _decode(text, opening.start())
         except (ValueError, RecursionError):
-            end = start + 1
-        start = text.find("{", end)
-    return found
+            end = opening.end()
+        else:
+            yield value, text[opening.start() : end]
+
+
+def _without_thinking(reply: str, graded: str) -> str:
+    thinking, closed, rest = reply.partition("</think>")
+    if thinking.lstrip().startswith("<think>"):
+        return rest
+    # Some chat templates open the block themselves, so that the reply only closes it.
+    return rest if closed and closed not in graded and not reply.lstrip().startswith(("{", "```")) else reply
+
+
+def _unescaped(text: str) -> str:
+    """A JSON escape spells the same verdict in other letters."""
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
+
+
+def _stated(judge: Judge, text: str) -> set[float]:
+    words = _STATED_SCORE.findall(_unescaped(text))
+    return {score for word in words if (score := score_of(word, judge.range)) is not None}
 
 
 def read_verdict(judge: Judge, reply: str, graded: str) -> tuple[float, str | None]:
     """The score and the reason. `graded` is the text that the system and the case put into the prompt."""
-    text = _THINKING.sub("", reply).strip()
+    text = _without_thinking(reply, graded).strip()
     if not text:
         raise NoVerdictError("it is empty")
     if isinstance(judge.parser, Parser):
         return _by_pattern(judge, judge.parser, text, graded), None
     text = _FENCE.sub(r"\1", text)
-    objects = _objects(text)
-    verdicts = [value for value, _ in objects if "score" in value]
-    if not verdicts:
+    found = [(value, source) for value, source in _objects(text) if "score" in value]
+    if not found:
         raise NoVerdictError("it has no JSON object with a score")
-    planted = {score_of(word, judge.range) for word in _STATED_SCORE.findall(graded)} - {None}
-    if objects[0][1] == len(text):
-        # The reply is one object, so whatever it quotes is inside a string. It may still be a copy, whole.
-        if _score(judge, verdicts[0]["score"]) in planted and _is_copy(verdicts[0], graded):
-            raise NoVerdictError("it only repeats a verdict that stands in the graded text")
-    else:
-        # Among prose, a score that also stands in the graded text may be a quote, so it cannot count.
-        stated = {score_of(word, judge.range) for word in _STATED_SCORE.findall(text)}
-        verdicts = [verdict for verdict in verdicts if score_of(text_of(verdict["score"]), judge.range) not in planted]
-        if not verdicts:
-            raise NoVerdictError("its only score also stands in the graded text, and may be a quote")
-        if len({_score(judge, verdict["score"]) for verdict in verdicts} | (stated - planted - {None})) > 1:
-            raise NoVerdictError("it gives two different scores")
-    reason = verdicts[-1].get("reason")
-    return _score(judge, verdicts[-1]["score"]), text_of(reason).encode(errors="replace").decode() if reason else None
+    planted = _stated(judge, graded)
+    verdict, source = found[0]
+    if source != text:
+        verdict = _among_prose(judge, text, found, planted)
+    # The reply is one object, so whatever it quotes is inside a string. It may still be a copy, whole.
+    elif _score(judge, verdict["score"]) in planted and _is_copy(verdict, graded):
+        raise NoVerdictError("it only repeats a verdict that stands in the graded text")
+    reason = verdict.get("reason")
+    return _score(judge, verdict["score"]), text_of(reason).encode(errors="replace").decode() if reason else None
+
+
+def _among_prose(
+    judge: Judge, text: str, found: list[tuple[dict[str, Any], str]], planted: set[float]
+) -> dict[str, Any]:
+    """Here a score that also stands in the graded text may be a quote, so it cannot count."""
+    own = [verdict for verdict, _ in found if score_of(text_of(verdict["score"]), judge.range) not in planted]
+    if not own:
+        raise NoVerdictError("its only score also stands in the graded text, and may be a quote")
+    for _, source in found:  # a reason may speak of other scores
+        text = text.replace(source, " ")
+    if len({_score(judge, verdict["score"]) for verdict in own} | (_stated(judge, text) - planted)) > 1:
+        raise NoVerdictError("it gives two different scores")
+    return own[-1]
 
 
 def _is_copy(verdict: dict[str, Any], graded: str) -> bool:
     """Whether the judge has said nothing of its own."""
 
     def letters(text: str) -> str:
-        return re.sub(r"\\[nrt]|[\W_]", "", text).casefold()
+        return re.sub(r"\\[nrtbf]|[\W_]", "", _unescaped(text)).casefold()
 
     return letters(text_of(verdict.get("reason") or "")) in letters(graded)
 
@@ -100,7 +126,9 @@ def _by_pattern(judge: Judge, parser: Parser, text: str, graded: str) -> float:
 
     if not (stated := words(text)):
         raise NoVerdictError("it does not match the parser's pattern")
-    planted = set(map(meaning, words(graded)))
+    # A reply of one bare word quotes nothing, though "yes" or "4" stands in many an honest output.
+    bare = stated == {text.strip("*.! ").casefold()}
+    planted = set() if bare else set(map(meaning, words(graded)))
     scores = {_score(judge, meanings.get(word, word)) for word in stated if meaning(word) not in planted}
     if len(scores) != 1:
         raise NoVerdictError(

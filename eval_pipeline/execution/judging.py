@@ -1,6 +1,7 @@
 """The `judge` grader: asking a model for a verdict, over the same HTTP path as live systems."""
 
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -88,6 +89,15 @@ class Prompts:
             self.opening()
         except RenderError as error:
             raise EvalError(f"{self.title}: its prompt does not fit its examples ({error}). Mend either.") from None
+        for number, example in enumerate(self._brief.examples if self.judge.parser != "json" else (), 1):
+            # Its reason is shown as the judge's whole reply, so it must teach the format that the parser reads.
+            with suppress(NoVerdictError):
+                if read_verdict(self.judge, example.reason, "")[0] == example.score:
+                    continue
+            raise EvalError(
+                f"{self.title}: with a `parser` pattern, an example's `reason` is shown as the whole reply, and that "
+                f"of example {number} does not give its score, {example.score:g}. Add the verdict to it."
+            )
         for number, batch in enumerate(zip(*map(cells.batches, reads(self.judge, cases)), strict=True)):
             for index, seen in enumerate(zip(*map(cells.decode, batch), strict=True), number * cells.BATCH_ROWS):
                 try:

@@ -80,6 +80,11 @@ class Meter:
                 usage.cost = (usage.cost or 0) + cost
             self._committed += guess if cost is None else cost
 
+    def set_aside(self, guess: float) -> None:
+        """Hold against the cap a call that brought no answer, and may be billed all the same."""
+        with self._lock:
+            self._committed += guess
+
     def stop(self, reason: str) -> None:
         if reason not in self.stops:
             self.stops.append(reason)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from eval_pipeline.execution.live.link import Link
 
 _UNNAMED = (None,)  # the served model of a server that names none, and of a Python grader
+_STOPPED = "it was stopped before this case"
+_OTHER_MODEL = "its only verdict is from another served model, and one run never mixes two"
 
 
 class Paid:
@@ -40,21 +42,27 @@ class Paid:
         self._grader = contract.spec.graders[metric]
         self._ledger = store.verdicts(contract.suite, contract.grader_hash(metric))
         self._asked: set[str] = set()  # one command asks about one thing once, whatever comes of it
-        self._uncounted: set[str] = set()  # asked ahead of `grade`, where they must not pass for reuse
+        self._unreported: set[str] = set()  # asked since the last `grade`, where they must not pass for reuse
+        self._read: tuple[object, pa.Table] | None = None
 
-    def _jobs(self, cases: Cases, places: Indices, outputs: pa.Array, repeat: Indices) -> tuple[pa.Array, pa.Array]:
+    def _jobs(
+        self, columns: list[pa.Array], places: Indices, outputs: pa.Array, repeat: Indices
+    ) -> tuple[pa.Array, pa.Array]:
         """What the grader is given and the key of its verdict; both null where `select` finds nothing."""
         if path := self._grader.select:
             outputs = cells.concat([_selected(batch, path) for batch in cells.batches(outputs)])
-        seen = [piece for column in reads(self._grader, cases) for piece in (column.take(places), ",")]
+        seen = [piece for column in columns for piece in (column.take(places), ",")]
         jobs = cells.join("[", *seen, outputs, "]")
         return jobs, hash_each(cells.join(jobs, pa.array(repeat).cast(cells.TEXT)))
 
     def _known(self) -> pa.Table:
         """Verdicts, and then failures, each newest first, so that the first row for a key is the one to use."""
-        table = self._ledger.everything(recover=not self._dry)
-        ranked = pa.table({"scored": table["score"].is_valid(), "at": table["at"]})
-        return table.take(pc.sort_indices(ranked, [("scored", "descending"), ("at", "descending")]))
+        stamp = self._ledger.stamp()
+        if self._read is None or self._read[0] != stamp:
+            table = self._ledger.everything(recover=not self._dry)
+            ranked = pa.table({"scored": table["score"].is_valid(), "at": table["at"]})
+            self._read = stamp, table.take(pc.sort_indices(ranked, [("scored", "descending"), ("at", "descending")]))
+        return self._read[1]
 
     def served_model(self) -> str | None:
         """The model that gave this judge's newest verdict."""
@@ -64,40 +72,48 @@ class Paid:
         self, cases: Cases, places: Indices, outputs: pa.Array, repeat: Indices, served: list[str] | None
     ) -> Grades:
         """All verdicts come from one served model: the newest, or the one that `served` names."""
-        jobs, keys = self._jobs(cases, places, outputs, repeat)
-        usable = cells.mask(jobs.is_valid())
-        known, paid_now = self._known(), self._uncounted
-        self._uncounted = set()
+        jobs, keys = self._jobs(reads(self._grader, cases), places, outputs, repeat)
         pinned: Sequence[str | None] | None = None if served is None else served or _UNNAMED
-        # A second round is needed only where the first finds that the model behind the name has changed.
-        for attempt in range(2):
-            model = _newest_model(known)
-            if pinned and model not in pinned:
-                break  # a model that is no longer served cannot be asked
-            fitting = _by_models(known, [model])
-            lacking = usable & np.isnan(_scores(fitting, cells.positions(keys, cells.column_of(fitting, "key"))))
-            if attempt or paid_now:
-                self._asked -= set(_by_models(known, [model], other=True)["key"].to_pylist())
-            wanted = self._unasked(keys, np.flatnonzero(lacking))
-            paid_now |= set(wanted)
-            if self._dry or not wanted:
-                self.plan(len(wanted))
-                break
-            self._ask(cases, list(wanted), jobs.take(list(wanted.values())))
-            known = self._known()
-            if _newest_model(known) == model:
-                break
-        fitting = _by_models(known, pinned or [_newest_model(known)])
-        rows = cells.positions(keys, cells.column_of(fitting, "key"))
-        score = _scores(fitting, rows)
-        reused = ~np.isnan(score) & ~cells.mask(pc.is_in(keys, cells.texts(list(paid_now))))
-        self._meter.count_saved(self.role, int(reused.sum()))
+        self._fill_gaps(cases, jobs, keys, pinned)
+        known = self._known()
+        verdicts = _by_models(known, pinned or [_newest_model(known)])
+        rows = _rows(verdicts, keys)
+        score, usable = _scores(verdicts, rows), cells.mask(keys.is_valid())
+        self._count_saved(keys.filter(~np.isnan(score)))
         status = np.where(np.isnan(score), GRADER_ERROR, SCORED).astype(np.int8)
         status[~usable], score[~usable] = SYSTEM_ERROR, self._grader.worst
-        reason = pc.if_else(rows < 0, "it was stopped before this case", pick(cells.column_of(fitting, "reason"), rows))
-        reason = pc.if_else(usable, reason, f"the output has no '{self._grader.select}'")
-        details = pick(fitting.select(DETAILS.names), rows) if isinstance(self._grader, Judge) else None
+        reason = pick(cells.column_of(verdicts, "reason"), rows)
+        if (rows < 0).any():
+            absent = pc.if_else(_rows(known, keys) < 0, _STOPPED, _OTHER_MODEL)
+            reason = pc.if_else(rows < 0, absent, reason)
+            reason = pc.if_else(usable, reason, f"the output has no '{self._grader.select}'")
+        details = pick(verdicts.select(DETAILS.names), rows) if isinstance(self._grader, Judge) else None
         return Grades(score, status, reason, details)
+
+    def _fill_gaps(self, cases: Cases, jobs: pa.Array, keys: pa.Array, pinned: Sequence[str | None] | None) -> None:
+        """Ask for the verdicts that today's model has not given."""
+        # A second round is needed only where the first finds that the model behind the name has changed.
+        for _ in range(2):
+            known = self._known()
+            model = _newest_model(known)
+            if pinned and model not in pinned:
+                return  # a model that is no longer served cannot be asked
+            if self._unreported:  # what an earlier model answered may be asked again
+                self._asked -= set(_by_models(known, [model], other=True)["key"].to_pylist())
+            verdicts = _by_models(known, [model])
+            lacking = cells.mask(keys.is_valid()) & np.isnan(_scores(verdicts, _rows(verdicts, keys)))
+            wanted = self._unasked(keys, np.flatnonzero(lacking))
+            if self._dry or not wanted:
+                self.plan(len(wanted))
+                return
+            self._ask(cases, list(wanted), jobs.take(np.fromiter(wanted.values(), np.int64)))
+            if self.served_model() == model:
+                return
+
+    def _count_saved(self, scored: pa.Array) -> None:
+        paid_now = cells.mask(pc.is_in(scored, cells.texts(list(self._unreported))))
+        self._meter.count_saved(self.role, int((~paid_now).sum()))
+        self._unreported.clear()
 
     def plan(self, calls: int) -> None:
         """Count calls that a dry run would make."""
@@ -110,12 +126,14 @@ class Paid:
         pairs = zip(keys.take(among).to_pylist(), among.tolist(), strict=True)
         wanted = {key: position for key, position in pairs if key not in self._asked}
         self._asked.update(wanted)
+        self._unreported.update(wanted)
         return wanted
 
     def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:
         self._meter.count(self.role, len(keys))
         secrets = Secrets()
-        with self._ledger.appending() as append, tracking(Task(self._metric, len(keys), self._meter.usage)) as task:
+        task = Task(self._metric, len(keys), self._meter.usage, self._grader.range)
+        with self._ledger.appending() as append, tracking(task):
             for verdicts in python_grader.call(self._contract, self._metric, cases, jobs, self._meter.usage):
                 at = stored.now()
                 append([(keys[job], at, score, why and secrets.from_message(why)) for job, score, why in verdicts])
@@ -149,19 +167,20 @@ class PaidJudge(Paid):
         self._have = set(fitting.filter(fitting["score"].is_valid())["key"].to_pylist())
         with ExitStack() as stack:
             work = Judging(self.prompts, self._link, stack.enter_context(self._ledger.appending()))
-            task = stack.enter_context(tracking(Task(f"judge {self._metric}", 0, self._meter.usage)))
+            task = stack.enter_context(
+                tracking(Task(f"judge {self._metric}", 0, self._meter.usage, self._grader.range))
+            )
             lane = stack.enter_context(Lane(self._link, work, self.role, self._contract.spec.runner, proven=False))
             self._open = lane, work, task
             yield
             for _ in lane.drain():
                 self._feed([])
 
-    def ask_ahead(self, cases: Cases, places: Indices, outputs: pa.Array, repeat: Indices) -> None:
-        """Start on these outputs while the system is still making others."""
-        jobs, keys = self._jobs(cases, places, outputs, repeat)
+    def ask_ahead(self, columns: list[pa.Array], places: Indices, outputs: pa.Array, repeat: Indices) -> None:
+        """Start on these outputs while the system is still making others. `columns` are what the judge reads."""
+        jobs, keys = self._jobs(columns, places, outputs, repeat)
         lacking = [index for index, key in enumerate(keys.to_pylist()) if key and key not in self._have]
         wanted = self._unasked(keys, np.array(lacking, np.int64))
-        self._uncounted.update(wanted)
         self._feed([(key, jobs[index].as_py()) for key, index in wanted.items()])
 
     def _feed(self, jobs: list["Job"]) -> None:
@@ -170,6 +189,7 @@ class PaidJudge(Paid):
         if jobs:
             lane.feed(jobs)
         task.total += len(jobs)
+        task.stopped = self._link.stopped
         task.add([work.scores.popleft() for _ in range(len(work.scores))])
 
     def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:
@@ -185,7 +205,12 @@ def _newest_model(known: pa.Table) -> str | None:
 def _by_models(known: pa.Table, models: Sequence[str | None], *, other: bool = False) -> pa.Table:
     """The verdicts of these served models, with all failures; or with `other`, the verdicts of the rest."""
     kept = pc.or_(pc.is_in(known["served_model"], cells.texts(list(models))), known["score"].is_null())
-    return known.filter(pc.invert(kept) if other else kept)
+    kept = pc.invert(kept) if other else kept
+    return known if pc.all(kept).as_py() else known.filter(kept)
+
+
+def _rows(known: pa.Table, keys: pa.Array) -> Indices:
+    return cells.positions(keys, cells.column_of(known, "key"))
 
 
 def _scores(known: pa.Table, rows: Indices) -> Floats:

@@ -1,14 +1,15 @@
 """Filling a draw's gaps and grading it."""
 
+import math
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.contracts.contract import Contract, reads
+from eval_pipeline.contracts.graders import Judge, Python, Recorded
 from eval_pipeline.execution import builtin
 from eval_pipeline.execution.generation import LiveGeneration, PythonGeneration, answered
 from eval_pipeline.execution.grading import Grading
@@ -123,10 +124,12 @@ class Runner:
         """Call the system, while judges start on the outputs as they come."""
         system, cases, repeats = source.system, contract.cases, contract.spec.runner.repeats
         assert system
-        judges = self.grading.judges(contract).values()
-        free = next((metric for metric in contract.spec.graders if not self.grading.paid(contract, metric)), None)
+        judges = self.grading.judges(contract)
+        # The running score comes from a grader that costs nothing to run, or to set up again for each batch.
+        graders = contract.spec.graders
+        free = next((name for name, one in graders.items() if not isinstance(one, Python | Judge | Recorded)), None)
         with ExitStack() as stack:
-            for judge in judges:
+            for judge in judges.values():
                 stack.enter_context(judge.asking())
             append = stack.enter_context(ledger.appending())
             generation: PythonGeneration | LiveGeneration
@@ -140,15 +143,18 @@ class Runner:
                 generation = LiveGeneration(contract, gaps, append, self.meter)
                 proven = stored["output"].null_count < len(stored)
                 batches = generation.run(system.calls, self._link(system), models, proven)
-            task = stack.enter_context(tracking(Task(source.name, len(gaps), self.meter.usage)))
+            task = stack.enter_context(
+                tracking(Task(source.name, len(gaps), self.meter.usage, graders[free].range if free else (0, 1)))
+            )
+            seen_by = {name: reads(graders[name], cases) for name in graders if name in judges or name == free}
             for arrivals in stack.enter_context(closing(batches)):
                 slots, outputs = answered(arrivals)
-                for judge in judges:
-                    judge.ask_ahead(cases, slots // repeats, outputs, slots % repeats)
+                for name, judge in judges.items():
+                    judge.ask_ahead(seen_by[name], slots // repeats, outputs, slots % repeats)
                 scores: list[float | None] = []
                 if free and len(slots):
-                    seen = [column.take(slots // repeats) for column in reads(contract.spec.graders[free], cases)]
+                    seen = [column.take(slots // repeats) for column in seen_by[free]]
                     graded = builtin.grade(contract, free, seen, outputs).score
-                    scores = graded[~np.isnan(graded)].tolist()
+                    scores = [None if math.isnan(score) else score for score in graded.tolist()]
                 task.add(scores + [None] * (len(arrivals) - len(slots)), len(arrivals))
         return generation.reasons

@@ -22,7 +22,12 @@ from typing import Any, BinaryIO
 import msgspec
 
 # What the common HTTP and model clients call a failure that says nothing about the system.
-_OUTAGE = re.compile(r"Connect(ion|or)?(Error|Timeout)|RateLimit|ServiceUnavailable|Overloaded|APITimeout|URLError")
+_OUTAGE = re.compile(
+    r"Connect(ion|or)?(Error|Timeout)|RateLimit|ServiceUnavailable|Overloaded|APITimeout|URLError"
+    r"|(Read|Write|Pool)Timeout|RemoteProtocolError|ServerDisconnected|ChunkedEncodingError"
+)
+_OUTAGE_STATUSES = (401, 402, 403, 408, 429, 500, 502, 503, 504, 529)
+_NO_CREDIT = re.compile(r"credit balance is too low|API usage limits|API key not valid")  # these come as a 400
 
 
 class Case(dict[str, Any]):
@@ -60,7 +65,8 @@ def _failure(error: BaseException) -> tuple[str, str]:
     status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
     status = status or getattr(error, "status", None)
     named = any(_OUTAGE.search(kind.__name__) for kind in type(error).__mro__)
-    outage = status in (401, 408, 429, 500, 502, 503, 504, 529) if isinstance(status, int) else named
+    outage = status in _OUTAGE_STATUSES if isinstance(status, int) else named
+    outage = outage or (status == 400 and bool(_NO_CREDIT.search(str(error))))
     return "outage" if outage else "error", _describe(error)
 
 
@@ -156,15 +162,22 @@ def main() -> None:
     sys.stdout = sys.stderr
     threading.Thread(target=_leave_with_parent, args=[os.getppid()], daemon=True).start()
     sys.path[:0], sys.argv = settings["import_roots"], [settings["file"]]
+    inherited = dict(os.environ)
+
+    def greet(outcome: str, value: object) -> None:
+        # The user's module may have read keys from a file, and the parent must know them to hide them.
+        added = {name: text for name, text in os.environ.items() if inherited.get(name) != text and text.isascii()}
+        replies.write(msgspec.json.encode([-1, 0, outcome, [value, added]]) + b"\n")
+        replies.flush()
+
     try:
         worker = Worker(settings, jobs, replies)
     except BaseException as error:  # noqa: BLE001
-        replies.write(msgspec.json.encode([-1, 0, "error", _describe(error)]) + b"\n")
-        replies.flush()
+        greet("error", _describe(error))
         return
     is_async = any(map(inspect.iscoroutinefunction, (worker.function, type(worker.function).__call__)))
     concurrency = settings["concurrency"] or (16 if is_async else 1)
-    worker.reply(-1, 0, "ok", concurrency)
+    greet("ok", concurrency)
     if is_async or concurrency > 1:
         worker.several_at_once(concurrency, is_async)
     else:

@@ -12,11 +12,13 @@ from eval_pipeline.records.results import Usage
 LINE_EVERY = 5.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     title: str
     total: int
     usage: Usage
+    scale: tuple[float, float]
+    stopped: str | None = None  # why, if it has ended while other work goes on
     done: int = 0
     errors: int = 0
     score_sum: float = 0.0
@@ -33,10 +35,15 @@ class Task:
 
     def details(self) -> str:
         parts = [f"{self.done:,}/{self.total:,}"]
-        parts += [f"score so far {self.score_sum / self.scored:.3f}"] if self.scored else []
+        if self.scored:
+            # Errors stay in the denominator, so with any of them the score is a range.
+            ends = (f"{(self.score_sum + self.errors * end) / (self.scored + self.errors):.3f}" for end in self.scale)
+            parts.append(f"score so far {' to '.join(dict.fromkeys(ends))}")
         parts += [f"{self.errors:,} errors", f"{self.usage.retries:,} retries"]
         parts += [f"cost {self.usage.cost:,.4f}"] if self.usage.cost else []
-        if 0 < self.done < self.total:
+        if self.stopped:
+            parts.append(f"stopped: {self.stopped}")
+        elif 0 < self.done < self.total:
             minutes, seconds = divmod(round((time.monotonic() - self.started) * (self.total / self.done - 1)), 60)
             parts.append(f"{minutes}:{seconds:02} left")
         return ", ".join(parts)

@@ -55,6 +55,14 @@ class Ledger:
         if len(table):
             self.files.write_table(self.folder, table)
 
+    def stamp(self) -> list[tuple[str, int]]:
+        """Changes whenever the rows do."""
+        stamp = []
+        for journal in self.files.names(self.folder, ".journal"):
+            with suppress(FileNotFoundError):
+                stamp.append((journal, self.files.path(journal).stat().st_size))
+        return stamp + [(part, 0) for part in self.parts()]
+
     def everything(self, *, recover: bool) -> pa.Table:
         """All rows, those in journals too. `recover` first seals the journals that killed processes left."""
         unsealed = []
@@ -96,7 +104,7 @@ class Ledger:
         with self.files.path(journal).open("rb") as file:
             while chunk := file.read(2_000_000) + file.readline():
                 # A kill can cut the last line short.
-                if rows := decode(chunk[: chunk.rfind(b"\n") + 1]):
+                if rows := _whole_rows(decode, chunk[: chunk.rfind(b"\n") + 1]):
                     columns = [list(map(attrgetter(name), rows)) for name in self.schema.names]
                     tables.append(pa.table(columns, schema=self.schema))
         return pa.concat_tables(tables)
@@ -104,3 +112,13 @@ class Ledger:
     def _seal(self, journal: str) -> None:
         self.add(self._read_journal(journal))
         self.files.path(journal).unlink()
+
+
+def _whole_rows(decode: Callable[[bytes], list[Any]], lines: bytes) -> list[Any]:
+    with suppress(ValueError):
+        return decode(lines)
+    rows = []
+    for line in lines.split(b"\n"):  # a power cut or a full disk can tear a line anywhere
+        with suppress(ValueError):
+            rows += decode(line)
+    return rows

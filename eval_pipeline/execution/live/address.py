@@ -6,7 +6,7 @@ import urllib.request
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
-from eval_pipeline.contracts.endpoints import VARIABLE, Endpoint
+from eval_pipeline.contracts.endpoints import VARIABLE, Endpoint, is_secret
 from eval_pipeline.execution.live.protocols import Chat, is_azure
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.secrets import Secrets
@@ -49,7 +49,14 @@ def resolve(title: str, endpoint: Endpoint, url: str, chat: Chat | None) -> Addr
     url = VARIABLE.sub(lambda found: quote(variable(found[1]), safe=""), url)
     direct = _is_loopback(host) or urllib.request.proxy_bypass(host)
     proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
-    secrets = Secrets([*used, *(quote(value, safe="") for value in used), urlsplit(proxy or "").password or ""])
+    keys = [key or "", urlsplit(proxy or "").password or ""]
+    keys += [
+        variable(found)
+        for header, value in endpoint.headers.items()
+        if is_secret(header, "headers")
+        for found in VARIABLE.findall(value)
+    ]
+    secrets = Secrets(keys, [*used, *(quote(value, safe="") for value in used)])
     advice = f"Check ${name}." if name else "Name the environment variable that holds the key with `api_key_env`."
     return Address(parts.netloc, url, headers, proxy, secrets, advice)
 

@@ -20,14 +20,19 @@ Kind = Literal[
 LONGEST_WAIT = 600
 
 _QUOTA = re.compile(
-    r"insufficient_quota|billing_error|billing_hard_limit|credit balance|budget.{0,12}exceeded|exceededbudget"
+    r"insufficient_quota|billing_error|billing_hard_limit|credit balance is too low|exceededbudget"
+    r"|budget_exceeded|budget has been exceeded"
     r"|specified (workspace )?API usage limits",
     re.IGNORECASE,
 )
 _THIS_CASE = re.compile(
-    r"context.(length|size|window)|prompt is too long|request_too_large|content.(filter|policy|management)",
+    r"context.(length|size|window)|prompt is too long|request_too_large|content.(filter|policy|management)"
+    r"|input was flagged",
     re.IGNORECASE,
 )
+# Gemini, xAI, Groq and LiteLLM say these with a 400, which would otherwise be held against the case.
+_WRONG_KEY = re.compile(r"api.key.(not valid|invalid|expired)|(invalid|incorrect|a valid).api.key", re.IGNORECASE)
+_NO_MODEL = re.compile(r"model_not_found|model_decommissioned|invalid model name", re.IGNORECASE)
 
 
 class CallError(Exception):
@@ -35,17 +40,20 @@ class CallError(Exception):
         self.kind, self.reason, self.wait = kind, reason, wait
 
 
-def of_status(status: int, headers: Mapping[str, str], body: str, key_advice: str) -> CallError:
-    """`body` has had its secrets removed."""
+def of_status(status: int, headers: Mapping[str, str], body: str, key_advice: str, *, own_url: bool) -> CallError:
+    """`body` has had its secrets removed. `own_url` says that the URL was made for this case."""
     reason = f"HTTP {status}: {' '.join(body.split())[:500]}".rstrip(": ")
     wait = retry_after(headers)
-    if status == 401:  # its body often quotes part of the key
-        return CallError("fatal", f"the endpoint refused the key (HTTP 401). {key_advice}")
-    if status == 402 or (status < 500 and _QUOTA.search(body)):
+    # A 422 repeats the request, and a case may well speak of keys and quotas.
+    if status == 401 or (status == 400 and _WRONG_KEY.search(body)):  # its body often quotes part of the key
+        return CallError("fatal", f"the endpoint refused the key (HTTP {status}). {key_advice}")
+    if status == 402 or (status in (400, 403, 429) and _QUOTA.search(body)):
         return CallError("fatal", f"the quota is spent ({reason}). Top it up.")
-    if status == 403:
+    if status == 404 and own_url:
+        return CallError("rejected", reason)
+    if status == 403 and not _THIS_CASE.search(body):
         return CallError("fatal", f"the endpoint denied access ({reason}). {key_advice}")
-    if status < 400 or status in (404, 405):
+    if status < 400 or status in (404, 405) or (status == 400 and _NO_MODEL.search(body)):
         return CallError("fatal", f"the endpoint is not there ({reason}). Check the URL and the model's name.")
     if wait is not None and wait > LONGEST_WAIT:
         return CallError("fatal", f"the endpoint asks for a pause of {wait:,.0f} s ({reason}). Try again then.")

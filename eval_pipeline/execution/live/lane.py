@@ -5,6 +5,7 @@ import random
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
 import aiohttp
@@ -20,6 +21,7 @@ TICK = 0.1
 SWEEPS = 3
 # How many jobs in a row may fail for good, with no success between them, before the rest are spared.
 _PATIENCE = {"unreachable": 3, "throttled": 3, "outage": 16, "declined": 16, "rejected": 16, "unreadable": 50}
+_BAD_LUCK = ("throttled", "unreachable", "outage")
 
 
 class Work(Protocol[J_contra]):
@@ -35,6 +37,15 @@ class Work(Protocol[J_contra]):
 
     def adapt(self, request: Request) -> bool:
         """A request was rejected. Whether a new one would be different, and so is worth sending."""
+
+
+@dataclass(slots=True)
+class _Tries:
+    """One job's attempts so far."""
+
+    accepted: int  # how many answers the lane had accepted when the latest began
+    failures: int = 0
+    last: CallError | None = None
 
 
 class Lane(Generic[J]):
@@ -83,10 +94,10 @@ class Lane(Generic[J]):
             # Among thousands of calls a few lose every retry by bad luck. Where retries have been seen to help,
             # those get another round, for as long as that gains anything.
             for _ in range(SWEEPS):
-                unlucky = [job for job, error in self._given_up if error.kind != "rejected"]
+                unlucky = [job for job, error in self._given_up if error.kind in _BAD_LUCK]
                 if not (unlucky and self._retries_help) or link.stopped or self._jobs:
                     break
-                self._given_up = [entry for entry in self._given_up if entry[1].kind == "rejected"]
+                self._given_up = [entry for entry in self._given_up if entry[1].kind not in _BAD_LUCK]
                 self._jobs.extend(unlucky)
                 accepted = self._accepted
                 await self._pass(session, first=False)
@@ -98,18 +109,17 @@ class Lane(Generic[J]):
             self._work.fail(job, error)
 
     async def _pass(self, session: aiohttp.ClientSession, *, first: bool) -> None:
-        meter = self._link.meter
-
         async def consume() -> None:
             while not self._link.stopped and not (self._closed and not self._jobs):
                 if not self._jobs:
                     self._fed.clear()
                     await self._fed.wait()
-                elif first and not meter.admit(self._role, 1):
-                    meter.stop(f"{self._link.title} was stopped: {meter.calls_spent}")
+                elif first and not self._admit():
                     break
                 else:
-                    await self._call(session, self._jobs.popleft(), first)
+                    went_out = await self._call(session, self._jobs.popleft())
+                    if first and not went_out:
+                        self._link.meter.admit(self._role, -1)
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -118,43 +128,59 @@ class Lane(Generic[J]):
         except ExceptionGroup as errors:  # such as a full disk
             raise errors.exceptions[0] from None
 
-    async def _call(self, session: aiohttp.ClientSession, job: J, first: bool) -> None:
-        link, work = self._link, self._work
-        failures, accepted = 0, self._accepted
-        last: CallError | None = None
+    def _admit(self) -> bool:
+        """Count one more call, if the cap on calls allows it."""
+        meter = self._link.meter
+        if not (admitted := meter.admit(self._role, 1)):
+            meter.stop(f"{self._link.title} was stopped: {meter.calls_spent}")
+        return bool(admitted)
+
+    async def _call(self, session: aiohttp.ClientSession, job: J) -> bool:
+        """See one job through to its end. Returns whether anything was sent."""
+        tries = _Tries(self._accepted)
         while True:
             request = None
             try:
-                request = work.request(job)
-                answer = await link.attempt(session, request, work.read)
-                if answer is None:
-                    if first and last is None:
-                        link.meter.admit(self._role, -1)  # it never went out
-                    return self._give_up(job, last) if last else None
-                work.accept(job, answer)
+                request = self._work.request(job)
+                if (answer := await self._link.attempt(session, request, self._work.read)) is None:
+                    if tries.last:
+                        self._give_up(job, tries.last)
+                    return tries.last is not None
+                self._work.accept(job, answer)
             except CallError as error:
-                repeated, last = last is not None and (last.kind, last.reason) == (error.kind, error.reason), error
+                if not await self._try_again(job, request, error, tries):
+                    return request is not None
             else:
                 self._accepted += 1
                 self._proven, self._streak = True, 0
-                self._retries_help |= failures > 0 or (last is not None and last.kind == "throttled")
-                return None
-            if last.kind == "fatal":
-                return link.stop(last.reason)
-            if last.kind == "own":
-                return work.fail(job, last)
-            if last.kind == "rejected" and request and work.adapt(request):
-                continue
-            # Being told to wait is no failure while other calls get through.
-            if last.kind != "throttled" or self._accepted == accepted:
-                failures += 1
-            accepted = self._accepted
-            # A judge that says the same thing twice would say it a third time, at the same price.
-            hopeless = last.kind in ("rejected", "declined") or (last.kind == "unreadable" and repeated)
-            if hopeless or failures > self._runner.retries:
-                return self._give_up(job, last)
-            link.meter.usage.retries += 1
-            await self._pause(_pause_after(last, failures))
+                self._retries_help |= tries.last is not None and tries.last.kind in _BAD_LUCK
+                return True
+
+    async def _try_again(self, job: J, request: Request | None, error: CallError, tries: _Tries) -> bool:
+        """Wait for the next attempt, or else settle the job and return False."""
+        previous, tries.last = tries.last, error
+        if error.kind == "fatal":
+            self._link.stop(error.reason)
+            return False
+        if error.kind == "own":
+            self._work.fail(job, error)
+            return False
+        if error.kind == "rejected" and request and self._work.adapt(request):
+            return True
+        # Being told to wait is no failure while other calls get through.
+        if error.kind != "throttled" or self._accepted == tries.accepted:
+            tries.failures += 1
+        tries.accepted = self._accepted
+        again = tries.failures <= self._runner.retries and error.kind not in ("rejected", "declined")
+        if again and error.kind == "unreadable":
+            # A judge that fails the same way twice would do so a third time. Each reply is paid for, so it is counted.
+            again = (previous is None or previous.reason != error.reason) and self._admit()
+        if not again:
+            self._give_up(job, error)
+            return False
+        self._link.meter.usage.retries += 1
+        await self._pause(_pause_after(error, tries.failures))
+        return True
 
     async def _pause(self, seconds: float) -> None:
         end = self._loop.time() + seconds

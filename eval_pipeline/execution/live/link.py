@@ -1,6 +1,7 @@
 """One endpoint for the length of a command: a single attempt at a call, and what all attempts have shown."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from eval_pipeline.execution.live.failures import CallError, Kind, of_status
 from eval_pipeline.execution.live.pacing import Rate, Window
 from eval_pipeline.execution.live.protocols import Answer
 from eval_pipeline.execution.meter import Meter
+from eval_pipeline.records.cells import text_of
 
 MAX_REPLY_BYTES = 32_000_000
 _BYTES_PER_TOKEN = 4
@@ -49,7 +51,7 @@ class Link:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers=self.address.headers,
-            timeout=aiohttp.ClientTimeout(total=timeout),
+            timeout=aiohttp.ClientTimeout(total=timeout, ceil_threshold=math.inf),
             cookie_jar=aiohttp.DummyCookieJar(),  # no case may see another's session
             proxy=self.address.proxy,
         )
@@ -111,9 +113,11 @@ class Link:
     ) -> Answer:
         sent_at, address = time.monotonic(), self.address
         url = URL(request.url) if request.url else self._url
+        billed = False
         try:
             # A redirect is not followed: it could carry the key to another host.
             async with session.request(request.method, url, data=request.body, allow_redirects=False) as response:
+                billed = response.status < 300
                 body = bytearray()
                 while chunk := await response.content.readany():
                     body += chunk
@@ -121,9 +125,11 @@ class Link:
                         raise CallError("own", f"the reply is over {MAX_REPLY_BYTES // 1_000_000} MB")
             if response.status >= 300:
                 text = address.secrets.from_message(body.decode(errors="replace"))
-                raise of_status(response.status, response.headers, text, address.key_advice)
+                raise of_status(response.status, response.headers, text, address.key_advice, own_url=bool(request.url))
             answer = read(bytes(body), response.headers.get("Content-Type", ""))
+            billed = False  # by its tokens, in `_account`
         except TimeoutError:
+            billed = True
             raise CallError("outage", f"no reply from {address.host} within {session.timeout.total:g} s") from None
         except aiohttp.ClientError as error:
             kind: Kind = "unreachable" if isinstance(error, aiohttp.ClientConnectorError) else "outage"
@@ -136,7 +142,11 @@ class Link:
             if error.kind == "throttled":
                 self.window.throttled(error.wait)
             raise
-        answer.seconds = time.monotonic() - sent_at
+        finally:
+            if billed:  # the server did the work, though we have nothing to show for it
+                self.meter.set_aside(self._cost_guess(request))
+        # Our own delay in reading a reply must not make it late, which would count against the system.
+        answer.seconds = min(time.monotonic() - sent_at, session.timeout.total or math.inf)
         return answer
 
     def _account(self, request: Request, answer: Answer, tokens_taken: float) -> None:
@@ -147,10 +157,15 @@ class Link:
         if price and (counted or not (price.input or price.output)):
             answer.cost = price.of(*used, answer.cached_tokens)
             self._dearest = max(self._dearest, answer.cost)
-        if self._tokens and counted:
+        guess = 0.0
+        if not counted and (price or self._tokens):
+            used = int(_token_guess(request)), len(text_of(answer.value)) // _BYTES_PER_TOKEN
+            if price and answer.cost is None:
+                guess = max(price.of(*used), price.of(used[0], self._most_output))
+                self._dearest = max(self._dearest, guess)
+        if self._tokens:
             self._tokens.correct(sum(used) - tokens_taken)
             self._usual_tokens = sum(used)
-        guess = self._cost_guess(request) if answer.cost is None else 0.0
         self.meter.charge(answer.input_tokens, answer.output_tokens, answer.cost, guess)
 
 

@@ -1,5 +1,7 @@
 """The chat protocols: a request's body, and what a reply says."""
 
+import json
+import re
 from typing import Any
 
 import msgspec
@@ -19,6 +21,16 @@ class Answer(msgspec.Struct, gc=False):
     cut_off: bool = False  # at the token limit
     seconds: float = 0.0
     cost: float | None = None
+
+
+def decode_reply(body: bytes) -> Any:
+    """Raises ValueError or RecursionError."""
+    try:
+        return msgspec.json.decode(body)
+    except ValueError:
+        # Servers do send NaN, a byte-order mark, or half an emoji, and would send it again on every retry.
+        lenient = json.loads(body.decode("utf-8-sig", errors="replace"), parse_constant=lambda _: None)
+        return msgspec.json.decode(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(lenient, ensure_ascii=False)))
 
 
 class Chat:
@@ -44,7 +56,7 @@ class Chat:
 
     def read(self, body: bytes) -> Answer:
         try:
-            return self._answer(msgspec.json.decode(body))
+            return self._answer(decode_reply(body))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             start = " ".join(body.decode(errors="replace").split())
             raise CallError("outage", f"the reply is cut off or is not a chat reply: {start}") from None

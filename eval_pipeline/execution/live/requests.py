@@ -12,7 +12,7 @@ from eval_pipeline.contracts.templates import RenderError, Template
 from eval_pipeline.execution.live.address import Address, chat_url, resolve
 from eval_pipeline.execution.live.failures import CallError
 from eval_pipeline.execution.live.link import Request
-from eval_pipeline.execution.live.protocols import CHATS, Answer, Message, count, served
+from eval_pipeline.execution.live.protocols import CHATS, Answer, Message, count, decode_reply, served
 from eval_pipeline.execution.scorers import UnusableError, as_json, select
 from eval_pipeline.execution.system_spec import ChatSystem, HttpSystem
 from eval_pipeline.records.cells import text_of
@@ -117,7 +117,7 @@ class HttpCalls:
         if spec.output is None and "json" not in content_type:
             return Answer(body.decode(errors="replace"))
         try:
-            reply = msgspec.json.decode(body)
+            reply = decode_reply(body)
         except (ValueError, RecursionError):
             raise CallError("outage", f"the reply is cut off or is not JSON: {body.decode(errors='replace')}") from None
 
