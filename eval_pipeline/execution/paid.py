@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from eval_pipeline.execution.live.link import Link
 
 _UNNAMED = (None,)  # the served model of a server that names none, and of a Python grader
+_HASHED_AT_ONCE = 2_000
 _STOPPED = "it was stopped before this case"
 _OTHER_MODEL = "its only verdict is from another served model, and one run never mixes two"
 
@@ -53,7 +54,10 @@ class Paid:
             outputs = cells.concat([_selected(batch, path) for batch in cells.batches(outputs)])
         seen = [piece for column in columns for piece in (column.take(places), ",")]
         jobs = cells.join("[", *seen, outputs, "]")
-        return jobs, hash_each(cells.join(jobs, pa.array(repeat).cast(cells.TEXT)))
+        # In small slices the text to hash stays in the processor's cache.
+        numbers, starts = pa.array(repeat).cast(cells.TEXT), range(0, len(jobs), _HASHED_AT_ONCE)
+        texts = (cells.join(jobs.slice(at, _HASHED_AT_ONCE), numbers.slice(at, _HASHED_AT_ONCE)) for at in starts)
+        return jobs, cells.concat(list(map(hash_each, texts)))
 
     def _known(self) -> pa.Table:
         """Verdicts, and then failures, each newest first, so that the first row for a key is the one to use."""
@@ -106,7 +110,7 @@ class Paid:
             if self._dry or not wanted:
                 self.plan(len(wanted))
                 return
-            self._ask(cases, list(wanted), jobs.take(np.fromiter(wanted.values(), np.int64)))
+            self._ask(cases, list(wanted), jobs if len(wanted) == len(jobs) else jobs.take(list(wanted.values())))
             if self.served_model() == model:
                 return
 
