@@ -7,41 +7,78 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from eval_pipeline.api.activating import activate
+    from eval_pipeline.api.baselines import bless
+    from eval_pipeline.api.branches import renumber, tag
     from eval_pipeline.api.bridging import bridge
+    from eval_pipeline.api.bundles import export
+    from eval_pipeline.api.checking import check
     from eval_pipeline.api.comparing import compare
+    from eval_pipeline.api.gating import gate
+    from eval_pipeline.api.patching import drop, patch
     from eval_pipeline.api.project import Project
     from eval_pipeline.api.querying import sql
+    from eval_pipeline.api.releasing import release, waive
     from eval_pipeline.api.restating import restate
     from eval_pipeline.api.running import run
     from eval_pipeline.api.starting import init
-    from eval_pipeline.api.versioning import approve, diff, freeze, status
+    from eval_pipeline.api.status import status
+    from eval_pipeline.api.timeline import case_history, history, show
+    from eval_pipeline.api.verifying import verify
+    from eval_pipeline.api.versioning import approve, diff, freeze
     from eval_pipeline.records.errors import EvalError
 
 __all__ = [
     "EvalError",
     "Project",
+    "activate",
     "approve",
+    "bless",
     "bridge",
+    "case_history",
+    "check",
     "compare",
     "diff",
+    "drop",
+    "export",
     "freeze",
+    "gate",
+    "history",
     "init",
+    "patch",
+    "release",
+    "renumber",
     "restate",
     "run",
+    "show",
     "sql",
     "status",
+    "tag",
+    "verify",
+    "waive",
 ]
 
 # Imported on first use, so that `--help` does not wait for Arrow.
 _MODULES = {
+    "api.activating": ("activate",),
+    "api.baselines": ("bless",),
+    "api.branches": ("renumber", "tag"),
     "api.bridging": ("bridge",),
-    "api.restating": ("restate",),
+    "api.bundles": ("export",),
+    "api.checking": ("check",),
     "api.comparing": ("compare",),
+    "api.gating": ("gate",),
+    "api.patching": ("drop", "patch"),
     "api.project": ("Project",),
     "api.querying": ("sql",),
+    "api.releasing": ("release", "waive"),
+    "api.restating": ("restate",),
     "api.running": ("run",),
     "api.starting": ("init",),
-    "api.versioning": ("approve", "diff", "freeze", "status"),
+    "api.status": ("status",),
+    "api.timeline": ("case_history", "history", "show"),
+    "api.verifying": ("verify",),
+    "api.versioning": ("approve", "diff", "freeze"),
     "records.errors": ("EvalError",),
 }
 

@@ -14,4 +14,7 @@ slices:
   language: {by: language}
   refunds: {where: "queue = 'refund'", critical: true}
 bridge: {anchors: [production, previous], margin: 0.05}
-gate: {margin: 0.05}
+gate:
+  margin: 0.05
+  slices:
+    refunds: {margin: 0.1}    # too few tickets to resolve five points

@@ -1,4 +1,4 @@
-"""Three keyword routers that stand in for models in the support-triage example.
+"""Four keyword routers that stand in for models in the support-triage example.
 
 Each one scores the queues by the word stems it finds in the ticket. It answers with the best queue, or
 hedges with "<best> or <second best>" when the two are close. The vocabulary and the candidate's word
@@ -42,6 +42,15 @@ GERMAN = {
     "product": "garantie größe",
 }
 
+MORE_GERMAN = {
+    "refund": "rücksend rückgabe widerruf geld stornier",
+    "billing": "abbuch lastschrift mahnung gutschein kreditkarte gebühr",
+    "shipping": "versand sendung zustell abhol spedition",
+    "account": "anmeld profil kündig mitgliedschaft daten",
+    "technical": "webseite stürzt absturz lädt warenkorb",
+    "product": "ersatzteil anleitung waschen wasserdicht maße",
+}
+
 # With no evidence either way, a ticket is most likely a question about an item.
 TIE_ORDER = ("product", "technical", "shipping", "refund", "billing", "account")
 
@@ -76,3 +85,8 @@ def candidate(ticket: str) -> str:
 def previous(ticket: str) -> str:
     """Last year's model: knows only the most obvious English words."""
     return _route(ticket, ((STRONG, 3),))
+
+
+def bilingual(ticket: str) -> str:
+    """The next model: production with more German."""
+    return _route(ticket, (*FULL_VOCABULARY, (MORE_GERMAN, 3)))

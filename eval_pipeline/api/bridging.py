@@ -10,7 +10,7 @@ from eval_pipeline.api.draws import Draws
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite
 from eval_pipeline.api.scoring import CallOptions, Scoring
-from eval_pipeline.api.walks import walk
+from eval_pipeline.api.walks import anchor_scores
 from eval_pipeline.comparison.bridge import (
     AnchorScores,
     bridge_labels,
@@ -23,6 +23,7 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.execution.systems import Source
 from eval_pipeline.governance.approval import class_of, steps_between, unfit_to_bridge
+from eval_pipeline.governance.proposals import claims
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.results import Anchor, BridgeResult, Calls, Plan
 from eval_pipeline.store.records import Bridge, new_id
@@ -57,7 +58,16 @@ def bridge(
             f"A bridge needs an anchor, and no system has run under {before.name}. Pass --anchor SYSTEM, or list some "
             "under `bridge.anchors` in suite.yaml."
         )
-    sources = scoring.settle([before, after], lambda: _pin(scoring, names, before, after))
+    sources = scoring.settle([before, after], lambda: pin(scoring, names, before, after))
+    if dry_run:
+        for source in sources:
+            cross(scoring, source, before, after)
+        return scoring.plan()
+    return run_bridge(scoring, before, after, sources)
+
+
+def run_bridge(scoring: Scoring, before: Contract, after: Contract, sources: list[Source]) -> BridgeResult:
+    suite = scoring.suite
     pinned, scores, notes = [], [], []
     drift: dict[str, str] = {}
     for source in sources:
@@ -66,8 +76,6 @@ def bridge(
         scores.append(scored)
         notes += gap_notes(source, new_run if new_run.run.unscored else old_run)
         drift |= judge_drift(suite.diff(before, after), old_run.run.judge_models, new_run.run.judge_models)
-    if dry_run:
-        return scoring.plan()
 
     frame = Frame(suite.diff(before, after), drift)
     steps = steps_between(suite.line, before.manifest, after.manifest)
@@ -88,31 +96,41 @@ def bridge(
         + dropped_metric_labels(frame),
         rows=[row for rows in by_metric.values() for in_slice in zip(*rows, strict=True) for row in in_slice],
         rank_changes=[change for metric, rows in by_metric.items() for change in rank_changes(frame, metric, rows)],
+        claims=[],
         ranges=after.ranges,
         unfinished=scoring.unfinished,
         notes=notes,
     )
+    # A proposal speaks of its own step alone.
+    moving = [step for step in steps if step.change_class != "metadata"] or steps
+    if len(moving) == 1 and moving[0].proposal and steps[-1] is after.manifest:
+        margins = {metric: frame.margin(metric) for metric in by_metric}
+        result.claims = claims(moving[0].proposal, result.labels, result.rows, margins)
     head = {name: getattr(result, name) for name in Bridge.__struct_fields__ if hasattr(result, name)}
     suite.store.save(Bridge(**head, id=result.bridge, result=msgspec.to_builtins(result)))
     return result
 
 
 def default_anchors(history: History, old: Contract, new: Contract) -> list[str]:
-    """The contract's own; else the systems that have run under the old one; else those that cost no call."""
+    """The contract's own; else the baseline; else the systems that ran under the old one; else those that are free."""
+    baseline = history.suite.baseline
+    blessed = [run.id for run in history.runs if baseline and run.id == baseline.measured.run.id]
     ran = [run.system for run in history.under(old)]
     specs = history.suite.systems.specs
-    return new.spec.bridge.anchors or ran or [name for name in specs if isinstance(specs[name], RecordedSystem)]
+    return (
+        new.spec.bridge.anchors or blessed or ran or [name for name in specs if isinstance(specs[name], RecordedSystem)]
+    )
 
 
 def bridge_calls(suite: Suite, old: Contract, new: Contract) -> Calls:
     """The calls that a bridge with the default anchors would make."""
     scoring = Scoring(History(suite), dry=True)
-    for source in _pin(scoring, default_anchors(scoring.history, old, new), old, new):
+    for source in pin(scoring, default_anchors(scoring.history, old, new), old, new):
         cross(scoring, source, old, new)
     return scoring.runner.meter.calls
 
 
-def _pin(scoring: Scoring, names: list[str], old: Contract, new: Contract) -> list[Source]:
+def pin(scoring: Scoring, names: list[str], old: Contract, new: Contract) -> list[Source]:
     draws = Draws(scoring.history, scoring.vouched_by)
     sources: dict[str, Source] = {}
     for name in dict.fromkeys(names):
@@ -124,11 +142,8 @@ def _pin(scoring: Scoring, names: list[str], old: Contract, new: Contract) -> li
 
 def cross(scoring: Scoring, source: Source, old: Contract, new: Contract) -> tuple[Scored, Scored, AnchorScores]:
     before, after = scoring.restated(old, source, as_it_was=True), scoring.restated(new, source)
-    diff = scoring.suite.diff(old, new)
     with nullcontext() if scoring.runner.dry else scoring.suite.store.files.holding(source.draw.id):
-        walks = {metric: walk(scoring.runner.grading, diff, metric, before, after) for metric in diff.metrics}
-    scores = {metric: after.scores(metric) for metric in new.spec.graders}
-    return before, after, AnchorScores(source.name, source.draw.identity, scores, walks)
+        return before, after, anchor_scores(scoring.runner.grading, source.name, before, after)
 
 
 def gap_notes(source: Source, scored: Scored) -> list[str]:

@@ -20,7 +20,7 @@ from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Calls, CompareResult, Differs, Flip, Side
 from eval_pipeline.records.scores import SCORED, Bounds, Indices, slots_of
 from eval_pipeline.records.text import argument
-from eval_pipeline.store.records import BridgeHead
+from eval_pipeline.store.records import BridgeHead, RunHead
 
 MOST_FLIPS = 1000
 
@@ -34,11 +34,11 @@ def compare(baseline: str, candidate: str, *, flips: int = MOST_FLIPS, project: 
 
 
 class Pair:
-    def __init__(self, history: History, baseline: Scored, candidate: Scored) -> None:
+    def __init__(self, history: History, baseline: Scored, candidate: Scored, only: Indices | None = None) -> None:
         self._history, self._suite = history, history.suite
         self.baseline, self.candidate = baseline, candidate
         diff = self._suite.diff(baseline.contract, candidate.contract)
-        self.frame = Frame(diff, judge_drift(diff, baseline.run.judge_models, candidate.run.judge_models))
+        self.frame = Frame(diff, judge_drift(diff, baseline.run.judge_models, candidate.run.judge_models), only)
         self._steps = steps_between(self._suite.line, baseline.contract.manifest, candidate.contract.manifest)
 
     @cached_property
@@ -60,7 +60,11 @@ class Pair:
                     found[before.identity] = before, after
         return [(history.load(before, old), history.load(after, new)) for before, after in found.values()]
 
-    def comparison(self, metric: str) -> Comparison:
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return [self._comparison(metric) for metric in self.frame.new.spec.graders]
+
+    def _comparison(self, metric: str) -> Comparison:
         diff, baseline = self.frame.diff, self.baseline
         earlier = diff.metrics.get(metric)
         latest = self._history.latest(diff.old, baseline.run.system)
@@ -97,7 +101,7 @@ class Pair:
 
     def result(self, most_flips: int) -> CompareResult:
         diff = self.frame.diff
-        comparisons = [self.comparison(metric) for metric in diff.new.spec.graders]
+        comparisons = self.comparisons
         flips: list[Flip] = []
         flip_count = 0
         for comparison in comparisons:
@@ -119,8 +123,8 @@ class Pair:
         ]
         return CompareResult(
             suite=self._suite.name,
-            baseline=_side(old),
-            candidate=_side(new),
+            baseline=side(old),
+            candidate=side(new),
             differs=[entry for entry in differs if entry.detail],
             rows=[row for comparison in comparisons for row in comparison.rows],
             flips=flips[:most_flips],
@@ -154,7 +158,7 @@ class Pair:
         ]
 
 
-def _side(scored: Scored) -> Side:
+def side(scored: Scored) -> Side:
     manifest = scored.contract.manifest
     return Side(run=scored.run.id, version=manifest.version, digest=manifest.digest, system=scored.run.system)
 
@@ -162,6 +166,8 @@ def _side(scored: Scored) -> Side:
 def _outputs(scored: Scored, places: Indices) -> list[Any]:
     """Each case's output, or its list of outputs where there are repeats. A failure shows as `{"error": …}`."""
     repeats = scored.contract.spec.runner.repeats
+    if not scored.suite.store.has(RunHead, scored.run.suite, scored.run.id):  # a baseline brings only its scores
+        return [None] * len(places)
     outputs = scored.outputs.take(slots_of(places, repeats))
     values = cells.decode(outputs.value.fill_null(cells.NULL))
     for slot in np.flatnonzero(outputs.status != SCORED):

@@ -42,9 +42,9 @@ class Scored:
 
 
 class History:
-    def __init__(self, suite: Suite) -> None:
+    def __init__(self, suite: Suite, until: str | None = None) -> None:
         self.suite = suite
-        self.runs = suite.store.all(RunHead, suite.name)
+        self.runs = [run for run in suite.store.all(RunHead, suite.name) if until is None or run.created_at <= until]
 
     def under(self, contract: Contract) -> list[RunHead]:
         """The whole runs under this contract, or under another version of it that scores alike."""
@@ -75,20 +75,7 @@ class History:
 
     def load(self, head: RunHead, contract: Contract | None = None) -> Scored:
         run = self.suite.store.get(Run, head.suite, head.id)
-        return Scored(self.suite, contract or self._contract_of(head), run)
-
-    def _contract_of(self, run: RunHead) -> Contract:
-        suite = self.suite
-        if manifest := next((manifest for manifest in suite.line if manifest.digest == run.digest), None):
-            return suite.load(manifest)
-        if run.version == DRAFT and suite.draft.manifest.fingerprint == run.fingerprint:
-            return suite.draft
-        if run.version == DRAFT:
-            raise EvalError(f"{run.id} was graded under a draft that has since changed. Run it again with --reuse.")
-        raise EvalError(
-            f"{run.id} was graded under a {run.suite}@{run.version} (digest {run.digest[:12]}) that this checkout does "
-            "not have. Check out the branch that has it."
-        )
+        return Scored(self.suite, contract or self.suite.by_run(head), run)
 
     def find(self, name: str) -> Scored:
         """The run that an id or `SUITE@VERSION/SYSTEM` means."""
@@ -104,9 +91,10 @@ class History:
         if head := self.latest(contract, system):
             return self.load(head, contract)
         others = ", ".join(sorted({run.system for run in self.under(contract)})) or "none"
+        reuse = " --reuse" if any(run.whole and run.system == system for run in self.runs) else ""
         raise EvalError(
             f"{contract.name} has no whole run of '{system}' (it has: {others}). "
-            f"Make one: eval-pipeline run {contract.name} --system {argument(system)}"
+            f"Make one: eval-pipeline run {contract.name} --system {argument(system)}{reuse}"
         )
 
 

@@ -1,9 +1,12 @@
 """A user's repository: its suites, their versions, and the store."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
@@ -11,10 +14,11 @@ from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
 from eval_pipeline.contracts.snapshots import load_snapshot, read_line
 from eval_pipeline.execution.systems import Systems
-from eval_pipeline.governance.decisions import Approval, Decisions
+from eval_pipeline.governance.decisions import Activation, Approval, Baseline, Break, Decisions, heads
 from eval_pipeline.records import git
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import shown
+from eval_pipeline.store.records import RunHead
 from eval_pipeline.store.store import Store
 
 STORE = ".eval-pipeline"
@@ -59,8 +63,8 @@ class Project:
             raise EvalError(f"There is no suite '{name}' in {shown(self.datasets)}. {remedy}")
         return Suite(self, name)
 
-    def person(self, by: str | None) -> str:
-        name = (by or "").strip() or git.user(self.root)
+    def person(self, by: str | None, otherwise: str = "") -> str:
+        name = (by or "").strip() or git.user(self.root) or otherwise
         if not name:
             raise EvalError("Who is doing this? Pass --by NAME, or set git's user.name.")
         return name
@@ -113,7 +117,71 @@ class Suite:
                 f"{self.name} has no version yet. Freeze one with `eval-pipeline freeze {self.name} --reason TEXT`, or "
                 f"try the draft as {self.name}@draft."
             )
-        return self.line[0]
+        digests = {head.digest: head.version for head in self.activation_heads}
+        if len(digests) > 1:
+            raise EvalError(
+                f"Two branches activated different versions of {self.name}: {' and '.join(digests.values())}. "
+                f"Settle it: eval-pipeline activate {self.name}@VERSION"
+            )
+        return self._manifest(next(iter(digests)), "The activation") if digests else self.line[0]
+
+    @cached_property
+    def activation_heads(self) -> list[Activation]:
+        return heads(self.decisions.all(Activation))
+
+    @cached_property
+    def baseline_heads(self) -> list[Baseline | Break]:
+        return heads([*self.decisions.all(Baseline), *self.decisions.all(Break)])
+
+    @property
+    def baseline(self) -> Baseline | None:
+        """None before the first is blessed, and after a break."""
+        if len(self.baseline_heads) > 1:
+            raise EvalError(f"Two branches each set the baseline of {self.name}. Settle it: eval-pipeline bless RUN")
+        return next((head for head in self.baseline_heads if isinstance(head, Baseline)), None)
+
+    def require_approved(self, contract: Contract, to: str) -> None:
+        """A version holds the changes of all before it, so each of those must be approved too."""
+        if contract.version == DRAFT:
+            raise EvalError(f"A draft's results decide nothing, so {contract.name} cannot {to}. Freeze it first.")
+        for manifest in self.line[: self.line.index(contract.manifest) + 1]:
+            if manifest.digest not in self.approved:
+                version = f"{self.name}@{manifest.version}"
+                raise EvalError(
+                    f"{contract.name} cannot {to} until {version} is approved: eval-pipeline approve {version}"
+                )
+
+    def citing(self, contract: Contract, by: str) -> dict[str, Any]:
+        """The fields that every decision starts with."""
+        return {"suite": self.name, "version": contract.version, "digest": contract.manifest.digest, "by": by}
+
+    @contextmanager
+    def deciding(self) -> Iterator[None]:
+        """Hold the suite while a decision is written, and refuse if one that it rests on has just been replaced."""
+        self.store.create()
+        with self.store.files.holding(self.name):
+            now = Suite(self.project, self.name)
+            if (now.activation_heads, now.baseline_heads) != (self.activation_heads, self.baseline_heads):
+                raise EvalError(f"The baseline or active version of {self.name} has just changed. Run this again.")
+            yield
+
+    def _manifest(self, digest: str, citer: str) -> Manifest:
+        if manifest := next((manifest for manifest in self.line if manifest.digest == digest), None):
+            return manifest
+        raise EvalError(
+            f"{citer} cites a version of {self.name} (digest {digest[:12]}) that this checkout does not have. Check "
+            "out the branch that has it, or restore it from git."
+        )
+
+    def by_digest(self, digest: str, citer: str = "A decision") -> Contract:
+        return self.load(self._manifest(digest, citer))
+
+    def by_run(self, run: RunHead) -> Contract:
+        if run.version != DRAFT:
+            return self.by_digest(run.digest, run.id)
+        if self.draft.manifest.fingerprint != run.fingerprint:
+            raise EvalError(f"{run.id} was graded under a draft that has since changed. Run it again with --reuse.")
+        return self.draft
 
     def load(self, manifest: Manifest) -> Contract:
         if manifest.digest not in self._contracts:

@@ -2,18 +2,20 @@
 
 from typing import Literal, Unpack, overload
 
-import numpy as np
-import pyarrow.compute as pc
+import msgspec
 
+from eval_pipeline.api.comparing import MOST_FLIPS
 from eval_pipeline.api.draws import Draws
+from eval_pipeline.api.gating import gate_run, require_baseline
 from eval_pipeline.api.project import Project
 from eval_pipeline.api.scoring import CallOptions, Scoring, run_result
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.execution.systems import Source
+from eval_pipeline.governance.thresholds import quick_cases, sample
 from eval_pipeline.records.errors import EvalError, suggest
-from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.results import Plan, RunResult
+from eval_pipeline.records.rulings import GatedRun
 from eval_pipeline.records.scores import Indices
 
 
@@ -22,6 +24,8 @@ class RunOptions(CallOptions, total=False):
     fresh: bool  # start anew even if a run is unfinished
     slice: str | None
     limit: int | None
+    tier: str  # "quick" for the suite's subset for pull requests
+    gate: bool  # also judge the run; the result is then a GatedRun
 
 
 @overload
@@ -39,6 +43,15 @@ def run(suite: str, system: str, *, dry_run: bool = False, **options: Unpack[Run
     found = Project.find(options.get("project")).suite(suite)
     contract, called = found.contract(suite), found.systems.get(system)
     chosen = _choose(contract, options.get("slice"), options.get("limit"))
+    if (tier := options.get("tier", "full")) != "full":
+        if tier != "quick" or options.get("slice") or options.get("limit"):
+            raise EvalError(
+                "--tier is full or quick, and the quick tier chooses its own cases: drop --slice and --limit."
+            )
+        chosen = quick_cases(contract)
+    if options.get("gate"):
+        found.require_approved(contract, "gate")
+        require_baseline(found)
     scoring = Scoring.of(found, contract, options, RunOptions, dry=dry_run)
     draws = Draws(scoring.history, scoring.vouched_by)
     notes: list[str] = []
@@ -55,8 +68,14 @@ def run(suite: str, system: str, *, dry_run: bool = False, **options: Unpack[Run
     (source,) = scoring.settle([contract], choose, chosen)
     scored = scoring.score(contract, source, "run", chosen)
     if "@" not in suite and (latest := found.line[-1].version) != contract.version:
-        notes.append(f"This used the active version, {contract.version}. For the newest, run {suite}@{latest}.")
-    return scoring.plan() if dry_run else run_result(scored, notes, scoring.runner.meter.stops)
+        notes.append(f"This used the active version, {contract.version}. {latest} is frozen, and not yet activated.")
+    if dry_run:
+        return scoring.plan()
+    result = run_result(scored, notes, scoring.runner.meter.stops)
+    if not options.get("gate"):
+        return result
+    verdict = gate_run(scoring.history, scored, MOST_FLIPS)
+    return GatedRun(**msgspec.structs.asdict(result), verdict=verdict.verdict, gate=verdict)
 
 
 def _choose(contract: Contract, name: str | None, limit: int | None) -> Indices:
@@ -68,6 +87,4 @@ def _choose(contract: Contract, name: str | None, limit: int | None) -> Indices:
         return chosen
     if limit < 1:
         raise EvalError(f"--limit is {limit}. Give 1 or more.")
-    # By the hash of the id: the same sample each time, and not just the first subject in the alphabet.
-    order = np.asarray(pc.sort_indices(hash_each(contract.cases.id.take(chosen))))
-    return np.sort(chosen[order[:limit]])
+    return sample(contract, chosen, limit)

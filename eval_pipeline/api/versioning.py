@@ -1,34 +1,40 @@
-"""`status`, `freeze`, `diff` and `approve`."""
+"""`freeze`, `diff` and `approve`."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 
-from eval_pipeline.api.bridging import bridge_calls
+from eval_pipeline.api.activating import candidates_to_rerun
+from eval_pipeline.api.history import History
+from eval_pipeline.api.patching import PENDING
 from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.status import approve_step, first_run_step
 from eval_pipeline.contracts.changelog import changelog
 from eval_pipeline.contracts.classes import CLASSES, next_version, objections, summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT
-from eval_pipeline.contracts.snapshots import CASES, read_line, snapshot_folder, write_snapshot
+from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapshot_folder, write_snapshot
+from eval_pipeline.contracts.stages import staged
+from eval_pipeline.execution.grading import check_graders
 from eval_pipeline.governance.approval import check_reviewer, same_person
 from eval_pipeline.governance.decisions import Approval
+from eval_pipeline.governance.outlook import outlook
+from eval_pipeline.governance.proposals import entanglement, propose
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError, some, suggest
-from eval_pipeline.records.files import shown
+from eval_pipeline.records.files import read_normalized, shown
 from eval_pipeline.records.results import (
     ApproveResult,
     ChangeClass,
     DiffResult,
     FreezeResult,
-    StatusResult,
-    SuiteStatus,
-    VersionRow,
+    Label,
+    Proposal,
 )
-from eval_pipeline.records.tables import read_table
-from eval_pipeline.store.records import BridgeHead, RunHead
+from eval_pipeline.records.tables import Table, read_table
 
 
 def diff(old: str, new: str, *, project: Where = None) -> DiffResult:
@@ -45,9 +51,15 @@ def freeze(
     by: str | None = None,
     case_reasons: Mapping[str, str] | None = None,
     reasons_file: Path | str | None = None,
+    stage: str | None = None,
+    claims: Mapping[str, str] | None = None,
     project: Where = None,
 ) -> FreezeResult:
-    """Snapshot the draft. Single cases may have their own reasons, by id or in a table of `id` and `reason`."""
+    """Snapshot the draft. Single cases may have their own reasons, by id or in a table of `id` and `reason`.
+
+    `stage` freezes only the draft's "data" or only its "graders". `claims` overrides what the proposal takes from the
+    diff: `direction`, `compatibility`, `leakage` and `reannotation`.
+    """
     found = Project.find(project).suite(suite)
     if suite.partition("@")[2] not in ("", DRAFT):
         raise EvalError(f"The version number follows from the class. Write: eval-pipeline freeze {found.name}")
@@ -61,6 +73,10 @@ def freeze(
             "suite.yaml, key 'role': a snapshot's cases go into git, where a holdout's must not, and this release "
             "cannot seal them. Use `role: regression`, in a repository that only those with access can read."
         )
+    settings = read_normalized(found.folder / SETTINGS)
+    if stage is not None:
+        draft = _stage(found, stage)
+        settings = b"# One stage of the draft, as it was understood.\n" + stored.dump(draft.manifest.settings)
     manifest = msgspec.structs.replace(
         draft.manifest, version="1.0.0", reason=reason.strip(), author=author, created_at=stored.now()
     )
@@ -75,14 +91,25 @@ def freeze(
         summary.new = f"{found.name}@{manifest.version}"
     reasons = _read_reasons(reasons_file) | dict(case_reasons or {})
     _check_reasons(reasons, draft, summary)
+    notes = []
+    if changes and summary:
+        reasons = _pending_reasons(found, set(summary.changed_ids())) | reasons
+        manifest.proposal = _claimed(propose(changes, summary, reasons), claims or {})
+        if tangle := entanglement(changes):
+            notes.append(f"{tangle} To do so, first delete this version's folder.")
 
     found.store.create()
     with found.store.files.holding(found.name):
         if len(read_line(found.folder)) != len(found.line):
             raise EvalError(f"Another freeze of {found.name} has just finished. Look at `eval-pipeline status` again.")
-        manifest = write_snapshot(found.folder, draft, manifest, changelog(manifest, changes, reasons))
+        manifest = write_snapshot(found.folder, draft, manifest, changelog(manifest, changes, reasons), settings)
+        if stage != "graders":
+            (found.folder / PENDING).unlink(missing_ok=True)
     found.store.cache_cases(found.name, manifest.files[CASES], draft.cases)
     name = f"{found.name}@{manifest.version}"
+    if manifest.change_class == "correction" and len(found.activation_heads) < 2 and len(found.baseline_heads) < 2:
+        rerun = candidates_to_rerun(History(found), found.load(found.active), found.load(manifest))
+        notes += ["\n  ".join(["Once this is active, these candidates must be run again:", *rerun])] if rerun else []
     return FreezeResult(
         suite=found.name,
         version=manifest.version,
@@ -93,8 +120,44 @@ def freeze(
         cases=manifest.cases,
         path=shown(snapshot_folder(found.folder, manifest.version)),
         diff=summary,
-        next_step=_approve_step(name, draft) if manifest.parent else _first_run_step(found),
+        proposal=manifest.proposal,
+        outlook=outlook(draft),
+        notes=notes,
+        next_step=approve_step(name, draft) if manifest.parent else first_run_step(found),
     )
+
+
+def _stage(suite: Suite, stage: str) -> Contract:
+    if stage not in ("data", "graders") or not suite.line:
+        raise EvalError("--stage is data or graders, and needs an earlier version to take the other half from.")
+    half = staged(suite.load(suite.line[-1]), suite.draft, "data" if stage == "data" else "graders")
+    check_graders(half)
+    return half
+
+
+def _claimed(proposal: Proposal, claims: Mapping[str, str]) -> Proposal:
+    choices = {"direction": ("up", "down", "none", "unknown"), "compatibility": get_args(Label)}
+    for name, value in claims.items():
+        if name not in (known := (*choices, "leakage", "reannotation")):
+            raise EvalError(f"A proposal has no '{name}'. {suggest(name, known)}")
+        if value not in choices.get(name, [value]):
+            raise EvalError(f"'{value}' is no {name}. {suggest(value, choices[name])}")
+    return msgspec.structs.replace(proposal, **claims)
+
+
+def _pending_reasons(suite: Suite, changed: set[str]) -> dict[str, str]:
+    """What `patch` and `drop` noted. A case that was changed back needs no reason."""
+    path, reasons = suite.folder / PENDING, dict[str, list[str]]()
+    if path.exists():
+        for case, reason in _reason_rows(read_table(suite.folder, PENDING)):
+            reasons.setdefault(case, []).append(reason)
+    return {case: "; ".join(dict.fromkeys(given)) for case, given in reasons.items() if case in changed}
+
+
+def _reason_rows(table: Table) -> list[tuple[str, str]]:
+    ids = table.ids(table.require("id", "a header")).to_pylist()
+    reasons = cells.as_text(table.columns[table.require("reason", "a header")]).to_pylist()
+    return [(case, reason) for case, reason in zip(ids, reasons, strict=True) if reason.strip()]
 
 
 def _checked_class(changes: Diff, summary: DiffResult, claimed: ChangeClass | None) -> ChangeClass:
@@ -112,10 +175,8 @@ def _read_reasons(file: Path | str | None) -> dict[str, str]:
     if file is None:
         return {}
     table = read_table(Path.cwd(), str(file), ["id", "reason"])
-    ids = table.ids(table.require("id", "a header"))
-    table.refuse_repeats(ids, "id", "Give each case one reason.")
-    reasons = cells.as_text(table.columns[table.require("reason", "a header")]).to_pylist()
-    return {case: reason for case, reason in zip(ids.to_pylist(), reasons, strict=True) if reason.strip()}
+    table.refuse_repeats(table.ids(table.require("id", "a header")), "id", "Give each case one reason.")
+    return dict(_reason_rows(table))
 
 
 def _check_reasons(reasons: dict[str, str], draft: Contract, summary: DiffResult | None) -> None:
@@ -138,19 +199,8 @@ def approve(version: str, *, by: str | None = None, project: Where = None) -> Ap
     if changes:
         check_reviewer(snapshot, person)
         given = [a for a in suite.decisions.all(Approval) if a.digest == manifest.digest and same_person(a.by, person)]
-        approval = (
-            given[0]
-            if given
-            else suite.decisions.record(
-                Approval(
-                    suite=suite.name,
-                    version=manifest.version,
-                    digest=manifest.digest,
-                    by=person,
-                    change_class=manifest.change_class,
-                )
-            )
-        )
+        new = Approval(**suite.citing(snapshot, person), change_class=manifest.change_class)
+        approval = given[0] if given else suite.decisions.record(new)
     return ApproveResult(
         suite=suite.name,
         version=manifest.version,
@@ -160,66 +210,6 @@ def approve(version: str, *, by: str | None = None, project: Where = None) -> Ap
         reason=manifest.reason,
         by=person,
         diff=summarize(changes) if changes else None,
+        proposal=manifest.proposal,
         path=shown(suite.decisions.path(approval)) if approval else None,
     )
-
-
-def status(suite: str | None = None, *, project: Where = None) -> StatusResult:
-    """How each suite's draft stands against its latest snapshot, and what to do next."""
-    found = Project.find(project)
-    if suite:
-        return StatusResult(rows=[_status(found.suite(suite))])
-    rows = []
-    for name in found.suite_names():
-        try:
-            rows.append(_status(found.suite(name)))
-        except EvalError as error:
-            rows.append(SuiteStatus(suite=name, error=str(error)))
-    return StatusResult(rows=rows)
-
-
-def _status(suite: Suite) -> SuiteStatus:
-    row, draft = SuiteStatus(suite=suite.name, changed=True), suite.draft
-    if not suite.line:
-        row.next_step = f'eval-pipeline freeze {suite.name} --reason "First version"'
-        return row
-    latest = [suite.load(manifest) for manifest in suite.line][-1]  # loading each one shows any that was edited
-    row.active, row.latest = suite.active.version, latest.version
-    row.versions = [
-        VersionRow(
-            version=m.version,
-            change_class=m.change_class,
-            cases=m.cases,
-            approved=m.digest in suite.approved,
-            reason=m.reason,
-        )
-        for m in suite.line
-    ]
-    summary = summarize(suite.diff(latest, draft))
-    row.changed = summary.suggested_class is not None
-    if row.changed:
-        row.diff, row.suggested_class = summary, summary.suggested_class
-        row.bridge_calls = bridge_calls(suite, latest, draft)
-        row.next_step = f'eval-pipeline freeze {suite.name} --class {summary.suggested_class} --reason "…"'
-    else:
-        row.next_step = _next_step(suite, latest)
-    return row
-
-
-def _next_step(suite: Suite, latest: Contract) -> str:
-    if waiting := next((manifest for manifest in suite.line if manifest.digest not in suite.approved), None):
-        return _approve_step(f"{suite.name}@{waiting.version}", suite.load(waiting))
-    if not suite.store.all(RunHead, suite.name):
-        return _first_run_step(suite)
-    bridged = {bridge.new_digest for bridge in suite.store.all(BridgeHead, suite.name)}
-    if latest.manifest.change_class not in (None, "metadata") and latest.manifest.digest not in bridged:
-        return f"eval-pipeline bridge {suite.name}@{latest.manifest.parent} {latest.name}"
-    return f"eval-pipeline run {latest.name} --system SYSTEM, then compare two runs"
-
-
-def _approve_step(name: str, contract: Contract) -> str:
-    return f"eval-pipeline approve {name}" + (" (by someone else)" if contract.spec.review == "independent" else "")
-
-
-def _first_run_step(suite: Suite) -> str:
-    return f"eval-pipeline run {suite.name} --system NAME (as defined in {shown(suite.systems.path)})"

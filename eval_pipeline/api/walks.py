@@ -3,6 +3,7 @@
 import numpy as np
 
 from eval_pipeline.api.history import Scored
+from eval_pipeline.comparison.bridge import AnchorScores
 from eval_pipeline.comparison.causes import Walk
 from eval_pipeline.comparison.frame import judge_drift
 from eval_pipeline.contracts.diff import Diff
@@ -42,3 +43,9 @@ def walk(grading: Grading, diff: Diff, metric: str, old: Scored, new: Scored) ->
         old_reads_changed = diff.reads_changed(diff.old.spec.graders[earlier])
         new_references = regrade(before, old_reads_changed & ~edited, old, earlier, new_cases=True)
     return Walk(old_scores, new_scores, new_grader, new_references, np.where(edited, new_grader, both))
+
+
+def anchor_scores(grading: Grading, name: str, old: Scored, new: Scored) -> AnchorScores:
+    diff = old.suite.diff(old.contract, new.contract)
+    walks = {metric: walk(grading, diff, metric, old, new) for metric in diff.metrics}
+    return AnchorScores(name, new.run.identity, {metric: new.scores(metric) for metric in diff.new.spec.graders}, walks)

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from eval_pipeline.cli import measuring, operating, versioning
+from eval_pipeline.cli import auditing, deciding, measuring, operating, versioning
 from eval_pipeline.cli.output import print_json
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.messages import log
@@ -22,7 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (versioning.app, measuring.app, operating.app):
+for commands in (versioning.app, measuring.app, deciding.app, auditing.app, operating.app):
     app.add_typer(commands)
 
 

@@ -7,9 +7,22 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import By, Json, finish
+from eval_pipeline.cli.deciding import write_gate_reports
+from eval_pipeline.cli.output import (
+    By,
+    DryRun,
+    Json,
+    Junit,
+    Markdown,
+    MaxCalls,
+    MaxCost,
+    SameSystem,
+    finish,
+)
 from eval_pipeline.cli.progress import watching
+from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Plan, Spending
+from eval_pipeline.records.rulings import GatedRun
 from eval_pipeline.records.text import printable
 
 if TYPE_CHECKING:
@@ -17,15 +30,6 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Spending)
 app = typer.Typer()
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and count the calls, but make none.")]
-MaxCost = Annotated[float | None, typer.Option(metavar="AMOUNT", help="Stop before spending more than this.")]
-MaxCalls = Annotated[int | None, typer.Option(metavar="N", help="Stop after this many system and judge calls.")]
-SameSystem = Annotated[
-    bool,
-    typer.Option(
-        "--same-system", help="Your recorded word that an edited system behaves as it did, so it may be called."
-    ),
-]
 
 
 def _finish(result: S | Plan, as_json: bool, report: Callable[[S], "Document"]) -> int:
@@ -47,6 +51,10 @@ def run(
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if a run is unfinished.")] = False,
     slice: Annotated[str | None, typer.Option(metavar="NAME", help="Only this slice.")] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only a fixed sample of N cases.")] = None,
+    tier: Annotated[str, typer.Option(metavar="NAME", help="full, or quick for pull requests.")] = "full",
+    gate: Annotated[bool, typer.Option("--gate", help="Then judge it against the baseline.")] = False,
+    markdown: Markdown = None,
+    junit: Junit = None,
     same_system: SameSystem = False,
     by: By = None,
     dry_run: DryRun = False,
@@ -55,8 +63,11 @@ def run(
     as_json: Json = False,
 ) -> int:
     """Call a system and grade its outputs."""
+    from eval_pipeline.reports.gates import gate_report
     from eval_pipeline.reports.runs import run_report
 
+    if (markdown or junit) and not gate:
+        raise EvalError("--markdown and --junit report on the gate. Add --gate.")
     with watching():
         result = api.run(
             suite,
@@ -65,13 +76,18 @@ def run(
             fresh=fresh,
             slice=slice,
             limit=limit,
+            tier=tier,
+            gate=gate,
             same_system=same_system,
             by=by,
             dry_run=dry_run,
             max_cost=max_cost,
             max_calls=max_calls,
         )
-    return _finish(result, as_json, run_report)
+    if not isinstance(result, GatedRun):
+        return _finish(result, as_json, run_report)
+    write_gate_reports(result.gate, markdown, junit)
+    return _finish(result, as_json, lambda both: run_report(both) + gate_report(both.gate))
 
 
 @app.command()

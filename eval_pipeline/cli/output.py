@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import msgspec
 import typer
 
 from eval_pipeline.records.results import Result
+from eval_pipeline.records.rulings import Done
+from eval_pipeline.records.text import printable
 
 if TYPE_CHECKING:
     from eval_pipeline.reports.document import Document
@@ -15,6 +18,19 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Result)
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this. Defaults to git's user.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is kept in the record.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it as Markdown, for a pull request.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it as JUnit XML.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and count the calls, but make none.")]
+MaxCost = Annotated[float | None, typer.Option(metavar="AMOUNT", help="Stop before spending more than this.")]
+MaxCalls = Annotated[int | None, typer.Option(metavar="N", help="Stop after this many system and judge calls.")]
+SameSystem = Annotated[
+    bool,
+    typer.Option(
+        "--same-system", help="Your recorded word that an edited system behaves as it did, so it may be called."
+    ),
+]
 
 
 def print_json(value: object) -> None:
@@ -32,3 +48,22 @@ def finish(result: R, as_json: bool, report: Callable[[R], "Document"]) -> int:
 
         show(report(result))
     return result.exit_code
+
+
+def finish_plainly(result: Done, as_json: bool) -> int:
+    return finish(result, as_json, lambda done: [done.message])
+
+
+def write_report(path: Path | None, make: Callable[[], str]) -> None:
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(make(), encoding="utf-8")
+
+
+def ask(question: str) -> bool:
+    """No answer, as in CI, is a no."""
+    print(f"{printable(question)} Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    try:
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    except OSError:
+        return False

@@ -6,11 +6,17 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import By, Json, finish
+from eval_pipeline.cli.output import By, Json, Reason, finish, finish_plainly
 from eval_pipeline.records.errors import EvalError
 
 app = typer.Typer()
 Suite = Annotated[str, typer.Argument(metavar="SUITE", show_default=False)]
+
+
+def _pairs(entries: list[str] | None, option: str, form: str) -> dict[str, str]:
+    if malformed := next((entry for entry in entries or () if "=" not in entry), None):
+        raise EvalError(f"{option} '{malformed}' has no '='. Write {option} '{form}'.")
+    return dict(entry.split("=", 1) for entry in entries or ())
 
 
 @app.command()
@@ -62,15 +68,31 @@ def freeze(
         list[str] | None, typer.Option(metavar="ID=TEXT", help="One case's own reason. Repeatable.")
     ] = None,
     reasons: Annotated[Path | None, typer.Option(metavar="FILE", help="A table of id and reason.")] = None,
+    stage: Annotated[
+        str | None, typer.Option(metavar="PART", help="Freeze only the data, or only the graders.")
+    ] = None,
+    direction: Annotated[str | None, typer.Option(metavar="WAY", help="Expected of scores: up, down or none.")] = None,
+    compatibility: Annotated[str | None, typer.Option(metavar="LABEL", help="The label that you expect.")] = None,
+    leakage: Annotated[str | None, typer.Option(metavar="TEXT", help="What was checked for leakage.")] = None,
+    reannotation: Annotated[str | None, typer.Option(metavar="TEXT", help="What needs labelling again.")] = None,
     as_json: Json = False,
 ) -> int:
     """Snapshot the draft as a new, immutable version."""
     from eval_pipeline.reports.versions import freeze_report
 
-    if malformed := next((entry for entry in case or () if "=" not in entry), None):
-        raise EvalError(f"--case '{malformed}' has no reason. Write --case 'ID=the reason'.")
-    own = dict(entry.split("=", 1) for entry in case or ())
-    result = api.freeze(suite, reason=reason, change_class=change_class, by=by, case_reasons=own, reasons_file=reasons)
+    own = _pairs(case, "--case", "ID=the reason")
+    stated = {"direction": direction, "compatibility": compatibility, "leakage": leakage, "reannotation": reannotation}
+    claims = {name: value for name, value in stated.items() if value}
+    result = api.freeze(
+        suite,
+        reason=reason,
+        change_class=change_class,
+        by=by,
+        case_reasons=own,
+        reasons_file=reasons,
+        stage=stage,
+        claims=claims,
+    )
     return finish(result, as_json, freeze_report)
 
 
@@ -92,3 +114,43 @@ def approve(version: Annotated[str, typer.Argument(metavar="SUITE@V")], by: By =
     from eval_pipeline.reports.versions import approve_report
 
     return finish(api.approve(version, by=by), as_json, approve_report)
+
+
+@app.command()
+def patch(
+    suite: Suite,
+    case: Annotated[str, typer.Argument(metavar="ID")],
+    reason: Reason,
+    reference: Annotated[str | None, typer.Option(metavar="VALUE", help="The right answer.")] = None,
+    values: Annotated[list[str] | None, typer.Option("--set", metavar="COLUMN=VALUE", help="Repeatable.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Correct one case of the draft, with a reason."""
+    changes = _pairs(values, "--set", "COLUMN=VALUE") | ({} if reference is None else {"reference": reference})
+    return finish_plainly(api.patch(suite, case, changes, reason=reason), as_json)
+
+
+@app.command()
+def drop(
+    suite: Suite, cases: Annotated[list[str], typer.Argument(metavar="ID...")], reason: Reason, as_json: Json = False
+) -> int:
+    """Remove cases from the draft, with a reason."""
+    return finish_plainly(api.drop(suite, cases, reason=reason), as_json)
+
+
+@app.command()
+def renumber(
+    suite: Suite,
+    onto: Annotated[str, typer.Option(metavar="REVISION", help="The branch whose versions stay, such as origin/main.")],
+    as_json: Json = False,
+) -> int:
+    """Freeze this branch's change again, after another branch took its version."""
+    from eval_pipeline.reports.versions import freeze_report
+
+    return finish(api.renumber(suite, onto=onto), as_json, freeze_report)
+
+
+@app.command()
+def tag(version: Annotated[str, typer.Argument(metavar="SUITE@V")], as_json: Json = False) -> int:
+    """Give a committed snapshot a git tag."""
+    return finish_plainly(api.tag(version), as_json)

@@ -104,7 +104,8 @@ def bridge_labels(frame: Frame, metric: str, anchors: list[AnchorScores], unfit:
             linked = linked or link(frame, metric, distinct_anchors(anchors, metric), unfit)
             gap = f"{change}; {gaps[0][0]} has no score on {counted(gaps[0][1], 'case')} under {frame.new.version}"
             if obstacle := linked.obstacles[index]:
-                remedy = f"Supply the outputs, then: eval-pipeline bridge {frame.old.name} {frame.new.name}"
+                remedy = "Supply the outputs, or vouch for today's system with --same-system: "
+                remedy += f"eval-pipeline bridge {frame.old.name} {frame.new.name}"
                 label, reason = "not_comparable", f"{gap}; {obstacle}. {remedy}"
             else:
                 label, reason = "bridged", f"{gap}; {linked.reason(index)}"

@@ -26,16 +26,20 @@ def judge_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]
 class Frame:
     """Every `Groups` here has the slices in the order of `names`. Those over the core take an entry per core case."""
 
-    def __init__(self, diff: Diff, drift: dict[str, str]) -> None:
+    def __init__(self, diff: Diff, drift: dict[str, str], only: Indices | None = None) -> None:
+        """`only` keeps some of the cases, where both contracts have the same ones."""
         self.drift = drift
         self.diff, self.old, self.new = diff, diff.old, diff.new
         self.names = list(diff.slice_cores)
         self.cores = list(diff.slice_cores.values())
         self.new_members = [self.new.cases.members.get(name, _NONE) for name in self.names]
+        self._old_members = [self.old.cases.members.get(name, _NONE) for name in self.names]
+        if only is not None:
+            self.cores = self.new_members = self._old_members = [cases[np.isin(cases, only)] for cases in self.cores]
 
     @cached_property
     def old_full(self) -> Groups:
-        return groups_of(self.old, [self.old.cases.members.get(name, _NONE) for name in self.names])
+        return groups_of(self.old, self._old_members)
 
     @cached_property
     def new_full(self) -> Groups:

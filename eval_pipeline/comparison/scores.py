@@ -1,6 +1,7 @@
 """A run's scores, per metric and slice."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -43,29 +44,30 @@ class Scorecard:
             members = {name: kept for name, cases in members.items() if len(kept := cases[included[cases]])}
         self._names, self._groups = list(members), groups_of(contract, list(members.values()))
 
+    def estimates(self, metric: str, scores: Bounds) -> list[dict[str, Any]]:
+        """The fields of each slice's row that follow from the scores alone."""
+        groups = self._groups
+        found = groups.estimate(scores, self._contract.spec.graders[metric].range)
+        return [
+            {
+                "metric": metric,
+                "slice": name,
+                "n": int(groups.sizes[index]),
+                "estimate": number(found.mean[index]),
+                **{key: float(getattr(found, key)[index]) for key in ("lower", "upper", "at_least", "at_most")},
+                "effective_families": float(groups.effective_families[index]),
+                "method": found.methods[index],
+            }
+            for index, name in enumerate(self._names)
+        ]
+
     def rows(self, grades: dict[str, Grades]) -> list[ScoreRow]:
-        contract, groups = self._contract, self._groups
         rows = []
         for metric, graded in grades.items():
-            found = groups.estimate(case_scores(contract, metric, graded), contract.spec.graders[metric].range)
-            status = graded.status.reshape(len(contract.cases), -1).max(axis=1)
-            counts = {name: groups.tally(status == code).tolist() for code, name in enumerate(STATUSES)}
-            rows += [
-                ScoreRow(
-                    metric=metric,
-                    slice=name,
-                    n=int(groups.sizes[index]),
-                    estimate=number(found.mean[index]),
-                    lower=float(found.lower[index]),
-                    upper=float(found.upper[index]),
-                    at_least=float(found.at_least[index]),
-                    at_most=float(found.at_most[index]),
-                    effective_families=float(groups.effective_families[index]),
-                    method=found.methods[index],
-                    **{status: tally[index] for status, tally in counts.items()},
-                )
-                for index, name in enumerate(self._names)
-            ]
+            status = graded.status.reshape(len(self._contract.cases), -1).max(axis=1)
+            counts = {name: self._groups.tally(status == code).tolist() for code, name in enumerate(STATUSES)}
+            for index, fields in enumerate(self.estimates(metric, case_scores(self._contract, metric, graded))):
+                rows.append(ScoreRow(**fields, **{status: tally[index] for status, tally in counts.items()}))
         return rows
 
     def problems(self, grades: dict[str, Grades]) -> list[Problem]:

@@ -24,6 +24,8 @@ def changelog(manifest: Manifest, diff: Diff | None, reasons: dict[str, str]) ->
         yield f"- Components changed: {', '.join(diff.components)}\n"
         for kind, changed in (("Grader", diff.graders), ("Slice", diff.slices)):
             yield from (f"- {kind} {markdown(name)}: {how}\n" for name, how in changed.items())
+        if proposal := manifest.proposal:
+            yield from (f"- {title}: {markdown(text)}\n" for title, text in proposal.lines())
         changes = list(_changes(diff))
     if changes:
         yield "\n| Case | Change | Reason | Author |\n|---|---|---|---|\n"

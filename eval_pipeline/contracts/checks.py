@@ -1,5 +1,7 @@
 """Whether a draft's settings fit its cases."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from eval_pipeline.contracts.cases import Cases
@@ -28,12 +30,30 @@ def metadata_column(table: Table, spec: SuiteSpec, name: str, setting: str) -> s
 
 def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
     """A threshold on a misspelt name would silently guard nothing."""
-    known = {"metrics": list(spec.graders), "slices": [*spec.slices, *cases.members]}
-    for key, names in known.items():
-        for name in getattr(spec.gate, key):
-            if name not in names:
+    gate, metrics, slices = spec.gate, list(spec.graders), [*spec.slices, *cases.members]
+    used: list[tuple[str, Iterable[str], str]] = [
+        ("gate.metrics", gate.metrics, "metric"),
+        ("gate.slices", gate.slices, "slice"),
+    ]
+    used += [("gate.quick.slices", gate.quick.slices, "slice")]
+    used += [(f"gate.metrics.{name}.slices", rule.slices, "slice") for name, rule in gate.metrics.items()]
+    used += [
+        (f"slices.{n}.must_pass", s.must_pass, "metric")
+        for n, s in spec.slices.items()
+        if isinstance(s.must_pass, list)
+    ]
+    for key, names, kind in used:
+        known = metrics if kind == "metric" else slices
+        for name in (name for name in names if name not in known):
+            raise EvalError(f"suite.yaml, key '{key}.{name}': the suite has no such {kind}. {suggest(name, known)}")
+    for metric, grader in spec.graders.items():
+        own = gate.metrics.get(metric)
+        shared = [] if own and own.minimum is not None else [gate]
+        for rule in (*shared, *gate.slices.values(), *([own, *own.slices.values()] if own else ())):
+            if rule.minimum is not None and not grader.range[0] <= rule.minimum <= grader.range[1]:
                 raise EvalError(
-                    f"suite.yaml, key 'gate.{key}.{name}': the suite has no such {key[:-1]}. {suggest(name, names)}"
+                    f"suite.yaml, key 'gate': the minimum {rule.minimum:g} is outside the range of '{metric}', "
+                    f"{grader.range[0]:g} to {grader.range[1]:g}. Write it in that unit, under `gate.metrics.NAME`."
                 )
 
 

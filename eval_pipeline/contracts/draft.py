@@ -46,7 +46,8 @@ def read_draft(folder: Path, root: Path) -> Contract:
             graders[name] = _grader_entry(name, grader, folder, root, files)
     del table
     check_thresholds(spec, cases)
-    return Contract(describe(folder.name, spec, cases, graders, rubric, schema), spec, files, lambda: cases)
+    manifest = describe(folder.name, spec, cases, graders, hash_bytes(rubric), hash_value(schema))
+    return Contract(manifest, spec, files, lambda: cases)
 
 
 def _name(folder: Path, path: str) -> str:

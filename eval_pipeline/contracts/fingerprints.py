@@ -20,9 +20,9 @@ _RUNNER_PACING = ("retries", "max_cost", "max_calls")
 
 
 def describe(
-    suite: str, spec: SuiteSpec, cases: Cases, graders: dict[str, GraderEntry], rubric: bytes, schema: object
+    suite: str, spec: SuiteSpec, cases: Cases, graders: dict[str, GraderEntry], rubric: str, schema: str
 ) -> Manifest:
-    """The manifest of a draft. Freezing adds the version, the parent and who froze it."""
+    """The manifest of a draft. `rubric` and `schema` are hashes. Freezing adds the version, parent and author."""
     ids, families = cells.quote(cases.id), cells.quote(cases.family)
     # Only a Python grader can tell the reference 4 from "4".
     typed = any(isinstance(grader, Python) for grader in spec.graders.values())
@@ -38,17 +38,18 @@ def describe(
         for name, members in cases.members.items()
     }
     flags = {name: stated(rule, without=("by", "where")) for name, rule in spec.slices.items()}
+    thresholds = [stated(spec.gate), stated(spec.bridge), {name: marks for name, marks in flags.items() if marks}]
     components = {
         "cases": hash_rows(ids, cases.input_hash, families, *readable),
         "references": hash_rows(ids, references),
-        "schema": hash_value(schema),
-        "rubric": hash_bytes(rubric),
+        "schema": schema,
+        "rubric": rubric,
         **{f"grader:{name}": entry.hash for name, entry in graders.items()},
         "slices": hash_value({name: entry.members for name, entry in slices.items() if name != ALL}),
         "weights": hash_value(spec.weights and hash_bytes(relative_weights(cases.weight).data)),
         "aggregation": hash_value(stated(spec.aggregation)),
         "runner": hash_value(stated(spec.runner, without=_RUNNER_PACING)),
-        "thresholds": hash_value([stated(spec.gate), stated(spec.bridge), {k: v for k, v in flags.items() if v}]),
+        "thresholds": hash_value([*thresholds, spec.evidence] if spec.evidence else thresholds),
         "notes": hash_value(_notes(spec)),
         "metadata": hash_rows(cases.metadata),
     }

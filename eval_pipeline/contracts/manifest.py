@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.results import ChangeClass, Proposal
 from eval_pipeline.records.stored import FORMAT
 
 DRAFT = "draft"
@@ -33,6 +33,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     reason: str = ""
     author: str = ""
     created_at: str = ""
+    proposal: Proposal | None = None
     cases: int
     fingerprint: str
     digest: str = ""  # of everything else in this file

@@ -9,6 +9,7 @@ import msgspec
 
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.fingerprints import describe
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.records import stored
@@ -26,7 +27,7 @@ def snapshot_folder(folder: Path, version: str) -> Path:
 
 def read_line(folder: Path) -> list[Manifest]:
     """A suite's manifests, oldest first, each checked against its digest and its parent's."""
-    found = {tuple(map(int, m.groups())): path for path in folder.iterdir() if (m := _FOLDER.fullmatch(path.name))}
+    found = {tuple(map(int, m.groups())): path for path in folder.glob("v*") if (m := _FOLDER.fullmatch(path.name))}
     line = [_read_manifest(found[number]) for number in sorted(found)]
     for previous, manifest in zip([None, *line], line, strict=False):
         if manifest.parent_digest == (previous and previous.digest):
@@ -37,7 +38,8 @@ def read_line(folder: Path) -> list[Manifest]:
             raise EvalError(
                 f"{name} and {folder.name}@{twin.version} were both frozen from {manifest.parent or 'nothing'}, as "
                 f"after a merge, and versions form one line. Move {branch} "
-                "out of the suite, keep both sets of edits in the draft, and freeze again."
+                "out of the suite, keep both sets of edits in the draft, and freeze again; or let this do it: "
+                f"eval-pipeline renumber {folder.name} --onto BRANCH"
             )
         raise EvalError(
             f"{name} was frozen from a version {manifest.parent} that is gone or has been replaced. "
@@ -93,8 +95,8 @@ def _read_manifest(snapshot: Path) -> Manifest:
     if b"\n<<<<<<< " in b"\n" + content:
         raise EvalError(
             f"{shown(path)} has merge conflicts: two branches each froze this version, and versions form one line. "
-            f"Take the whole of {shown(snapshot)} from one branch, keep both sets of edits in the draft, and freeze "
-            "again."
+            f"Keep both sets of edits in the draft, and freeze again with: eval-pipeline renumber "
+            f"{snapshot.parent.name} --onto BRANCH"
         )
     manifest = stored.load(content, Manifest, shown(path))
     if _digest(msgspec.json.decode(content)) != manifest.digest:
@@ -139,11 +141,34 @@ def load_snapshot(folder: Path, manifest: Manifest, cached: Callable[[str], Case
     )
 
 
-def write_snapshot(folder: Path, draft: Contract, manifest: Manifest, changelog: Iterable[str]) -> Manifest:
+def check_whole(folder: Path, snapshot: Contract) -> None:
+    """Beyond what loading checks: that nothing was slipped in, and that the manifest's hashes are the cases' own."""
+    manifest, path = snapshot.manifest, snapshot_folder(folder, snapshot.version)
+    for file in sorted(path.rglob("*")):
+        name = file.relative_to(path).as_posix()
+        ignored = file.name.startswith(".") or "__pycache__" in file.parts
+        if file.is_file() and not ignored and name not in (MANIFEST, *manifest.files):
+            raise EvalError(f"{shown(file)} was added to a frozen snapshot. Remove it.")
+    cases = Cases.from_jsonl(_case_chunks(path / CASES))
+    hashes = manifest.components["rubric"], manifest.components["schema"]
+    again = describe(manifest.suite, snapshot.spec, cases, manifest.graders, *hashes)
+    if (again.fingerprint, again.components, again.slices) != (
+        manifest.fingerprint,
+        manifest.components,
+        manifest.slices,
+    ):
+        raise _edited(path / MANIFEST)
+    if not cases.to_table().equals(snapshot.cases.to_table()):
+        raise EvalError(f"The store's copy of the cases of {snapshot.name} is wrong. Delete its cases/ folder.")
+
+
+def write_snapshot(
+    folder: Path, draft: Contract, manifest: Manifest, changelog: Iterable[str], settings: bytes
+) -> Manifest:
     """Write the draft as `manifest.version`, all at once or not at all. Returns the manifest with its digest."""
     copies = {path: _copy_name(path) for path in draft.sources}
     contents = {copies[path]: content for path, content in draft.sources.items()}
-    contents[SETTINGS] = read_normalized(folder / SETTINGS)
+    contents[SETTINGS] = settings
     contents[CHANGELOG] = "".join(changelog).encode()
     target = snapshot_folder(folder, manifest.version)
     with publishing_folder(target) as staged:

@@ -2,10 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from eval_pipeline.contracts.graders import AnyGrader
 from eval_pipeline.records.config import Settings, convert, read_yaml
+from eval_pipeline.records.errors import suggest
+from eval_pipeline.records.results import ChangeClass
 
 ALL = "all"
 NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -36,7 +38,7 @@ class Slice(Settings, frozen=True, kw_only=True):
     by: str | None = None
     where: str | None = None
     critical: bool = False
-    must_pass: bool = False
+    must_pass: bool | list[str] = False  # for every metric, or for these
 
     def __post_init__(self) -> None:
         if self.by is None and self.where is None:
@@ -100,11 +102,28 @@ class Threshold(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _check_margin(self.margin)
+        if self.budget is not None and not 0 <= self.budget < 1:
+            raise ValueError("`budget` is a share of the metric's range. Write 0.02 for two points.")
 
 
-class Gate(Threshold, frozen=True, kw_only=True):
-    metrics: dict[str, Threshold] = {}
+class MetricThreshold(Threshold, frozen=True, kw_only=True):
     slices: dict[str, Threshold] = {}
+
+
+class Quick(Settings, frozen=True, kw_only=True):
+    """The tier for pull requests: a fixed sample of the cases, and these slices whole."""
+
+    limit: int = 100
+    slices: list[str] = []
+
+    def __post_init__(self) -> None:
+        if self.limit < 1:
+            raise ValueError("`limit` must be 1 or more.")
+
+
+class Gate(MetricThreshold, frozen=True, kw_only=True):
+    metrics: dict[str, MetricThreshold] = {}
+    quick: Quick = Quick()
 
 
 class SuiteSpec(Settings, frozen=True, kw_only=True):
@@ -125,12 +144,15 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
     runner: Runner = Runner()
     bridge: Bridge = Bridge()
     gate: Gate = Gate()
+    evidence: dict[str, Literal["none", "bridge", "restated"]] = {}  # by change class
 
     def __post_init__(self) -> None:
         if not self.decision.strip():
             raise ValueError("`decision` is empty. Write the question that this suite answers.")
         if not self.graders:
             raise ValueError("`graders` is empty. Add one, such as `correct: {kind: exact}`.")
+        for name in self.evidence.keys() - set(get_args(ChangeClass)):
+            raise ValueError(f"`evidence` names '{name}', which is no class. {suggest(name, get_args(ChangeClass))}")
         if ALL in self.slices:
             raise ValueError("the slice 'all' is always the whole set. Give yours another name.")
         for name in (*self.graders, *self.slices):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.contracts import graders
+from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract, reads
 from eval_pipeline.execution import structure_scorers, text_scorers
 from eval_pipeline.execution.scorers import Scorer, UnusableError, output_text, select
@@ -89,7 +90,7 @@ def grade(contract: Contract, metric: str, seen: list[pa.Array], outputs: pa.Arr
     return Grades(np.clip(scores, lo, hi)[codes], status[codes], pa.array(reasons, cells.TEXT).take(codes))
 
 
-def check_references(contract: Contract, metric: str) -> None:
+def check_references(contract: Contract, metric: str, cases: Cases | None = None) -> None:
     """Refuse references that the grader could never score."""
     grader = contract.spec.graders[metric]
     if isinstance(grader, graders.Contains) and grader.value is not None:
@@ -99,10 +100,11 @@ def check_references(contract: Contract, metric: str) -> None:
                 f"suite.yaml, key 'graders.{metric}.value': white space around a value is ignored, so this one is "
                 "empty. To look for white space, use `kind: regex`."
             )
+    cases = cases or contract.cases
     if not grader.needs_reference:
         return
     scorer = _scorer(contract, metric)
-    distinct = pc.dictionary_encode(reads(grader, contract.cases)[0])
+    distinct = pc.dictionary_encode(reads(grader, cases)[0])
     faults: dict[int, str] = {}
     for number, batch in enumerate(cells.batches(distinct.dictionary)):
         for index, reference in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
@@ -111,7 +113,7 @@ def check_references(contract: Contract, metric: str) -> None:
             except ValueError as error:
                 faults[index] = f"The first is '{clipped(cells.text_of(reference), 60)}': {error}"
     if faults:
-        ids = contract.cases.id.filter(np.isin(np.asarray(distinct.indices), list(faults))).to_pylist()
+        ids = cases.id.filter(np.isin(np.asarray(distinct.indices), list(faults))).to_pylist()
         raise EvalError(
             f"{contract.spec.cases.file}: the grader '{metric}' cannot use the reference of {some(ids)}. "
             f"{next(iter(faults.values()))}. Mend the references, or choose another kind of grader."

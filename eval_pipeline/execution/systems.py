@@ -83,6 +83,11 @@ class Source:
     gone: str = "the system that made this draw has changed or is gone"
 
 
+def read_entries(path: Path) -> dict[str, AnySystem]:
+    """systems.yaml as it is written, where one entry may stand for several systems."""
+    return convert((read_yaml(path) if path.exists() else None) or {}, dict[str, AnySystem], path)
+
+
 @dataclass
 class Systems:
     folder: Path
@@ -97,10 +102,8 @@ class Systems:
 
     @cached_property
     def specs(self) -> dict[str, AnySystem]:
-        document = read_yaml(self.path) if self.path.exists() else None
-        entries: dict[str, AnySystem] = convert(document or {}, dict[str, AnySystem], self.path)
         specs: dict[str, AnySystem] = {}
-        for key, spec in entries.items():
+        for key, spec in read_entries(self.path).items():
             for name, one in self._expand(key, spec).items():
                 if name in specs:
                     raise EvalError(f"{shown(self.path)} defines the system '{name}' twice. Rename one.")

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
+import numpy as np
 
 from eval_pipeline.records import stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import publish, read_normalized, shown
-from eval_pipeline.records.hashing import hash_value
-from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.results import ChangeClass, LabelRow
+from eval_pipeline.records.rulings import Attempt, Category, Evidence, GateRow, Verdict
+from eval_pipeline.records.scores import Bounds
+from eval_pipeline.store.records import Draw, Run
 
 
 class Decision(msgspec.Struct, kw_only=True, tag_field="kind"):
@@ -21,18 +25,116 @@ class Decision(msgspec.Struct, kw_only=True, tag_field="kind"):
     digest: str
     by: str
     at: str = msgspec.field(default_factory=stored.now)
-    supersedes: str | None = None
+    supersedes: list[str] = []  # several, where it settles between two branches' decisions
+
+    def cites(self) -> list[str]:
+        """The ids of the decisions that this one rests on."""
+        return self.supersedes
+
+
+class Measured(msgspec.Struct, kw_only=True):
+    """A run as a decision keeps it: its records and per-case scores, and no text of any case or output."""
+
+    run: Run
+    draw: Draw
+    scores: str  # the hash of the file of scores
 
 
 class Approval(Decision, kw_only=True, tag="approval"):
     change_class: ChangeClass | None = msgspec.field(name="class")
 
 
+class Baseline(Decision, kw_only=True, tag="baseline"):
+    name: str
+    reason: str
+    provisional: bool
+    window: tuple[str, str]  # when its outputs were made
+    measured: Measured
+    restated_from: str | None = None  # the version that it was carried over from
+
+
+class Break(Decision, kw_only=True, tag="break"):
+    """The baseline ends here, and no score before it is comparable with one after."""
+
+    reason: str
+
+
+class Activation(Decision, kw_only=True, tag="activation"):
+    previous: str
+    change_class: ChangeClass | None = msgspec.field(name="class")
+    evidence: Evidence
+    approvals: list[str]
+    baseline: str | None  # the baseline, or the break, that holds from here
+    bridge: str | None
+    bridged_from: str | None
+    anchors: list[str]
+    labels: list[LabelRow]
+
+    def cites(self) -> list[str]:
+        return [*self.supersedes, *self.approvals, *filter(None, [self.baseline])]
+
+
+class Waiver(Decision, kw_only=True, tag="exception"):
+    run: str
+    slice: str
+    metric: str | None
+    owner: str
+    reason: str
+    expires: str  # the last day on which it holds, in UTC
+
+
+class Reviewed(msgspec.Struct):
+    id: str
+    note: str
+    reviewer: str
+
+
+class Release(Decision, kw_only=True, tag="release"):
+    name: str
+    decision: Literal["released", "rejected"]
+    reason: str | None
+    verdict: Verdict
+    fingerprint: str
+    components: dict[str, str]
+    settings: dict[str, Any]
+    candidate: Measured
+    baseline: Baseline | None
+    activation: Activation | None
+    rows: list[GateRow]
+    categories: list[Category]
+    attempts: list[Attempt]
+    exceptions: list[Waiver]
+    reviewed_disagreements: list[Reviewed]
+    notes: list[str]
+
+    def cites(self) -> list[str]:
+        return [cited.id for cited in (self.baseline, self.activation, *self.exceptions) if cited]
+
+
+KINDS: tuple[type[Decision], ...] = (Approval, Baseline, Break, Activation, Waiver, Release)
 D = TypeVar("D", bound=Decision)
+
+
+class _Scores(msgspec.Struct):
+    """Per metric, each case's score in the snapshot's order; `high` only where some are unscored."""
+
+    format: int
+    low: dict[str, list[float]]
+    high: dict[str, list[float]]
+
+
+def kind_of(decision: Decision | type[Decision]) -> str:
+    return str(decision.__struct_config__.tag)
 
 
 def _id(fields: dict[str, object]) -> str:
     return hash_value({key: value for key, value in fields.items() if key != "id"})
+
+
+def heads(decisions: list[D]) -> list[D]:
+    """Those that no other supersedes. More than one means that two branches each decided."""
+    superseded = {earlier for decision in decisions for earlier in decision.supersedes}
+    return [decision for decision in decisions if decision.id not in superseded]
 
 
 @dataclass(frozen=True)
@@ -40,20 +142,42 @@ class Decisions:
     folder: Path
 
     def path(self, decision: Decision) -> Path:
-        return self.folder / f"{decision.__struct_config__.tag}-{decision.version}-{decision.id[:12]}.json"
+        return self.folder / f"{kind_of(decision)}-{decision.version}-{decision.id[:12]}.json"
 
     def record(self, decision: D) -> D:
-        decision.id = _id(msgspec.to_builtins(decision))
+        decision.id = _id(msgspec.json.decode(msgspec.json.encode(decision)))
         publish(self.path(decision), stored.dump(decision))
+        return decision
+
+    def paths(self, kind: type[Decision]) -> list[Path]:
+        return sorted(self.folder.glob(f"{kind_of(kind)}-*.json"))
+
+    def read(self, path: Path, kind: type[D]) -> D:
+        content = read_normalized(path)
+        decision = stored.load(content, kind, shown(path))
+        if _id(msgspec.json.decode(content)) != decision.id or self.path(decision) != path:
+            raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
         return decision
 
     def all(self, kind: type[D]) -> list[D]:
         """The decisions of one kind, oldest first."""
-        found = []
-        for path in self.folder.glob(f"{kind.__struct_config__.tag}-*.json"):
-            content = read_normalized(path)
-            decision = stored.load(content, kind, shown(path))
-            if _id(msgspec.json.decode(content)) != decision.id:
-                raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
-            found.append(decision)
-        return sorted(found, key=lambda decision: (decision.at, decision.id))
+        return sorted((self.read(path, kind) for path in self.paths(kind)), key=lambda d: (d.at, d.id))
+
+    def scores_path(self, hashed: str) -> Path:
+        return self.folder / f"scores-{hashed[:12]}.json"
+
+    def record_scores(self, scores: dict[str, Bounds]) -> str:
+        low = {metric: bounds.low.tolist() for metric, bounds in scores.items()}
+        high = {metric: bounds.high.tolist() for metric, bounds in scores.items() if not bounds.known.all()}
+        content = stored.dump(_Scores(stored.FORMAT, low, high), indent=-1)
+        publish(self.scores_path(hash_bytes(content)), content)
+        return hash_bytes(content)
+
+    def read_scores(self, hashed: str) -> dict[str, Bounds]:
+        path = self.scores_path(hashed)
+        content = read_normalized(path)
+        if hash_bytes(content) != hashed:
+            raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
+        scores = stored.load(content, _Scores, shown(path))
+        lows = {metric: np.array(values) for metric, values in scores.low.items()}
+        return {m: Bounds(low, np.array(scores.high[m]) if m in scores.high else low) for m, low in lows.items()}

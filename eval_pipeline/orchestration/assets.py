@@ -1,41 +1,28 @@
 """A suite as Dagster assets. Dagster draws edges between assets only, so versions are assets and systems partitions."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import dagster as dg
 
 import eval_pipeline as api
 from eval_pipeline.api.project import Project
 from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration import metadata
+from eval_pipeline.orchestration.failures import as_failure, unfinished
 from eval_pipeline.orchestration.keys import bridge_key, group_name, run_key, snapshot_key, systems_partitions
+from eval_pipeline.orchestration.releases import release_asset
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.hashing import hash_value
-from eval_pipeline.records.results import Spending
 from eval_pipeline.records.text import markdown
 
 
-@contextmanager
-def _as_failure() -> Iterator[None]:
-    """Our errors already say where, what and the remedy; a traceback would bury that."""
-    try:
-        yield
-    except EvalError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
-
-
-def _unfinished(result: Spending, details: metadata.Metadata) -> dg.Failure:
-    advice = "Some cases are unscored; the report says why. Finished work is kept: mend that, and materialise again."
-    return dg.Failure(" ".join([*result.stopped, advice]), details)
-
-
 def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
-    line = project.suite(suite).line
+    found = project.suite(suite)
+    line = found.line
     return [
         *(_snapshot(project, manifest) for manifest in line),
         *(_grader_run(project, manifest) for manifest in line),
         *(_bridge(project, manifest) for manifest in line[1:]),
+        *(release_asset(found, release) for release in found.decisions.all(Release)),
     ]
 
 
@@ -51,7 +38,7 @@ def _snapshot(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
         code_version=manifest.digest[:12],
     )
     def snapshot() -> dg.MaterializeResult[None]:
-        with _as_failure():
+        with as_failure():
             found = project.suite(suite)
             contract = found.contract(f"{suite}@{manifest.version}")
             details = metadata.of_snapshot(found, contract)
@@ -72,11 +59,11 @@ def _grader_run(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
         "Stored outputs are reused wherever the input is unchanged.",
     )
     def grader_run(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        with _as_failure():
+        with as_failure():
             result = api.run(f"{suite}@{manifest.version}", context.partition_key, reuse=True, project=project)
         details = metadata.of_run(result)
         if result.exit_code:
-            raise _unfinished(result, details)
+            raise unfinished(result, details)
         return dg.MaterializeResult(
             metadata=details, data_version=dg.DataVersion(hash_value([result.digest, result.draw]))
         )
@@ -95,11 +82,11 @@ def _bridge(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
         description=f"How far {old} to {new} moves scores, and why. A partition per anchor; rows by metric and slice.",
     )
     def bridge(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        with _as_failure():
+        with as_failure():
             result = api.bridge(f"{suite}@{old}", f"{suite}@{new}", [context.partition_key], project=project)
         details = metadata.of_bridge(result)
         if result.exit_code:
-            raise _unfinished(result, details)
+            raise unfinished(result, details)
         version = hash_value([result.old_digest, result.new_digest, result.anchors[0].draw])
         return dg.MaterializeResult(metadata=details, data_version=dg.DataVersion(version))
 

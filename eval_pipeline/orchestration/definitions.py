@@ -5,8 +5,10 @@ import os
 import dagster as dg
 
 from eval_pipeline.api.project import Project, Where
+from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration.assets import broken_suite, suite_assets
 from eval_pipeline.orchestration.keys import systems_partitions
+from eval_pipeline.orchestration.releases import cited_partitions
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.messages import log
 
@@ -35,8 +37,11 @@ def definitions(project: Where = None) -> dg.Definitions:
 def add_system_partitions(project: Project, instance: dg.DagsterInstance) -> None:
     for suite in project.suite_names():
         try:
-            systems = list(project.suite(suite).systems.specs)
+            found = project.suite(suite)
+            # A release still points at its systems after systems.yaml has dropped them.
+            cited = [cited_partitions(found, release) for release in found.decisions.all(Release)]
+            systems = [*found.systems.specs, *(name for keys in cited for names in keys.values() for name in names)]
         except EvalError as error:
             log.warning("%s", error)
         else:
-            instance.add_dynamic_partitions(str(systems_partitions(suite).name), systems)
+            instance.add_dynamic_partitions(str(systems_partitions(suite).name), list(dict.fromkeys(systems)))

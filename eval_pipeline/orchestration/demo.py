@@ -15,16 +15,18 @@ from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapsh
 from eval_pipeline.orchestration.assets import suite_assets
 from eval_pipeline.orchestration.definitions import add_system_partitions
 from eval_pipeline.orchestration.instance import open_instance
-from eval_pipeline.orchestration.keys import bridge_key, run_key, snapshot_key
+from eval_pipeline.orchestration.keys import bridge_key, release_key, run_key, snapshot_key
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.results import BridgeResult, DemoResult, FreezeResult
+from eval_pipeline.records.results import BridgeResult, FreezeResult
+from eval_pipeline.records.rulings import DemoResult, GateResult, ReleaseResult
 from eval_pipeline.reports import story
 from eval_pipeline.reports.document import Document
 
 SUITE = "support-triage"
 AUTHOR = "demo"
 ANCHORS = ("production", "previous")
+RELEASES = {"candidate": "cheaper-model", "bilingual": "more-german"}
 FIRST, CORRECTED, LOOSENED, EXTENDED = "1.0.0", "1.1.0", "2.0.0", "2.1.0"
 
 
@@ -50,6 +52,7 @@ def play(folder: Path | None, tell: Callable[[Document], None]) -> DemoResult:
         first = stage.freeze(FIRST)
         add_system_partitions(project, instance)
         stage.materialize("production", run_key(SUITE, FIRST))
+        api.bless(baseline, reason="What is in production", by=AUTHOR, project=project)
         changes = [stage.freeze(version) for version in (CORRECTED, LOOSENED)]
         stage.materialize("candidate", run_key(SUITE, LOOSENED))
         refused = api.compare(baseline, candidate, flips=3, project=project)
@@ -68,9 +71,23 @@ def play(folder: Path | None, tell: Callable[[Document], None]) -> DemoResult:
         # Dagster greys out an asset until it has every partition.
         line = (FIRST, CORRECTED, LOOSENED, EXTENDED)
         bridges = [bridge_key(SUITE, old, new) for old, new in pairwise(line)]
-        stage.materialize("candidate", *(run_key(SUITE, version) for version in line), *bridges)
-        tell(story.the_extension(extended, extension, shown(root)))
-    return DemoResult(path=str(root), refused=refused, bridge=bridge, explained=explained, extension=extension)
+        for system in RELEASES:
+            stage.materialize(system, *(run_key(SUITE, version) for version in line), *bridges)
+        tell(story.the_extension(extended, extension))
+
+        for version in line[1:]:
+            api.activate(f"{SUITE}@{version}", by=AUTHOR, project=project)
+        (blocked, rejection), (passed, released) = (stage.decide(system) for system in RELEASES)
+        tell(story.the_decisions([(blocked, rejection), (passed, released)], api.verify(project=project), shown(root)))
+    return DemoResult(
+        path=str(root),
+        refused=refused,
+        bridge=bridge,
+        explained=explained,
+        extension=extension,
+        blocked=blocked,
+        released=released,
+    )
 
 
 @dataclass
@@ -116,3 +133,12 @@ class _Stage:
     def bridge(self, old: str, new: str) -> BridgeResult:
         """Both anchors in one report, from the runs that Dagster has just stored."""
         return api.bridge(f"{SUITE}@{old}", f"{SUITE}@{new}", project=self.project)
+
+    def decide(self, system: str) -> tuple[GateResult, ReleaseResult]:
+        """Release the system if the gate lets it through, and otherwise record its rejection."""
+        run, name = f"{SUITE}@{EXTENDED}/{system}", RELEASES[system]
+        gate = api.gate(run, flips=0, project=self.project)
+        reason = None if gate.verdict == "pass" else "It routes fewer tickets correctly"
+        record = api.release(run, name=name, reject=bool(reason), reason=reason, by=AUTHOR, project=self.project)
+        self.materialize(None, release_key(SUITE, name))
+        return gate, record

@@ -29,5 +29,9 @@ def bridge_key(suite: str, old: str, new: str) -> dg.AssetKey:
     return dg.AssetKey([group_name(suite), f"bridge_{_version(old)}_to_{_version(new)}"])
 
 
+def release_key(suite: str, name: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), f"release_{group_name(name)}"])
+
+
 def systems_partitions(suite: str) -> dg.DynamicPartitionsDefinition:
     return dg.DynamicPartitionsDefinition(name=f"{group_name(suite)}_systems")

@@ -9,9 +9,11 @@ from eval_pipeline.api.project import Suite
 from eval_pipeline.contracts.classes import summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import ALL
+from eval_pipeline.governance.decisions import Release
 from eval_pipeline.records.results import BridgeResult, RunResult, Spending
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import Document, to_markdown
+from eval_pipeline.reports.releases import release_report
 from eval_pipeline.reports.runs import run_report
 from eval_pipeline.reports.versions import diff_report
 
@@ -85,4 +87,18 @@ def of_bridge(result: BridgeResult) -> Metadata:
         "new run": result.anchors[0].new_run,
         "old digest": result.old_digest,
         "new digest": result.new_digest,
+    }
+
+
+def of_release(release: Release) -> Metadata:
+    details: Metadata = {"decision": release.decision, "gate": release.verdict, "decided by": release.by}
+    for row in release.rows:
+        if row.slice == ALL:
+            details |= _numbers(f"{row.metric}/", {"delta": row.delta, "lower": row.lower, "upper": row.upper})
+    return details | {
+        "report": _report(release_report(msgspec.to_builtins(release))),
+        "candidate run": release.candidate.run.id,
+        "baseline run": release.baseline.measured.run.id if release.baseline else "none",
+        "record": release.id,
+        "digest": release.digest,
     }

@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
+from eval_pipeline.records.errors import some
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -212,6 +214,15 @@ class Anchor(Row, kw_only=True):
     new_run: str
 
 
+class Claim(Row, kw_only=True):
+    """What a version's proposal said, against what its bridge found. `held` is null where either is unknown."""
+
+    what: str
+    claimed: str
+    found: str
+    held: bool | None
+
+
 class BridgeResult(Spending, kw_only=True):
     bridge: str
     suite: str
@@ -225,6 +236,7 @@ class BridgeResult(Spending, kw_only=True):
     labels: list[LabelRow]
     rows: list[BridgeRow]
     rank_changes: list[RankChange]
+    claims: list[Claim]
     ranges: dict[str, tuple[float, float]]
     unfinished: bool
     notes: list[str]
@@ -333,6 +345,47 @@ class DiffResult(Result, kw_only=True):
         return sorted({case for ids in changed for case in ids})
 
 
+class Proposal(Row, kw_only=True):
+    affected: int
+    affected_ids: list[str]
+    case_reasons: dict[str, str]
+    changed_slices: list[str]
+    direction: Literal["up", "down", "none", "unknown"]
+    leakage: str
+    reannotation: str
+    compatibility: Label
+
+    def lines(self) -> list[tuple[str, str]]:
+        return [
+            ("Changed slices", some(self.changed_slices) or "none"),
+            ("Expected direction", self.direction),
+            ("Leakage", self.leakage),
+            ("Re-annotation", self.reannotation),
+            ("Compatibility claim", self.compatibility),
+        ]
+
+
+class Chance(Row, kw_only=True):
+    """One required row. Margins and drops are shares of the range. What is needed is null where the chance is good."""
+
+    metric: str
+    slice: str
+    effective_families: float
+    margin: float
+    chance: float
+    detectable_drop: float
+    families_needed: int | None
+    margin_needed: float | None
+
+
+class Outlook(Row, kw_only=True):
+    """The chance that a candidate as good as the baseline passes, if `flip_rate` of the cases flip."""
+
+    pass_chance: float
+    flip_rate: float
+    rows: list[Chance]
+
+
 class InitResult(Result, kw_only=True):
     suite: str
     path: str
@@ -352,6 +405,9 @@ class FreezeResult(Result, kw_only=True):
     cases: int
     path: str
     diff: DiffResult | None
+    proposal: Proposal | None
+    outlook: Outlook
+    notes: list[str]
     next_step: str
 
 
@@ -364,6 +420,7 @@ class ApproveResult(Result, kw_only=True):
     reason: str
     by: str
     diff: DiffResult | None
+    proposal: Proposal | None
     path: str | None
 
 
@@ -384,6 +441,9 @@ class SuiteStatus(Row, kw_only=True):
     diff: DiffResult | None = None
     suggested_class: ChangeClass | None = None
     bridge_calls: Calls | None = None
+    baseline: str | None = None
+    outlook: Outlook | None = None
+    notes: list[str] = []
     next_step: str | None = None
     error: str | None = None
 
@@ -404,11 +464,3 @@ class SqlResult(Result, kw_only=True):
         import pandas as pd
 
         return pd.DataFrame(self.rows, columns=self.columns)
-
-
-class DemoResult(Result, kw_only=True):
-    path: str
-    refused: CompareResult
-    bridge: BridgeResult
-    explained: CompareResult
-    extension: BridgeResult

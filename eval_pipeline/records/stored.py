@@ -1,6 +1,7 @@
 """Records on disk: JSON that states its format, so that a newer one is refused and never misread."""
 
 import datetime
+import hashlib
 from typing import TypeVar
 
 import msgspec
@@ -33,3 +34,20 @@ def load(content: bytes, kind: type[T], where: str) -> T:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise EvalError(f"{where} is damaged ({error}). Restore it from git or a backup.") from None
+
+
+_SEAL = b',"checksum":"%s"}\n'
+_SEAL_LENGTH = len(_SEAL % (b"0" * 64))
+
+
+def seal(record: object) -> bytes:
+    """One line of JSON whose last field is the hash of all the bytes before it."""
+    body = msgspec.json.encode(record)[:-1]
+    return body + _SEAL % hashlib.sha256(body).hexdigest().encode()
+
+
+def unseal(content: bytes, kind: type[T], where: str) -> T:
+    record, body = load(content, kind, where), content[:-_SEAL_LENGTH]
+    if content != body + _SEAL % hashlib.sha256(body).hexdigest().encode():
+        raise EvalError(f"{where} was changed after it was stored. Restore it from a backup.")
+    return record

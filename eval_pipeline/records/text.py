@@ -21,6 +21,7 @@ def clipped(text: str, most: int) -> str:
 
 
 def markdown(text: str) -> str:
+    text = re.sub(r"(?<!\w)@(?=\w)", "@\u200b", text)  # in a pull request, @name would notify someone
     return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], "\\" + found[0]), printable(" ".join(text.split())))
 
 

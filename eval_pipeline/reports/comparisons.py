@@ -6,6 +6,7 @@ from typing import Any
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.results import BridgeResult, BridgeRow, CompareResult, CompareRow, Effects, LabelRow
+from eval_pipeline.records.rulings import GateResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made
@@ -50,9 +51,9 @@ def _scale(limits: tuple[float, float], old_scores: list[float | None]) -> Scale
     return Scale((min([limits[0], *old]), max([limits[1], *old])))
 
 
-def flips(result: CompareResult) -> Document:
+def flips(result: CompareResult | GateResult) -> Document:
     document: Document = []
-    if shown := result.flips:
+    if shown := result.flips[:MOST_ROWS]:
         several = len(result.ranges) > 1
         listed = [
             (
@@ -166,7 +167,12 @@ def bridge_report(result: BridgeResult) -> Document:
         if len(result.anchors) > 1:
             overall = f"Ranks change: {', '.join(moves)}." if moves else "The anchors keep their overall ranks."
             document.append(overall + (f" Ranks change within {counted(len(slices), 'slice')}." if slices else ""))
-    notes = [*spending_lines(result), *result.notes]
+    notes = [
+        f"Proposed {claim.what} '{claim.claimed}' {'held' if claim.held else 'did NOT hold'}: found '{claim.found}'."
+        for claim in result.claims
+        if claim.held is not None
+    ]
+    notes += [*spending_lines(result), *result.notes]
     return document + _legend(result.labels) + (["\n".join(notes)] if notes else [])
 
 

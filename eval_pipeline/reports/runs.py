@@ -41,13 +41,9 @@ def _unstable(result: RunResult) -> Document:
     return [Heading(title), *table(["case", "metric", "scores"], rows, "lll")]
 
 
-def run_report(result: RunResult) -> Document:
-    part = "" if result.whole else ", on part of the suite"
-    document: Document = [
-        Heading(f"{result.suite}@{result.version}/{result.system}{part}"),
-        "\n".join([f"{result.run}, {calls_made(result.calls)}", *spending_lines(result), *_how(result)]),
-    ]
-    for metric, limits in result.ranges.items():
+def score_tables(scores: list[ScoreRow], ranges: dict[str, tuple[float, float]]) -> Document:
+    document: Document = []
+    for metric, limits in ranges.items():
         scale = Scale(limits)
         rows = [
             (
@@ -56,11 +52,21 @@ def run_report(result: RunResult) -> Document:
                 *(f"{count:,}" if count else "" for count in (row.system_error, row.grader_error + row.missing)),
                 "" if row.method == "default" else row.method,
             )
-            for row in result.rows
+            for row in scores
             if row.metric == metric
         ]
         header = ["slice", "cases", "eff. families", "score", "95% interval", "errors", "unscored", "method"]
         document += [Heading(f"{metric} ({scale.unit})"), *table(header, rows, "lrrrrrrl")]
+    return document
+
+
+def run_report(result: RunResult) -> Document:
+    part = "" if result.whole else ", on part of the suite"
+    document: Document = [
+        Heading(f"{result.suite}@{result.version}/{result.system}{part}"),
+        "\n".join([f"{result.run}, {calls_made(result.calls)}", *spending_lines(result), *_how(result)]),
+    ]
+    document += score_tables(result.rows, result.ranges)
     problems = [
         f"{counted(p.count, 'case')} ({', '.join(p.ids)}{', …' * (p.count > len(p.ids))}): "
         f"{p.metric + ': ' if p.metric else ''}{_STATUS[p.status]}: {clipped(p.reason, 300)}"

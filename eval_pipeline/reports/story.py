@@ -1,6 +1,7 @@
 """The demo's narration. Every figure in it comes from the results."""
 
 from eval_pipeline.records.results import BridgeResult, CompareResult, FreezeResult
+from eval_pipeline.records.rulings import GateResult, ReleaseResult, VerifyResult
 from eval_pipeline.records.text import argument
 from eval_pipeline.reports.comparisons import flips, split, verdict
 from eval_pipeline.reports.document import Document, Heading, table
@@ -56,7 +57,7 @@ def the_answer(bridge: BridgeResult, explained: CompareResult) -> Document:
     ]
 
 
-def the_extension(frozen: FreezeResult, bridge: BridgeResult, folder: str) -> Document:
+def the_extension(frozen: FreezeResult, bridge: BridgeResult) -> Document:
     labels = {label.slice: label.label for label in bridge.labels}
     rows = [
         (row.slice, _PERCENT.score(row.old_full) or "none", _PERCENT.score(row.new_full), labels[row.slice])
@@ -70,7 +71,28 @@ def the_extension(frozen: FreezeResult, bridge: BridgeResult, folder: str) -> Do
         *table(["tickets", f"under {bridge.old_version}", f"under {bridge.new_version}", "label"], rows, "lrrl"),
         "direct: the same test on both sides, so compare as it is.\n"
         "restated: the test changed, so compare with the old model's new score.",
+        "",
+    ]
+
+
+def the_decisions(decided: list[tuple[GateResult, ReleaseResult]], audit: VerifyResult, folder: str) -> Document:
+    rows = [
+        (
+            *(gate.candidate.system, _PERCENT.score(row.baseline), _PERCENT.score(row.candidate)),
+            *(_PERCENT.change_interval(row.lower, row.upper), gate.verdict, release.decision),
+        )
+        for gate, release in decided
+        for row in gate.rows[:1]
+    ]
+    return [
+        Heading("6. The gate decides, on one ruler"),
+        f"Activating version {decided[0][0].version} scored the baseline, production, again. Two models now\n"
+        "try to replace it: the cheaper candidate, and one that knows more German.\n"
+        "$ eval-pipeline gate RUN && eval-pipeline release RUN --name NAME",
+        *table(["model", "baseline", "score", "change, 95% interval", "gate", "record"], rows, "lrrrll"),
+        "Both records are files to commit. `eval-pipeline verify` has worked out every number in them again, and\n"
+        + ("they hold." if audit.ok else "found damage."),
         Heading("See it in Dagster"),
-        "Each snapshot, grader run and bridge from one version to the next was materialised as an asset.\n"
+        "Each snapshot, grader run, bridge and release was materialised as an asset.\n"
         f"$ cd {argument(folder)} && eval-pipeline ui",
     ]

@@ -1,7 +1,16 @@
 """Reports on drafts and snapshots."""
 
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.results import ApproveResult, DiffResult, FreezeResult, InitResult, StatusResult, SuiteStatus
+from eval_pipeline.records.results import (
+    ApproveResult,
+    DiffResult,
+    FreezeResult,
+    InitResult,
+    Outlook,
+    Proposal,
+    StatusResult,
+    SuiteStatus,
+)
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import calls_made
@@ -31,6 +40,28 @@ def _changes(diff: DiffResult) -> Document:
     return table([], [*rows, ("components", ", ".join(diff.components))], "ll")
 
 
+def _proposal(proposal: Proposal | None) -> Document:
+    return table([], [(title.lower(), text) for title, text in proposal.lines()], "ll") if proposal else []
+
+
+def _outlook(outlook: Outlook | None) -> Document:
+    if outlook is None:
+        return []
+    lines = [
+        f"A candidate as good as the baseline would pass the gate about {outlook.pass_chance:.0%} of the time "
+        f"(if {outlook.flip_rate:.0%} of cases flip)."
+    ]
+    several = len({row.metric for row in outlook.rows}) > 1
+    for row in sorted(outlook.rows, key=lambda row: row.chance)[:3]:
+        if row.families_needed and row.margin_needed:
+            wider = f", or a margin of {row.margin_needed:g} instead of {row.margin:g}" if row.margin_needed < 1 else ""
+            lines.append(
+                f"  {f'{row.metric} on ' * several}{row.slice}: {row.chance:.0%} with {row.effective_families:,.0f} "
+                f"families. For 80% it takes about {row.families_needed:,}{wider}."
+            )
+    return ["\n".join(lines)]
+
+
 def diff_report(diff: DiffResult) -> Document:
     if not diff.components:
         return [f"{diff.old} and {diff.new} are the same."]
@@ -42,6 +73,9 @@ def freeze_report(result: FreezeResult) -> Document:
     return [
         Heading(f"Froze {result.suite}@{result.version} ({kind}, {counted(result.cases, 'case')})"),
         *(_changes(result.diff) if result.diff else []),
+        *_proposal(result.proposal),
+        *_outlook(result.outlook),
+        *result.notes,
         f"Fingerprint {result.fingerprint[:12]}. Commit {result.path}.\nNext: {result.next_step}",
     ]
 
@@ -53,7 +87,8 @@ def approve_report(result: ApproveResult) -> Document:
     return [
         Heading(f"{result.by} approved {name} as: {result.change_class}"),
         *_changes(result.diff),
-        f"Frozen by {result.author}: {result.reason}\nCommit {result.path}.",
+        *_proposal(result.proposal),
+        f"Frozen by {result.author}: {result.reason}\nCommit {result.path}.\nNext: eval-pipeline activate {name}",
     ]
 
 
@@ -84,4 +119,5 @@ def _suite_status(status: SuiteStatus) -> Document:
         state = f"Suggested class: {status.suggested_class}. A bridge would cost {calls_made(status.bridge_calls)}."
     else:
         state = f"The draft is the same as {status.latest}." if status.latest else "The draft has never been frozen."
-    return [*document, f"{state}\nNext: {status.next_step}"]
+    state += f" The baseline is {status.baseline}." if status.baseline else ""
+    return [*document, *_outlook(status.outlook), *status.notes, f"{state}\nNext: {status.next_step}"]

@@ -101,20 +101,17 @@ class Groups:
         # What is left of equal scores after rounding has no skew to speak of.
         error[np.abs(error) < 1e-13 * (hi - lo) * self._share] = 0
         squared = error * error
-        z2 = NormalDist().inv_cdf((1 + level) / 2) ** 2
         concentration = 1 / self.effective_families
-        c = z2 * concentration
         with np.errstate(divide="ignore", invalid="ignore"):
             variance = self._per_slice(squared / (1 - self._share))
             skew = np.nan_to_num(self._per_slice(squared * error) / (concentration * self._per_slice(squared)))
 
-        def reach(sign: int, room: Floats) -> Floats:
-            b = c / 2 * np.clip(sign * skew, 0, room)
-            return np.asarray((b + np.sqrt((c * room - b) ** 2 + (1 + c) * z2 * variance)) / (1 + c))
-
+        down, up = (
+            reach(s * skew, room, variance, concentration, level) for s, room in ((-1, mean - lo), (1, hi - mean))
+        )
         alone = (self.effective_families < 1 + 1e-12) & (self.sizes > 0)
-        lower = np.where(alone, lo, np.maximum(mean - reach(-1, mean - lo), lo))
-        upper = np.where(alone, hi, np.minimum(mean + reach(+1, hi - mean), hi))
+        lower = np.where(alone, lo, np.maximum(mean - down, lo))
+        upper = np.where(alone, hi, np.minimum(mean + up, hi))
         methods = ["default"] * self.count
         if self._bootstrap:
             ends = np.searchsorted(slices, np.arange(self.count + 1))
@@ -126,6 +123,14 @@ class Groups:
                     methods[index] = "bootstrap"
                     lower[index], upper[index] = self._bootstrap.interval(sums[part], weight[part], level)
         return mean, lower, upper, methods
+
+
+def reach(skew: Floats, room: Floats, variance: Floats, concentration: Floats, level: float) -> Floats:
+    """One arm of the default interval. `skew` is towards that arm, and `room` is what the range has left there."""
+    z2 = NormalDist().inv_cdf((1 + level) / 2) ** 2
+    c = z2 * concentration
+    b = c / 2 * np.clip(skew, 0, room)
+    return np.asarray((b + np.sqrt((c * room - b) ** 2 + (1 + c) * z2 * variance)) / (1 + c))
 
 
 def paired_scale(scale: tuple[float, float]) -> tuple[float, float]:

@@ -45,10 +45,13 @@ class Files:
         return name
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(self.read_checked(name))).read(columns)
+
+    def read_checked(self, name: str) -> bytes:
         content = self.read(name)
         if hash_bytes(content)[:32] != Path(name).stem:
             raise EvalError(f"{shown(self.path(name))} was changed after it was stored. Restore it from a backup.")
-        return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+        return content
 
     def lock(self, name: str) -> filelock.BaseFileLock:
         """A lock that the operating system frees when its process dies."""

@@ -49,25 +49,38 @@ class Store:
                 self.files.write(".gitignore", b"*\n")
             self.files.write("format.json", stored.dump(_Marker()))
 
-    def save(self, record: Record) -> None:
-        self.files.write(f"{_FOLDERS[type(record)]}/{record.suite}/{record.id}.json", stored.dump(record, indent=-1))
+    def name(self, kind: type[Record], suite: str, record_id: str) -> str:
+        return f"{_FOLDERS[kind]}/{suite}/{record_id}.json"
 
-    def _load(self, name: str, kind: type[R]) -> R:
-        return stored.load(self.files.read(name), kind, shown(self.files.path(name)))
+    def save(self, record: Record) -> None:
+        self.files.write(self.name(type(record), record.suite, record.id), stored.seal(record))
 
     def get(self, kind: type[R], suite: str, record_id: str) -> R:
-        return self._load(f"{_FOLDERS[kind]}/{suite}/{record_id}.json", kind)
+        name = self.name(kind, suite, record_id)
+        return stored.unseal(self.files.read(name), kind, shown(self.files.path(name)))
 
     def has(self, kind: type[R], suite: str, record_id: str) -> bool:
-        return self.files.exists(f"{_FOLDERS[kind]}/{suite}/{record_id}.json")
+        return self.files.exists(self.name(kind, suite, record_id))
+
+    def ids(self, kind: type[Record], suite: str) -> list[str]:
+        return [Path(name).stem for name in self.files.names(f"{_FOLDERS[kind]}/{suite}", ".json")]
 
     def all(self, kind: type[R], suite: str) -> list[R]:
         """A suite's records of one kind, oldest first."""
-        records = [self._load(name, kind) for name in self.files.names(f"{_FOLDERS[kind]}/{suite}", ".json")]
+        records = [self.get(kind, suite, record_id) for record_id in self.ids(kind, suite)]
         return sorted(records, key=lambda record: (record.created_at, record.id))
 
     def suites(self) -> list[str]:
         return [Path(name).name for name in self.files.names("runs", "")]
+
+    def tables(self) -> list[str]:
+        """The name of every Parquet file."""
+        suites = [name for top in ("cases", "outputs", "grades", "verdicts") for name in self.files.names(top, "")]
+        folders = [
+            *suites,
+            *(name for suite in suites for name in self.files.names(suite, "") if "." not in Path(name).name),
+        ]
+        return [name for folder in folders for name in self.files.names(folder, ".parquet")]
 
     def outputs(self, draw: Draw) -> Ledger:
         return Ledger(self.files, f"outputs/{draw.suite}/{draw.id}", OUTPUTS)
@@ -111,6 +124,13 @@ class Store:
             for metric, graded in grades.items()
         ]
         return self.files.write_table(f"grades/{suite}", pa.concat_tables(tables))
+
+    def chosen_cases(self, run: Run, cases: Cases) -> Indices:
+        if run.whole:
+            return np.arange(len(cases))
+        return np.unique(
+            cells.positions(cells.column_of(self.files.read_table(run.grades, ["case_id"]), "case_id"), cases.id)
+        )
 
     def load_grades(self, run: Run, cases: Cases, repeats: int) -> dict[str, Grades]:
         """Grades for every case of the contract; those that a partial run left out are `missing`."""

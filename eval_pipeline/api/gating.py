@@ -1,0 +1,123 @@
+"""`gate`. It only reads."""
+
+import datetime
+
+import numpy as np
+
+from eval_pipeline.api.baselines import Kept
+from eval_pipeline.api.comparing import MOST_FLIPS, Pair, side
+from eval_pipeline.api.history import History, Scored, suite_of_run
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.governance.decisions import Waiver
+from eval_pipeline.governance.gate import judge
+from eval_pipeline.governance.thresholds import quick_cases
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.rulings import Attempt, GateResult, GateRow, Tier, Verdict
+from eval_pipeline.records.text import argument
+
+
+def gate(run: str, *, flips: int = MOST_FLIPS, project: Where = None) -> GateResult:
+    """Judge a candidate against the baseline, under the active snapshot's contract and thresholds."""
+    history = History(suite_of_run(Project.find(project), run))
+    return gate_run(history, history.find(run), max(flips, 0))
+
+
+def require_baseline(suite: Suite) -> None:
+    if not suite.baseline_heads:
+        raise EvalError(f'{suite.name} has no baseline to gate against. Name one: eval-pipeline bless RUN --reason "…"')
+
+
+def gate_run(history: History, candidate: Scored, most_flips: int) -> GateResult:
+    suite, run = history.suite, candidate.run
+    active = suite.load(suite.active)
+    suite.require_approved(active, "gate")
+    suite.require_approved(suite.by_run(run), "gate")
+    require_baseline(suite)
+    baseline, mixed = suite.baseline, run.fingerprint != active.manifest.fingerprint
+    result = GateResult(
+        verdict="not_comparable",
+        reason=None,
+        tier="full" if run.whole else "partial",
+        suite=suite.name,
+        version=active.version,
+        digest=active.manifest.digest,
+        candidate=side(candidate),
+        ranges=active.ranges,
+        notes=_notes(suite, active),
+    )
+    if baseline is None:
+        result.reason = 'the baseline was ended by a break. Name a new one: eval-pipeline bless RUN --reason "…"'
+        return result
+    kept = Kept(suite, baseline.measured)
+    result.baseline, result.baseline_name = side(kept), baseline.name
+    if mixed:
+        newer = suite.line.index(candidate.contract.manifest) > suite.line.index(active.manifest)
+        again = f"eval-pipeline run {active.name} --system {argument(run.system)} --reuse"
+        remedy = f"eval-pipeline activate {candidate.contract.name}" if newer else again
+        result.reason = f"it was scored under {run.version}, and the active version is {active.version}. Run: {remedy}"
+        return result
+    if not run.whole and kept.run.fingerprint != run.fingerprint:
+        result.reason = f"the baseline is scored under {baseline.version}. Run: eval-pipeline activate {active.name}"
+        return result
+
+    # The same contract, with the active version's thresholds.
+    result.tier, pair, result.verdict, result.rows = judged(history, kept, Scored(suite, active, run))
+    compared = pair.result(most_flips)
+    result.differs, result.flips, result.flip_count = compared.differs, compared.flips, compared.flip_count
+    result.attempts = _attempts(history, kept, active, candidate)
+    waivers = valid_waivers(suite, run.id, today())
+    for row in result.rows:
+        if row.blocks and row.verdict != "not_comparable" and (found := covering(waivers, row.slice, row.metric)):
+            row.waived_by = found.owner
+    return result
+
+
+def judged(history: History, baseline: Scored, candidate: Scored) -> tuple[Tier, Pair, Verdict, list[GateRow]]:
+    tier: Tier = "full"
+    contract, chosen = candidate.contract, None
+    if not candidate.run.whole:
+        chosen = history.suite.store.chosen_cases(candidate.run, contract.cases)
+        tier = "quick" if np.isin(quick_cases(contract), chosen).all() else "partial"
+    pair = Pair(history, baseline, candidate, chosen)
+    return tier, pair, *judge(pair.comparisons, tier)
+
+
+def _attempts(history: History, baseline: Scored, active: Contract, candidate: Scored) -> list[Attempt]:
+    """Rerunning until it passes is no evidence, so every other draw of this system is judged too."""
+    run = candidate.run
+    alike = [
+        other
+        for other in history.runs
+        if (other.identity, other.fingerprint) == (run.identity, run.fingerprint)
+        and other.draw not in (run.draw, baseline.run.draw)
+        and (other.whole or baseline.run.fingerprint == run.fingerprint)
+    ]
+    fullest = {other.draw: other for other in sorted(alike, key=lambda other: other.whole)}
+    attempts = []
+    for other in sorted(fullest.values(), key=lambda other: other.created_at):
+        tier, _, verdict, rows = judged(history, baseline, history.load(other, active))
+        slices = list(dict.fromkeys(row.slice for row in rows if row.blocks))
+        attempts.append(Attempt(run=other.id, at=other.created_at, tier=tier, verdict=verdict, slices=slices))
+    return attempts
+
+
+def _notes(suite: Suite, active: Contract) -> list[str]:
+    baseline = suite.baseline
+    notes = [f"The baseline '{baseline.name}' is provisional."] if baseline and baseline.provisional else []
+    later = suite.line[suite.line.index(active.manifest) + 1 :]
+    return notes + [f"{m.version} ({m.change_class}) is frozen and not yet active." for m in later]
+
+
+def today() -> str:
+    return datetime.datetime.now(datetime.UTC).date().isoformat()
+
+
+def valid_waivers(suite: Suite, run: str, day: str) -> list[Waiver]:
+    return [waiver for waiver in suite.decisions.all(Waiver) if waiver.run == run and waiver.expires >= day]
+
+
+def covering(waivers: list[Waiver], name: str, metric: str | None) -> Waiver | None:
+    return next(
+        (w for w in reversed(waivers) if w.slice == name and (metric is None or w.metric in (None, metric))), None
+    )

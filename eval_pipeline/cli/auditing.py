@@ -1,0 +1,76 @@
+"""Commands that check and look back."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import eval_pipeline as api
+from eval_pipeline.cli.output import Json, Junit, Markdown, finish, finish_plainly, write_report
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    base: Annotated[
+        str | None, typer.Option(metavar="REVISION", help="The branch that this one will merge into.")
+    ] = None,
+    approvals: Annotated[bool, typer.Option(help="Whether versions must be approved already.")] = True,
+    markdown: Markdown = None,
+    junit: Junit = None,
+    as_json: Json = False,
+) -> int:
+    """For CI: fail on an edited snapshot, an unfrozen change or a missing approval."""
+    from eval_pipeline.reports.audit import check_report
+    from eval_pipeline.reports.document import to_markdown
+    from eval_pipeline.reports.junit import check_junit
+
+    result = api.check(base, approvals=approvals)
+    write_report(markdown, lambda: to_markdown(check_report(result)))
+    write_report(junit, lambda: check_junit(result))
+    return finish(result, as_json, check_report)
+
+
+@app.command()
+def verify(bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]")] = None, as_json: Json = False) -> int:
+    """Check every hash and recompute every number, here or in an exported bundle."""
+    from eval_pipeline.reports.audit import verify_report
+
+    return finish(api.verify(bundle), as_json, verify_report)
+
+
+@app.command()
+def history(
+    suite: Annotated[str | None, typer.Argument(metavar="[SUITE]")] = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="DATE", help="As it stood at the end of that day, in UTC.")
+    ] = None,
+    case: Annotated[str | None, typer.Option(metavar="ID", help="One case's labels over time.")] = None,
+    as_json: Json = False,
+) -> int:
+    """List versions, decisions and scores over time."""
+    from eval_pipeline.reports.audit import case_report, history_report
+
+    if case is not None:
+        return finish(api.case_history(suite, case, as_of=as_of), as_json, case_report)
+    return finish(api.history(suite, as_of=as_of), as_json, history_report)
+
+
+@app.command()
+def show(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json = False) -> int:
+    """Print one record: SUITE@V, a run, a bridge's id, a release's name or a decision's id."""
+    from eval_pipeline.reports.audit import record_report
+
+    return finish(api.show(name), as_json, record_report)
+
+
+@app.command()
+def export(
+    suite: Annotated[str, typer.Argument(metavar="SUITE")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Defaults to SUITE.zip.")] = None,
+    release: Annotated[str | None, typer.Option(metavar="NAME", help="Only the results behind this release.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Write an audit bundle that `verify` accepts on any machine."""
+    return finish_plainly(api.export(suite, out, release=release), as_json)

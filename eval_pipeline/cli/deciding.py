@@ -1,0 +1,137 @@
+"""Commands that lead to a release."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import eval_pipeline as api
+from eval_pipeline.cli.output import (
+    By,
+    Json,
+    Junit,
+    Markdown,
+    MaxCalls,
+    MaxCost,
+    Reason,
+    SameSystem,
+    Yes,
+    ask,
+    finish,
+    write_report,
+)
+from eval_pipeline.cli.progress import watching
+from eval_pipeline.records.rulings import GateResult
+
+app = typer.Typer()
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or SUITE@VERSION/SYSTEM.")]
+
+
+@app.command()
+def activate(
+    version: Annotated[str, typer.Argument(metavar="SUITE@V")],
+    break_reason: Annotated[
+        str | None,
+        typer.Option("--break", metavar="TEXT", help="End the baseline here instead of restating it, and why."),
+    ] = None,
+    yes: Yes = False,
+    same_system: SameSystem = False,
+    by: By = None,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
+    as_json: Json = False,
+) -> int:
+    """Make an approved version the default, carrying the baseline over."""
+    from eval_pipeline.reports.releases import activate_report
+
+    with watching():
+        result = api.activate(
+            version,
+            break_reason=break_reason,
+            yes=yes or ask,
+            same_system=same_system,
+            by=by,
+            max_cost=max_cost,
+            max_calls=max_calls,
+        )
+    return finish(result, as_json, activate_report)
+
+
+@app.command()
+def bless(
+    run: Run,
+    reason: Reason,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Defaults to the system's.")] = None,
+    provisional: Annotated[bool, typer.Option("--provisional", help="Mark it as a starting point only.")] = False,
+    yes: Yes = False,
+    by: By = None,
+    as_json: Json = False,
+) -> int:
+    """Name the baseline."""
+    from eval_pipeline.reports.releases import bless_report
+
+    with watching():
+        result = api.bless(run, reason=reason, name=name, provisional=provisional, by=by, yes=yes or ask)
+    return finish(result, as_json, bless_report)
+
+
+def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | None) -> None:
+    from eval_pipeline.reports.document import to_markdown
+    from eval_pipeline.reports.gates import gate_report
+    from eval_pipeline.reports.junit import gate_junit
+
+    write_report(markdown, lambda: to_markdown(gate_report(result, most_flips=20)))
+    write_report(junit, lambda: gate_junit(result))
+
+
+@app.command()
+def gate(
+    run: Run,
+    flips: Annotated[int | None, typer.Option(metavar="N", help="Flipped cases to list: 5, or 1,000 in JSON.")] = None,
+    markdown: Markdown = None,
+    junit: Junit = None,
+    as_json: Json = False,
+) -> int:
+    """Judge a candidate against the baseline. Reads only."""
+    from eval_pipeline.reports.gates import gate_report
+
+    result = api.gate(run) if flips is None else api.gate(run, flips=flips)
+    write_gate_reports(result, markdown, junit)
+    return finish(result, as_json, gate_report if flips is None else lambda found: gate_report(found, flips))
+
+
+@app.command()
+def waive(
+    run: Run,
+    slice: Annotated[str, typer.Option(metavar="NAME", help="The slice that may fall short.")],
+    owner: Annotated[str, typer.Option(metavar="NAME", help="Who answers for it.")],
+    reason: Reason,
+    metric: Annotated[str | None, typer.Option(metavar="NAME", help="Only this metric.")] = None,
+    expires: Annotated[str | None, typer.Option(metavar="DATE", help="Its last day. Defaults to 30 days on.")] = None,
+    by: By = None,
+    as_json: Json = False,
+) -> int:
+    """Record an exception for one slice of one run."""
+    from eval_pipeline.reports.releases import waive_report
+
+    result = api.waive(run, slice=slice, owner=owner, reason=reason, metric=metric, expires=expires, by=by)
+    return finish(result, as_json, waive_report)
+
+
+@app.command()
+def release(
+    run: Run,
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="What the release is called.")],
+    reject: Annotated[bool, typer.Option("--reject", help="Record a rejection instead.")] = False,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Why. A rejection needs it.")] = None,
+    reviewed: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Reviewed disagreements: id, note, reviewer.")
+    ] = None,
+    by: By = None,
+    as_json: Json = False,
+) -> int:
+    """Write the release record, if the gate and the exceptions allow it."""
+    from eval_pipeline.reports.releases import release_report
+
+    result = api.release(run, name=name, reject=reject, reason=reason, reviewed=reviewed, by=by)
+    return finish(result, as_json, lambda found: [*release_report(found.record), f"Commit {Path(found.path).parent}."])

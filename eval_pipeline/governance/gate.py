@@ -1,0 +1,125 @@
+"""The gate's rule: a verdict per metric and slice, and one for the candidate. No I/O."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from eval_pipeline.comparison.compare import Comparison
+from eval_pipeline.governance.thresholds import Limits, limits
+from eval_pipeline.records.errors import counted
+from eval_pipeline.records.results import CompareRow
+from eval_pipeline.records.rulings import GateRow, Tier, Verdict
+from eval_pipeline.stats.intervals import LEVEL
+
+_SLACK = 1e-12  # a score of exactly the minimum meets it, whatever the rounding
+_WORST_FIRST: tuple[Verdict, ...] = ("not_comparable", "fail", "inconclusive", "pass")
+Finding = tuple[Verdict, str]
+
+
+def judge(comparisons: Sequence[Comparison], tier: Tier) -> tuple[Verdict, list[GateRow]]:
+    tested = sum(row.label in ("direct", "restated") for comparison in comparisons for row in comparison.rows)
+    # Any one of many rows can fail the candidate, so each must be that much surer.
+    level = 1 - (1 - LEVEL) / max(tested, 1)
+    rows = [row for comparison in comparisons for row in _Metric(comparison, level, tier).rows()]
+    verdicts: list[Verdict] = [row.verdict for row in rows if row.blocks]
+    verdicts.append("inconclusive" if tier == "partial" else "pass")
+    return min(verdicts, key=_WORST_FIRST.index), rows
+
+
+class _Metric:
+    """Figures are multiplied by `sign`, so that the rules can be written for a metric where higher is better."""
+
+    def __init__(self, comparison: Comparison, level: float, tier: Tier) -> None:
+        self._comparison, self._frame, self._full = comparison, comparison.frame, tier == "full"
+        self._grader = grader = self._frame.new.spec.graders[comparison.metric]
+        self._sign = 1 if grader.better == "higher" else -1
+        self._scores = self._frame.new_full.estimate(comparison.candidate, grader.range, level)
+        may_drop = any(row.upper is not None and self._arms(row)[1] < 0 for row in comparison.rows)
+        self._strict = dataclasses.replace(comparison, level=level).rows if may_drop else comparison.rows
+
+    def _ordered(self, low: float, high: float) -> tuple[float, float]:
+        """The worse and the better of two figures."""
+        return (low, high) if self._sign > 0 else (-high, -low)
+
+    def _arms(self, row: CompareRow) -> tuple[float, float]:
+        assert row.lower is not None and row.upper is not None
+        return self._ordered(row.lower, row.upper)
+
+    def rows(self) -> list[GateRow]:
+        spec, metric = self._frame.new.spec, self._comparison.metric
+        return [
+            self._row(index, row, limits(spec, metric, row.slice))
+            for index, row in enumerate(self._comparison.rows)
+            if self._frame.new_full.sizes[index]
+        ]
+
+    def _row(self, index: int, row: CompareRow, rule: Limits) -> GateRow:
+        comparable = row.label in ("direct", "restated")
+        failed, case_findings = self._must_pass(index, rule) if rule.must_pass else ([], [])
+        findings = [
+            *case_findings,
+            *self._minimum(index, rule),
+            *(self._change(index, row, rule) if comparable else ()),
+        ]
+        verdict, why = min(findings, key=lambda f: _WORST_FIRST.index(f[0]), default=("pass", "no drop was shown"))
+        if verdict == "fail" and rule.action == "review":
+            verdict, why = "inconclusive", f"{why}; a person must review it"
+        blocks = verdict != "pass" or (rule.required and not comparable)
+        if not comparable and (rule.required or verdict == "pass"):
+            verdict = "not_comparable"
+            why = "a bridged estimate cannot gate; restate the baseline" if row.label == "bridged" else row.reason
+        elif verdict == "pass" and rule.required and self._full:
+            why = "any drop is within the margin"
+        spent = verdict == "pass" and rule.budget and row.delta is not None and row.delta * self._sign < 0
+        return GateRow(
+            **msgspec.structs.asdict(row),
+            verdict=verdict,
+            why=why,
+            required=rule.required,
+            action=rule.action,
+            margin=rule.margin,
+            budget=rule.budget,
+            minimum=rule.minimum,
+            failed_cases=failed,
+            follow_up=f"win back {abs(row.delta or 0):.3g} of {row.metric} on {row.slice}" if spent else None,
+            blocks=blocks,
+        )
+
+    def _change(self, index: int, row: CompareRow, rule: Limits) -> list[Finding]:
+        (worse, better), allowed = self._arms(row), max(rule.margin, rule.budget)
+        if self._arms(self._strict[index])[1] < -rule.budget:
+            return [("fail", "a proven drop" + " beyond its budget" * bool(rule.budget))]
+        if not self._full:
+            return []
+        if better < -allowed:
+            return [("inconclusive", "a drop beyond the margin is likely, though not proven among this many rows")]
+        if rule.required and worse <= -allowed:
+            cause = "unscored cases leave room for" if row.delta is None else "the interval leaves room for"
+            return [("inconclusive", f"{cause} a drop beyond the margin")]
+        return []
+
+    def _minimum(self, index: int, rule: Limits) -> list[Finding]:
+        if rule.minimum is None:
+            return []
+        scores, floor = self._scores, rule.minimum * self._sign - _SLACK
+        # A part of the suite shows only what its interval proves.
+        ends = (scores.at_least, scores.at_most) if self._full else (scores.lower, scores.upper)
+        worse, better = self._ordered(ends[0][index], ends[1][index])
+        if better < floor:
+            return [("fail", f"the score is {'under' if self._sign > 0 else 'over'} its limit of {rule.minimum:g}")]
+        return [("inconclusive", "unscored cases may put it past its limit")] if worse < floor and self._full else []
+
+    def _must_pass(self, index: int, rule: Limits) -> tuple[list[str], list[Finding]]:
+        """A case must reach the slice's minimum or, without one, the metric's best score."""
+        members = self._frame.new_members[index]
+        bounds = self._comparison.candidate[members]
+        worse, better = (bounds.low, bounds.high) if self._sign > 0 else (-bounds.high, -bounds.low)
+        best = self._grader.range[self._sign > 0]
+        floor = (best if rule.minimum is None else rule.minimum) * self._sign - _SLACK
+        failed = self._frame.new.cases.id.take(members[better < floor]).to_pylist()
+        if failed:
+            return failed[:100], [("fail", f"{counted(len(failed), 'must-pass case')} failed")]
+        unsure = int(np.sum(worse < floor))
+        return [], [("inconclusive", f"{counted(unsure, 'must-pass case')} unscored")] if unsure else []

@@ -1,0 +1,93 @@
+"""The thresholds that hold for one metric on one slice, and the evidence that a change needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow.compute as pc
+
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.spec import ALL, SuiteSpec, Threshold
+from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.rulings import Evidence
+from eval_pipeline.records.scores import Indices
+
+DEFAULT_MARGIN = 0.05
+_LEVELS: tuple[Evidence, ...] = ("none", "bridge", "restated")
+_EVIDENCE: dict[ChangeClass, Evidence] = {
+    "metadata": "none",
+    "correction": "bridge",
+    "extension": "bridge",
+    "refresh": "bridge",
+    "redesign": "restated",
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """In the metric's own unit."""
+
+    margin: float
+    budget: float
+    minimum: float | None
+    action: Literal["block", "review", "budget"]
+    required: bool
+    must_pass: bool
+
+
+def limits(spec: SuiteSpec, metric: str, name: str) -> Limits:
+    """The most particular setting wins. A slice such as `topic=tax` also takes those of `topic`."""
+    gate, group = spec.gate, name.partition("=")[0]
+    of_metric = gate.metrics.get(metric)
+    tables = (gate.slices, of_metric.slices if of_metric else {})
+    of_slice = [table[key] for table in tables for key in dict.fromkeys((group, name)) if key in table]
+    general: list[Threshold] = [gate, *filter(None, [of_metric])]
+
+    def setting(key: str, among: list[Threshold]) -> float | None:
+        return next((value for rule in reversed(among) if (value := getattr(rule, key)) is not None), None)
+
+    everything = general + of_slice
+    lo, hi = spec.graders[metric].range
+    margin, budget = setting("margin", everything) or DEFAULT_MARGIN, setting("budget", everything)
+    action = next((rule.action for rule in reversed(everything) if rule.action), "budget" if budget else "block")
+    if budget is None:
+        budget = margin if action == "budget" else 0
+    rule = spec.slices.get(group)
+    must_pass = bool(rule and (rule.must_pass is True or metric in (rule.must_pass or ())))
+    return Limits(
+        margin=margin * (hi - lo),
+        budget=budget * (hi - lo),
+        # A minimum for the whole set says nothing about a slice that is hard by design.
+        minimum=setting("minimum", everything if name == ALL else of_slice),
+        action=action,
+        required=name == ALL or bool(rule and rule.critical),
+        must_pass=must_pass,
+    )
+
+
+def evidence_needed(steps: Sequence[Manifest], *rules: SuiteSpec) -> Evidence:
+    """The strictest along the path, by the rules at either end, so that no version can excuse itself."""
+    needs = [
+        spec.evidence.get(step.change_class, _EVIDENCE[step.change_class])
+        for step in steps
+        for spec in rules
+        if step.change_class
+    ]
+    return max(needs, key=_LEVELS.index, default="none")
+
+
+def sample(contract: Contract, among: Indices, size: int) -> Indices:
+    """By the hash of the id: the same sample each time, and not just the first subject in the alphabet."""
+    order = np.asarray(pc.sort_indices(hash_each(contract.cases.id.take(among))))
+    return np.sort(among[order[:size]])
+
+
+def quick_cases(contract: Contract) -> Indices:
+    """The quick tier: a sample of the whole set, the slices that it names, and every must-pass case."""
+    spec, members = contract.spec, contract.cases.members
+    wanted = {*spec.gate.quick.slices, *(name for name, rule in spec.slices.items() if rule.must_pass)}
+    whole = [cases for name, cases in members.items() if wanted & {name, name.partition("=")[0]}]
+    return np.unique(np.concatenate([sample(contract, members[ALL], spec.gate.quick.limit), *whole]))

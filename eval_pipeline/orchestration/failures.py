@@ -1,0 +1,24 @@
+"""Our errors as Dagster's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from eval_pipeline.orchestration import metadata
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.results import Spending
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    """Our errors already say where, what and the remedy; a traceback would bury that."""
+    try:
+        yield
+    except EvalError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def unfinished(result: Spending, details: metadata.Metadata) -> dg.Failure:
+    advice = "Some cases are unscored; the report says why. Finished work is kept: mend that, and materialise again."
+    return dg.Failure(" ".join([*result.stopped, advice]), details)

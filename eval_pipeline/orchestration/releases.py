@@ -1,0 +1,47 @@
+"""A release record as an asset, downstream of exactly the runs and the bridge that it cites."""
+
+import dagster as dg
+
+from eval_pipeline.api.project import Suite
+from eval_pipeline.api.verifying import Audit
+from eval_pipeline.governance.decisions import Release
+from eval_pipeline.orchestration import metadata
+from eval_pipeline.orchestration.failures import as_failure
+from eval_pipeline.orchestration.keys import bridge_key, group_name, release_key, run_key
+
+
+def cited_partitions(suite: Suite, release: Release) -> dict[dg.AssetKey, list[str]]:
+    cited: dict[dg.AssetKey, list[str]] = {}
+    for measured in [release.candidate, *([release.baseline.measured] if release.baseline else [])]:
+        cited.setdefault(run_key(suite.name, measured.run.version), []).append(measured.run.system)
+    if (activation := release.activation) and (start := activation.bridged_from):
+        if any((manifest.parent, manifest.version) == (start, activation.version) for manifest in suite.line):
+            cited[bridge_key(suite.name, start, activation.version)] = activation.anchors
+        else:  # a bridge across several versions has no asset of its own, so its runs stand for it
+            for version in (start, activation.version):
+                cited.setdefault(run_key(suite.name, version), []).extend(activation.anchors)
+    return {key: sorted(set(systems)) for key, systems in cited.items()}
+
+
+def release_asset(suite: Suite, release: Release) -> dg.AssetsDefinition:
+    project, path = suite.project, suite.decisions.path(release)
+
+    @dg.asset(
+        key=release_key(suite.name, release.name),
+        deps=[
+            dg.AssetDep(key, partition_mapping=dg.SpecificPartitionsPartitionMapping(systems))
+            for key, systems in cited_partitions(suite, release).items()
+        ],
+        group_name=group_name(suite.name),
+        description=f"{release.decision.capitalize()} under {release.version}. One record. Materialising checks it "
+        "against its scores, and never releases anything.",
+        code_version=release.id[:12],
+    )
+    def record() -> dg.MaterializeResult[None]:
+        with as_failure():
+            found = project.suite(suite.name)
+            kept = found.decisions.read(path, Release)
+            Audit().release(found, kept)
+        return dg.MaterializeResult(metadata=metadata.of_release(kept), data_version=dg.DataVersion(kept.id))
+
+    return record

@@ -1,0 +1,72 @@
+"""The gate's report, for a terminal or a pull request: the verdict, what stands in the way, then the rows."""
+
+import msgspec
+
+from eval_pipeline.records.errors import counted, some
+from eval_pipeline.records.rulings import Attempt, GateResult, GateRow
+from eval_pipeline.reports.comparisons import SHOWN_FLIPS, flips
+from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.figures import Scale
+
+_TIERS = {
+    "full": [],
+    "quick": ["This is the quick tier: it stops only proven drops, and can never release."],
+    "partial": ["This run covers only part of the suite, so it can show a proven drop and nothing more."],
+}
+
+
+def gate_report(result: GateResult, most_flips: int = SHOWN_FLIPS) -> Document:
+    candidate = result.candidate
+    against = f" against the baseline {result.baseline_name}" if result.baseline else ""
+    title = result.verdict.replace("_", " ").upper() + " (quick tier)" * (result.tier == "quick")
+    document: Document = [
+        Heading(f"Gate: {title}"),
+        f"{candidate.system} ({candidate.run}){against}, under {result.suite}@{result.version}.",
+    ]
+    if result.reason:
+        return [*document, f"This is a mixed comparison, so no difference or flip is shown: {result.reason}"]
+    lines = [_obstacle(row, len(result.ranges) > 1) for row in result.rows if row.blocks][:10]
+    if mixed := [row.slice for row in result.rows if row.label in ("bridged", "not_comparable")]:
+        lines.append(f"A mixed comparison, with no flips shown, on: {some(list(dict.fromkeys(mixed)))}.")
+    lines += [f"Follow-up: {row.follow_up}." for row in result.rows if row.follow_up][:10]
+    lines += _TIERS[result.tier] + result.notes
+    document += ["\n".join(lines)] if lines else []
+    document += gate_tables(result.rows, result.ranges) + attempts_table(result.attempts)
+    return document + flips(msgspec.structs.replace(result, flips=result.flips[:most_flips]))
+
+
+def _obstacle(row: GateRow, several: bool) -> str:
+    cases = f" ({some(row.failed_cases, 5)})" if row.failed_cases else ""
+    waived = f" Waived by {row.waived_by}." if row.waived_by else ""
+    return f"{f'{row.metric} on ' * several}{row.slice}: {row.why}{cases}.{waived}"
+
+
+def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> Document:
+    document: Document = []
+    for metric, limits in ranges.items():
+        scale = Scale(limits)
+        lines = [
+            (
+                *(row.slice, row.verdict + " (waived)" * bool(row.waived_by), row.label, f"{row.n:,}"),
+                *map(scale.score, (row.restated_baseline if row.label == "restated" else row.baseline, row.candidate)),
+                *(
+                    (scale.change(row.delta), scale.change_interval(row.lower, row.upper))
+                    if row.label != "bridged"
+                    else ("", "")
+                ),
+                scale.score(row.margin) if row.required else "",
+            )
+            for row in sorted(rows, key=lambda row: (not row.blocks and row.slice != "all", not row.required))
+            if row.metric == metric
+        ]
+        header = ["slice", "verdict", "label", "cases", "baseline", "candidate", "change", "95% interval", "margin"]
+        document += [Heading(f"{metric} ({scale.unit})"), *table(header, lines, "lllrrrrrr")] if lines else []
+    return document
+
+
+def attempts_table(attempts: list[Attempt]) -> Document:
+    if not attempts:
+        return []
+    lines = [(a.run, a.at[:16].replace("T", " "), a.tier, a.verdict, some(a.slices, 4)) for a in attempts]
+    title = f"{counted(len(attempts), 'other attempt')} of this system"
+    return [Heading(title), *table(["run", "UTC", "tier", "verdict", "on"], lines, "lllll")]

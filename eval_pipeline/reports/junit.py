@@ -1,0 +1,43 @@
+"""JUnit XML, which CI systems show as test results."""
+
+from xml.etree import ElementTree
+
+from eval_pipeline.records.rulings import CheckResult, GateResult
+from eval_pipeline.records.text import printable
+from eval_pipeline.reports.figures import Scale
+
+Case = tuple[str, str, str | None, str]  # class, name, "failure" or "skipped" or None, message
+
+
+def _xml(name: str, cases: list[Case]) -> str:
+    root = ElementTree.Element("testsuites")
+    failures, skipped = (str(sum(case[2] == kind for case in cases)) for kind in ("failure", "skipped"))
+    suite = ElementTree.SubElement(
+        root, "testsuite", name=name, tests=str(len(cases)), failures=failures, skipped=skipped
+    )
+    for group, title, outcome, message in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(title))
+        if outcome:
+            ElementTree.SubElement(case, outcome, message=printable(message))
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def gate_junit(result: GateResult) -> str:
+    cases: list[Case] = []
+    for row in result.rows:
+        scale = Scale(result.ranges[row.metric])
+        figures = (
+            f" ({scale.change(row.delta)}, {scale.change_interval(row.lower, row.upper)})"
+            if row.lower is not None
+            else ""
+        )
+        outcome = "failure" if row.blocks else "skipped" if row.verdict == "not_comparable" else None
+        cases.append((f"{result.suite}.{row.metric}", row.slice, outcome, f"{row.verdict}: {row.why}{figures}"))
+    if result.verdict != "pass" and not any(row.blocks for row in result.rows):
+        cases.append((result.suite, "gate", "failure", f"{result.verdict}: {result.reason or 'a partial run'}"))
+    return _xml(f"{result.suite}@{result.version}", cases)
+
+
+def check_junit(result: CheckResult) -> str:
+    failed: list[Case] = [("check", found.what, "failure", found.problem) for found in result.problems]
+    return _xml("eval-pipeline check", failed or [("check", suite, None, "") for suite in result.suites])

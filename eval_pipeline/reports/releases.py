@@ -1,0 +1,105 @@
+"""Reports on decisions."""
+
+from typing import Any
+
+import msgspec
+
+from eval_pipeline.governance.decisions import Measured, Release
+from eval_pipeline.records.cells import encode_value
+from eval_pipeline.records.rulings import ActivateResult, BlessResult, WaiveResult
+from eval_pipeline.reports.comparisons import bridge_report
+from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.gates import attempts_table, gate_tables
+from eval_pipeline.reports.runs import score_tables
+
+_BASELINE = {
+    "none": "There is no baseline yet.",
+    "unchanged": "The baseline's scores stand as they are.",
+    "restated": "The baseline was carried over: its own outputs were scored again.",
+    "break": 'The baseline ends here. Name a new one: eval-pipeline bless RUN --reason "…"',
+}
+
+
+def _commit(commit: str | None, dirty: bool | None = False) -> str:
+    return f"commit {commit[:12]}{' with uncommitted changes' * bool(dirty)}" if commit else "no commit"
+
+
+def activate_report(result: ActivateResult) -> Document:
+    name = f"{result.suite}@{result.version}"
+    if result.path is None:
+        return [f"{name} is active already."]
+    lines = [_BASELINE[result.baseline], f"Commit {result.path}."]
+    if result.evidence == "bridge" and not result.bridge:
+        lines.insert(0, "No system has run, so there was nothing to bridge.")
+    if result.rerun:
+        lines += [
+            "These candidates were scored under the old version, and must be run again:",
+            *(f"  {c}" for c in result.rerun),
+        ]
+    title = Heading(f"{name} is now active ({result.change_class or 'no change'}, from {result.previous})")
+    return [*(bridge_report(result.bridge) if result.bridge else []), title, "\n".join(lines)]
+
+
+def bless_report(result: BlessResult) -> Document:
+    start, end = (moment[:16].replace("T", " ") for moment in result.window)
+    return [
+        Heading(f"The {'provisional ' * result.provisional}baseline of {result.suite} is now {result.name}"),
+        f"{result.run} under {result.version}, {_commit(result.commit)}, measured {start} to {end} UTC.",
+        *score_tables(result.rows, result.ranges),
+        "\n".join([*result.notes, f"Commit {result.path}."]),
+    ]
+
+
+def waive_report(result: WaiveResult) -> Document:
+    what = f"{result.metric} on {result.slice}" if result.metric else result.slice
+    return [
+        f"{result.owner} owns an exception for {what} of {result.run}, until {result.expires}.\nCommit {result.path}."
+    ]
+
+
+def _who(measured: Measured) -> str:
+    return f"{measured.run.system}, {measured.run.id}, {_commit(measured.draw.commit, measured.draw.dirty)}"
+
+
+def release_report(record: dict[str, Any]) -> Document:
+    release = msgspec.convert(record, Release)
+    baseline, activation = release.baseline, release.activation
+    bridge = "none: the first version"
+    if activation:
+        labels = ", ".join(dict.fromkeys(row.label for row in activation.labels if row.slice == "all"))
+        bridge = (
+            f"from {activation.bridged_from}, {activation.bridge}: {labels}" if activation.bridge else "none was run"
+        )
+    facts = [
+        ("decided by", f"{release.by}, {release.at[:16].replace('T', ' ')} UTC"),
+        ("reason", release.reason or ""),
+        ("gate", release.verdict),
+        ("contract", f"{release.suite}@{release.version}, digest {release.digest[:12]}"),
+        ("bridge", bridge),
+        ("candidate", _who(release.candidate)),
+        ("  settings", encode_value(release.candidate.draw.definition)),
+        ("baseline", _who(baseline.measured) if baseline else "none"),
+        ("  settings", encode_value(baseline.measured.draw.definition) if baseline else ""),
+        *(("exception", f"{w.slice}, owned by {w.owner} until {w.expires}: {w.reason}") for w in release.exceptions),
+        *(("follow-up", row.follow_up) for row in release.rows if row.follow_up),
+        *(("reviewed", f"{r.id} by {r.reviewer}: {r.note}") for r in release.reviewed_disagreements),
+        *(("note", note) for note in release.notes),
+    ]
+    ranges = {name: tuple(grader.get("range", (0, 1))) for name, grader in release.settings["graders"].items()}
+    counts = [
+        (
+            c.metric,
+            c.slice,
+            f"{c.passed:,}",
+            f"{c.failed:,}",
+            *(f"{n:,}" if n else "" for n in (c.system_error, c.unscored)),
+        )
+        for c in release.categories
+    ]
+    return [
+        Heading(f"{release.name}: {release.decision.upper()}"),
+        *table([], [fact for fact in facts if fact[1]], "ll"),
+        *gate_tables(release.rows, ranges),
+        *table(["metric", "slice", "passed", "failed", "of which errors", "unscored"], counts, "llrrrr"),
+        *attempts_table(release.attempts),
+    ]
