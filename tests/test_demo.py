@@ -55,14 +55,29 @@ def test_the_story_is_what_the_routers_and_the_snapshots_give(played):
     assert f"{score('production', '2.1.0', loose=True) * 100:.1f}" in printed
 
 
+def test_it_ends_with_one_blocked_candidate_and_one_release(played):
+    repo, printed = played
+    records = [repo.json("show", name)["record"] for name in ("cheaper-model", "more-german")]
+    assert [(record["verdict"], record["decision"]) for record in records] == [
+        ("fail", "rejected"),
+        ("pass", "released"),
+    ]
+    routers, cases = runpy.run_path(str(SHIPPED / "triage.py")), read_jsonl(SHIPPED / "v2.1.0" / "cases.jsonl")
+    right = {
+        name: sum(c["reference"] in routers[name](c["input"]) for c in cases) for name in ("production", "bilingual")
+    }
+    assert row(records[1])["delta"] == pytest.approx((right["bilingual"] - right["production"]) / 260)
+    assert printed.index("rejected") < printed.index("released") and repo.json("verify")["ok"]
+
+
 def test_every_asset_and_partition_was_materialised(played):
     project = Project.find(played[0].root)
     specs = definitions(project).resolve_all_asset_specs()
-    assert len(specs) == 4 + 4 + 3
+    assert len(specs) == 4 + 4 + 3 + 2
     with open_instance(project) as instance:
         for spec in specs:
             assert instance.get_latest_materialization_event(spec.key)
-            expected = {"production", "previous", "candidate"} if spec.partitions_def else set()
+            expected = {"production", "previous", "candidate", "bilingual"} if spec.partitions_def else set()
             assert instance.get_materialized_partitions(spec.key) == expected
 
 

@@ -124,7 +124,7 @@ def test_status_names_each_next_step(repo):
     repo.freeze("correction")
     says(status(repo)["next_step"], "approve qa@1.1.0")
     repo.json("approve", "qa@1.1.0", "--by", "reviewer")
-    says(status(repo)["next_step"], "bridge qa@1.0.0 qa@1.1.0")
+    says(status(repo)["next_step"], "activate qa@1.1.0")
     assert [status(repo)[key] for key in ("active", "latest", "changed")] == ["1.0.0", "1.1.0", False]
 
 

@@ -35,7 +35,7 @@ def test_a_prompt_is_a_template_and_the_input_is_not(repo, endpoint):
     repo.write("p.md", "Q: {{ input.question }} from {{ input.items }}")
     rows = [{"id": "a", "question": "{{ 7*7 }}", "items": ["x", "ü"], "reference": "y"}]
     cases = {"file": "cases.jsonl", "input": ["question", "items"]}
-    repo.start(rows, endpoint.system(prompt="p.md", system="Be brief.\n"), cases=cases)
+    repo.start(rows, endpoint.system(prompt="p.md", system="Be brief."), cases=cases)
     repo.run()
     assert endpoint.calls[0].body["messages"] == [
         {"role": "system", "content": "Be brief."},

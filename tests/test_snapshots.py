@@ -187,7 +187,7 @@ def test_a_fork_is_refused_and_the_remedy_mends_it(frozen, tmp_path):
 def test_one_number_frozen_on_two_branches(frozen):
     path = frozen.folder / "v1.0.0/manifest.json"
     path.write_text(path.read_text().replace("{\n", "{\n<<<<<<< HEAD\n=======\n>>>>>>> other\n", 1))
-    says(frozen.refused("status", "qa"), "merge conflicts", "from one branch")
+    says(frozen.refused("status", "qa"), "merge conflicts", "renumber qa --onto")
 
 
 def test_a_parent_that_is_gone(frozen):

@@ -1,5 +1,6 @@
 """Prompts: Jinja templates in its sandbox. A case's text is only ever a value, never a template."""
 
+import re
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -102,9 +103,9 @@ class Template:
 
 
 def prompt_text(folder: Path, prompt: str) -> str:
-    """A `prompt` is a file's path, or the text itself if it has a line break or a `{{`."""
+    """A `prompt` is a file's path, or the text itself where it cannot be a file's name."""
     return prompt if is_inline(prompt) else read_text(folder / prompt)
 
 
 def is_inline(prompt: str) -> bool:
-    return "\n" in prompt or "{{" in prompt
+    return "\n" in prompt or "{{" in prompt or (" " in prompt and not re.search(r"\.\w{1,8}$", prompt))
