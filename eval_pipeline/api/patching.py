@@ -5,61 +5,95 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from eval_pipeline.api.project import Project, Suite, Where
-from eval_pipeline.contracts.editing import Edits, edited
-from eval_pipeline.contracts.loading import read_case_table
-from eval_pipeline.contracts.spec import read_spec
+from eval_pipeline.contracts.editing import Change, Edits, edited
+from eval_pipeline.contracts.loading import derived_ids, input_cells, read_case_table
+from eval_pipeline.contracts.spec import CaseSource, read_spec
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import publish, read_normalized, shown
+from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.rulings import Done
-from eval_pipeline.records.tables import parse_nested
+from eval_pipeline.records.tables import Table, parse_nested
 
 PENDING = "pending-reasons.jsonl"
 
 
 def patch(suite: str, case: str, changes: Mapping[str, Any], *, reason: str, project: Where = None) -> Done:
-    """Set columns of one case, named as in the file or by their role, such as `reference`."""
+    """Set columns of one case, named by their role, such as `reference`, or as in the file."""
     if not changes:
         raise EvalError("Nothing to change. Pass --reference VALUE or --set COLUMN=VALUE.")
-    return _edit(Project.find(project).suite(suite), [case], dict(changes), reason)
+    return _edit(suite, [case], dict(changes), reason, project)
 
 
 def drop(suite: str, cases: Sequence[str], *, reason: str, project: Where = None) -> Done:
     """Remove cases from the draft."""
-    return _edit(Project.find(project).suite(suite), [cases] if isinstance(cases, str) else list(cases), None, reason)
+    if not cases:
+        raise EvalError("Name the cases to drop.")
+    return _edit(suite, [cases] if isinstance(cases, str) else list(dict.fromkeys(cases)), None, reason, project)
 
 
-def _edit(suite: Suite, ids: list[str], changes: dict[str, Any] | None, reason: str) -> Done:
+def _edit(name: str, ids: list[str], change: Change | None, reason: str, project: Where) -> Done:
+    suite = Project.find(project).suite(name)
+    if name.partition("@")[2] not in ("", "draft"):
+        raise EvalError(
+            f"A frozen version never changes. Write {suite.name} for its draft, and freeze that afterwards."
+        )
     if not reason.strip():
         raise EvalError("--reason is empty. Say what was wrong with the case; it goes into the changelog.")
     source = read_spec(suite.folder / "suite.yaml").cases
     table = read_case_table(suite.folder, source)
-    id_column = table.require(source.id or "id", "cases.id")
-    known = table.ids(id_column)
-    table.refuse_repeats(known, "id", "Give each case its own id.")
-    places = cells.positions(cells.texts(ids), known)
+    places = cells.positions(cells.texts(ids), _ids(table, source))
     if strays := [ids[index] for index in np.flatnonzero(places < 0)]:
         raise EvalError(f"{table.name} has no case {some(strays)}. Check the id.")
-    if changes:
-        roles = {"reference": source.reference, "family": source.family, "input": source.inputs[0]}
-        columns = {
-            table.require(table.find(name) or roles.get(name) or name, "--set"): v for name, v in changes.items()
-        }
-        changes = {name: _like(table.columns[name][places[0]].as_py(), value) for name, value in columns.items()}
+    if change:
+        change = _by_column(table, source, places[0], change)
+    elif len(ids) == len(table):
+        raise EvalError(f"That would leave {table.name} with no case. Add the new cases first.")
     by_file: dict[Path, Edits] = {}
     for place in places:
-        by_file.setdefault(table.files[table.file_of_row[place]], {})[int(table.row_numbers[place])] = changes
-    contents = {path: edited(path, edits, id_column, source.encoding) for path, edits in by_file.items()}
-    pending = suite.folder / PENDING
-    notes = "".join(cells.encode_value({"id": case, "reason": reason.strip()}) + "\n" for case in ids).encode()
-    publish(pending, (read_normalized(pending) if pending.exists() else b"") + notes)
+        by_file.setdefault(table.files[table.file_of_row[place]], {})[int(table.row_numbers[place])] = change
+    expected = [source.id or "id", *source.inputs, source.reference or "reference"]
+    contents = {path: edited(path, edits, expected, source.encoding) for path, edits in by_file.items()}
+    _note(suite, ids, reason.strip())
     for path, content in contents.items():
+        mode = path.stat().st_mode
         publish(path.resolve(), content)
-    did = f"{'Changed' if changes else 'Dropped'} {counted(len(ids), 'case')} in {some([shown(p) for p in contents])}"
+        path.chmod(mode)
+    did = f"{'Changed' if change else 'Dropped'} {counted(len(ids), 'case')} in {some([shown(p) for p in contents])}"
     step = f'eval-pipeline freeze {suite.name} --class correction --reason "…"'
     return Done(message=f"{did}. The reason goes into the next changelog.\nNext: {step}", path=table.name)
+
+
+def _ids(table: Table, source: CaseSource) -> pa.Array:
+    if source.id or table.find("id"):
+        ids = table.ids(table.require(source.id or "id", "cases.id"))
+    else:
+        inputs = {name: table.require(name, "cases.input") for name in source.inputs}
+        ids = derived_ids(hash_each(input_cells(table, inputs, several=not isinstance(source.input, str))))
+    table.refuse_repeats(ids, "id", "Give each case its own id.")
+    return ids
+
+
+def _by_column(table: Table, source: CaseSource, place: int, change: Change) -> Change:
+    # A role goes before a column of the same name: --reference must never reach a column of citations.
+    only_input = source.inputs[0] if len(source.inputs) == 1 else None
+    roles = {"id": source.id, "reference": source.reference, "family": source.family, "input": only_input}
+    id_column = table.find(source.id or "id")
+    naming = [id_column] if id_column else [table.find(name) for name in source.inputs]
+    found = {}
+    for name, value in change.items():
+        column = table.require(roles.get(name) or name, "--set")
+        if column in naming:
+            raise EvalError(f"A case's id comes from '{column}', so this would be another case. Drop it, and add that.")
+        cell = table.columns[column][place].as_py()
+        if cells.encode_value(new := _like(cell, value)) != cell:
+            found[column] = new
+    if not found:
+        raise EvalError(f"{table.where(place)} says that already, so there is nothing to change.")
+    return found
 
 
 def _like(cell: str, value: Any) -> Any:
@@ -70,3 +104,10 @@ def _like(cell: str, value: Any) -> Any:
         return cells.decode_value(value)
     except ValueError:
         return parse_nested(value) or value
+
+
+def _note(suite: Suite, ids: list[str], reason: str) -> None:
+    path = suite.folder / PENDING
+    lines = read_normalized(path).splitlines() if path.exists() else []
+    lines += [cells.encode_value({"id": case, "reason": reason}).encode() for case in ids]
+    publish(path, b"\n".join(lines) + b"\n")
