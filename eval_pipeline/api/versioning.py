@@ -15,7 +15,7 @@ from eval_pipeline.contracts.changelog import changelog
 from eval_pipeline.contracts.classes import CLASSES, next_version, objections, summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
-from eval_pipeline.contracts.manifest import DRAFT
+from eval_pipeline.contracts.manifest import DRAFT, Manifest
 from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapshot_folder, write_snapshot
 from eval_pipeline.contracts.stages import staged
 from eval_pipeline.execution.grading import check_graders
@@ -35,6 +35,9 @@ from eval_pipeline.records.results import (
     Proposal,
 )
 from eval_pipeline.records.tables import Table, read_table
+from eval_pipeline.records.text import argument
+
+CLAIMS = ("direction", "compatibility", "leakage", "reannotation")
 
 
 def diff(old: str, new: str, *, project: Where = None) -> DiffResult:
@@ -91,12 +94,11 @@ def freeze(
         summary.new = f"{found.name}@{manifest.version}"
     reasons = _read_reasons(reasons_file) | dict(case_reasons or {})
     _check_reasons(reasons, draft, summary)
-    notes = []
     if changes and summary:
         reasons = _pending_reasons(found, set(summary.changed_ids())) | reasons
         manifest.proposal = _claimed(propose(changes, summary, reasons), claims or {})
-        if tangle := entanglement(changes):
-            notes.append(f"{tangle} To do so, first delete this version's folder.")
+    elif claims:
+        raise EvalError(f"The first version changes nothing, so it has no proposal. Leave out --{next(iter(claims))}.")
 
     found.store.create()
     with found.store.files.holding(found.name):
@@ -106,7 +108,11 @@ def freeze(
         if stage != "graders":
             (found.folder / PENDING).unlink(missing_ok=True)
     found.store.cache_cases(found.name, manifest.files[CASES], draft.cases)
-    name = f"{found.name}@{manifest.version}"
+    name, notes = f"{found.name}@{manifest.version}", []
+    if changes and (tangle := entanglement(changes)):
+        notes.append(f"{tangle} {_undoing(found, manifest, reasons)}")
+    if stage and (rest := found.diff(draft, found.draft).components):
+        notes.append(f"The rest of the draft ({', '.join(rest)}) is still to be frozen.")
     if manifest.change_class == "correction" and len(found.activation_heads) < 2 and len(found.baseline_heads) < 2:
         rerun = candidates_to_rerun(History(found), found.load(found.active), found.load(manifest))
         notes += ["\n  ".join(["Once this is active, these candidates must be run again:", *rerun])] if rerun else []
@@ -127,19 +133,38 @@ def freeze(
     )
 
 
+def _undoing(suite: Suite, manifest: Manifest, reasons: dict[str, str]) -> str:
+    """How to take a version back. Its cases' reasons would go with it, so they are kept in the store."""
+    advice = f"To do so, first delete {shown(snapshot_folder(suite.folder, manifest.version))}."
+    if not reasons:
+        return advice
+    name = f"reasons/{suite.name}-{manifest.digest[:12]}.json"
+    suite.store.files.write(name, stored.dump([{"id": case, "reason": why} for case, why in reasons.items()]))
+    return f"{advice} Freeze the data with --reasons {argument(shown(suite.store.files.path(name)))}"
+
+
 def _stage(suite: Suite, stage: str) -> Contract:
     if stage not in ("data", "graders") or not suite.line:
         raise EvalError("--stage is data or graders, and needs an earlier version to take the other half from.")
-    half = staged(suite.load(suite.line[-1]), suite.draft, "data" if stage == "data" else "graders")
-    check_graders(half)
+    parent, draft = suite.load(suite.line[-1]), suite.draft
+    try:
+        half = staged(parent, draft, "data" if stage == "data" else "graders")
+        check_graders(half)
+    except EvalError as error:
+        raise EvalError(
+            f"The draft's {stage} cannot be frozen alone, with the rest of {parent.name}. Try the other stage first. "
+            f"The obstacle: {error}"
+        ) from None
+    if not suite.diff(parent, half).components:
+        raise EvalError(f"The draft has the same {stage} as {parent.name}. Freeze it without --stage.")
     return half
 
 
 def _claimed(proposal: Proposal, claims: Mapping[str, str]) -> Proposal:
     choices = {"direction": ("up", "down", "none", "unknown"), "compatibility": get_args(Label)}
     for name, value in claims.items():
-        if name not in (known := (*choices, "leakage", "reannotation")):
-            raise EvalError(f"A proposal has no '{name}'. {suggest(name, known)}")
+        if name not in CLAIMS:
+            raise EvalError(f"A proposal has no '{name}'. {suggest(name, CLAIMS)}")
         if value not in choices.get(name, [value]):
             raise EvalError(f"'{value}' is no {name}. {suggest(value, choices[name])}")
     return msgspec.structs.replace(proposal, **claims)

@@ -5,8 +5,13 @@ from typing import Literal
 
 import msgspec
 
-from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.checks import check_thresholds
+from eval_pipeline.contracts.contract import Contract, reads
 from eval_pipeline.contracts.fingerprints import describe
+from eval_pipeline.contracts.graders import Judge, Python, ReferenceGrader
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError
 
 Stage = Literal["data", "graders"]
 
@@ -20,6 +25,12 @@ def staged(parent: Contract, draft: Contract, stage: Stage) -> Contract:
         graders=ruler.spec.graders,
         rubric=ruler.spec.rubric,
     )
+    try:
+        check_thresholds(spec, data.cases)
+    except EvalError:  # they name a metric or slice that this half has renamed or removed
+        spec = msgspec.structs.replace(spec, gate=draft.spec.gate)
+        check_thresholds(spec, data.cases)
+    _check_readable(ruler, data.cases)
     files = {name: ruler.sources[name] for entry in ruler.manifest.graders.values() for name in entry.files}
     for side, path in ((ruler, spec.rubric), (data, spec.schema)):
         files |= {name: content for name, content in side.sources.items() if path and name == posixpath.normpath(path)}
@@ -27,3 +38,16 @@ def staged(parent: Contract, draft: Contract, stage: Stage) -> Contract:
     return Contract(
         describe(draft.suite, spec, data.cases, ruler.manifest.graders, *hashes), spec, files, lambda: data.cases
     )
+
+
+def _check_readable(ruler: Contract, cases: Cases) -> None:
+    """A column that the other half has yet to bring would read as empty, and score nothing as it should."""
+    for name, grader in ruler.spec.graders.items():
+        if isinstance(grader, Python):
+            pairs = [(ruler.cases.column(column), cases.column(column)) for column in grader.columns or ()]
+        elif isinstance(grader, Judge | ReferenceGrader):
+            pairs = list(zip(reads(grader, ruler.cases), reads(grader, cases), strict=True))
+        else:
+            continue
+        if any(cells.is_empty(other).any() and not cells.is_empty(own).any() for own, other in pairs):
+            raise EvalError(f"the grader '{name}' reads a column that these cases leave empty.")

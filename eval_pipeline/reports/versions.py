@@ -41,7 +41,11 @@ def _changes(diff: DiffResult) -> Document:
 
 
 def _proposal(proposal: Proposal | None) -> Document:
-    return table([], [(title.lower(), text) for title, text in proposal.lines()], "ll") if proposal else []
+    if proposal is None:
+        return []
+    reasons = [(case, clipped(reason, 200)) for case, reason in proposal.case_reasons.items()]
+    lines = [(title.lower(), text) for title, text in proposal.lines()]
+    return [*table([], lines, "ll"), *table(["case", "reason"], reasons, "ll")]
 
 
 def _outlook(outlook: Outlook | None) -> Document:
