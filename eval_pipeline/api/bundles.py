@@ -15,7 +15,7 @@ from eval_pipeline.api.history import History
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.releasing import release_result
 from eval_pipeline.contracts.snapshots import MANIFEST, snapshot_folder
-from eval_pipeline.governance.decisions import Baseline, Release
+from eval_pipeline.governance.decisions import Activation, Release
 from eval_pipeline.records import stored
 from eval_pipeline.records.errors import EvalError, counted, suggest
 from eval_pipeline.records.files import publish, reading, shown
@@ -96,12 +96,13 @@ def _results(suite: Suite, release: Release | None) -> tuple[list[Run], list[str
     bridges = [b for b in store.all(Bridge, suite.name) if {b.old_digest, b.new_digest} <= digests]
     heads = [run for run in History(suite).runs if run.digest in digests]
     if release:
-        bridges = [bridge for bridge in bridges if release.activation and bridge.id == release.activation.bridge]
-        baseline: Baseline | None = release.baseline
+        cited = {activation.bridge for activation in suite.decisions.all(Activation)}
+        bridges, baseline = [bridge for bridge in bridges if bridge.id in cited], release.baseline
         draws = {release.candidate.draw.id, *([baseline.measured.draw.id] if baseline else [])}
         ids = {attempt.run for attempt in release.attempts}
         ids |= {run for bridge in bridges for anchor in bridge.anchors for run in (anchor.old_run, anchor.new_run)}
-        heads = [run for run in heads if run.draw in draws or run.id in ids]
+        draws |= {run.draw for run in heads if run.id in ids}
+        heads = [run for run in heads if run.draw in draws]
     runs = [store.get(Run, suite.name, head.id) for head in heads]
     names = {store.name(Bridge, suite.name, bridge.id) for bridge in bridges}
     for run in runs:
@@ -114,33 +115,35 @@ def _results(suite: Suite, release: Release | None) -> tuple[list[Run], list[str
 @contextmanager
 def opened_bundle(path: Path) -> Iterator[tuple[Project, dict[str, str]]]:
     """A bundle as a project in a temporary folder, and what is wrong with its files."""
-    with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
-        root, damage = Path(temporary).resolve(), {}
+    with reading(path):
+        file = path.open("rb")
+    with file, tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
+        root = Path(temporary).resolve()
         try:
-            with reading(path), zipfile.ZipFile(path) as archive:
+            with zipfile.ZipFile(file) as archive:
                 entries = [entry for entry in archive.infolist() if not entry.is_dir()]
                 if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_BYTES:
                     raise EvalError(f"{shown(path)} unpacks to over {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files.")
-                if INDEX not in archive.namelist():
-                    raise EvalError(f"{shown(path)} has no {INDEX}. Give a bundle that `eval-pipeline export` wrote.")
-                found = {
-                    entry.filename: hash_bytes(Path(archive.extract(entry, root)).read_bytes()) for entry in entries
-                }
-            expected = stored.unseal((root / INDEX).read_bytes(), Index, INDEX).files | {INDEX: found[INDEX]}
-            for name in sorted({*found, *expected}):
-                if found.get(name) != expected.get(name):
-                    how = (
-                        "is missing from"
-                        if name not in found
-                        else "was changed in"
-                        if name in expected
-                        else "was added to"
-                    )
-                    damage[name] = f"{name} {how} the bundle."
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            damage[path.name] = f"{shown(path)} is not a whole zip file ({error})."
-        except EvalError as error:
-            if not (root / INDEX).exists():
-                raise
-            damage[INDEX] = str(error)
+                found = [(e.filename, hash_bytes(Path(archive.extract(e, root)).read_bytes())) for e in entries]
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+            # Half of a bundle would only give a problem for each file of the other half.
+            root, damage = root / "nothing", {path.name: f"{shown(path)} cannot be unpacked as a zip file ({error})."}
+        else:
+            damage = _damage(root / INDEX, found)
         yield Project(root, root / STORE), damage
+
+
+def _damage(index: Path, found: list[tuple[str, str]]) -> dict[str, str]:
+    """`found` has each member's name and hash. A zip file can hold one name twice."""
+    if not index.is_file():
+        return {INDEX: f"{INDEX} is missing from the bundle, or `eval-pipeline export` did not write this file."}
+    content = index.read_bytes()
+    try:
+        expected = stored.unseal(content, Index, INDEX).files | {INDEX: hash_bytes(content)}
+    except EvalError as error:
+        return {INDEX: str(error)}
+    how = dict.fromkeys(expected.keys() - dict(found).keys(), "is missing from")
+    for name, hashed in found:
+        if hashed != expected.get(name):
+            how[name] = "was changed in" if name in expected else "was added to"
+    return {name: f"{name} {how[name]} the bundle." for name in sorted(how)}

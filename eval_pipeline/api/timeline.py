@@ -1,12 +1,14 @@
 """`history` and `show`: what was known and decided, and when."""
 
 import datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
 from eval_pipeline.api.history import RUN_ID, History, suite_of_run
 from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import DRAFT
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.governance.decisions import (
@@ -68,29 +70,8 @@ def history(
     activations = heads([decision for decision in decisions if isinstance(decision, Activation)])
     baselines = heads([decision for decision in decisions if isinstance(decision, Baseline | Break)])
     active = found.by_digest(activations[-1].digest) if activations else found.load(line[0]) if line else None
-    rows = []
-    for head in History(found, until=until).runs:
-        if head.whole and head.version != DRAFT:
-            alike = active and head.fingerprint == active.manifest.fingerprint
-            label = "not_comparable" if not alike else "restated" if head.kind == "restated" else "direct"
-            about = {
-                "at": head.drawn_at if head.kind == "restated" else head.created_at,
-                "run": head.id,
-                "label": label,
-            }
-            rows += [
-                TrendRow(
-                    **about,
-                    version=head.version,
-                    system=head.system,
-                    metric=r.metric,
-                    estimate=r.estimate,
-                    lower=r.lower,
-                    upper=r.upper,
-                )
-                for r in found.store.get(Run, found.name, head.id).rows
-                if r.slice == ALL
-            ]
+    runs = [run for run in History(found, until=until).runs if run.whole and run.version != DRAFT]
+    rows = [row for run in runs for row in _trend(found.store.get(Run, found.name, run.id), active)]
     return HistoryResult(
         suite=found.name,
         as_of=None if as_of is None else until,
@@ -100,6 +81,26 @@ def history(
         rows=sorted(rows, key=lambda row: row.at),
         ranges=active.ranges if active else {},
     )
+
+
+def _trend(run: Run, active: Contract | None) -> list[TrendRow]:
+    """A score is dated by its outputs, so that scoring them again does not move it along the trend."""
+    alike = active and run.fingerprint == active.manifest.fingerprint
+    return [
+        TrendRow(
+            at=run.drawn_at,
+            run=run.id,
+            version=run.version,
+            system=run.system,
+            metric=row.metric,
+            estimate=row.estimate,
+            lower=row.lower,
+            upper=row.upper,
+            label="not_comparable" if not alike else "restated" if run.kind == "restated" else "direct",
+        )
+        for row in run.rows
+        if row.slice == ALL
+    ]
 
 
 def _detail(decision: Decision) -> str:
@@ -121,33 +122,36 @@ def _detail(decision: Decision) -> str:
     return ""
 
 
+class _State(NamedTuple):
+    input: str
+    reference: str
+
+
+def _change(before: _State | None, after: _State | None) -> str:
+    if before is None or after is None:
+        return "added" if after else "removed"
+    return "relabelled" if before.reference != after.reference else "edited"
+
+
 def case_history(
     suite: str | None, case: str, *, as_of: str | datetime.date | None = None, project: Where = None
 ) -> CaseHistory:
     """A case's labels over time: who changed and reviewed each, and which runs and releases used it."""
     found, until = _only_suite(Project.find(project), suite), _moment(as_of)
-    runs = History(found, until=until).runs
     approvals = [approval for approval in found.decisions.all(Approval) if approval.at <= until]
     releases = [release for release in found.decisions.all(Release) if release.at <= until]
+    # Decisions bring their runs with them, so a fresh clone knows those too.
+    cited = [b.measured.run for b in found.decisions.all(Baseline) if b.at <= until]
+    known = {run.id: run for run in (*cited, *(r.candidate.run for r in releases), *History(found, until=until).runs)}
+    runs = sorted(known.values(), key=lambda run: run.created_at)
     rows: list[CaseLabel] = []
-    state: tuple[str, str] | None = None
+    state: _State | None = None
     for manifest in (manifest for manifest in found.line if manifest.created_at <= until):
         cases = found.load(manifest).cases
         (place,) = cells.positions(cells.texts([case]), cases.id)
-        before, state = (
-            state,
-            None if place < 0 else (cases.input_hash[place].as_py(), cases.reference_text[place].as_py()),
-        )
+        before = state
+        state = None if place < 0 else _State(cases.input_hash[place].as_py(), cases.reference_text[place].as_py())
         if state != before:
-            change = (
-                "removed"
-                if not state
-                else "added"
-                if not before
-                else "relabelled"
-                if state[1] != before[1]
-                else "edited"
-            )
             own = manifest.proposal.case_reasons.get(case) if manifest.proposal else None
             if rows:
                 rows[-1].until = manifest.version
@@ -155,8 +159,8 @@ def case_history(
                 CaseLabel(
                     version=manifest.version,
                     until=None,
-                    change=change,
-                    reference=cells.decode_value(state[1]) if state else None,
+                    change=_change(before, state),
+                    reference=cells.decode_value(cases.reference[place].as_py()) if state else None,
                     at=manifest.created_at,
                     author=manifest.author,
                     reason=own or manifest.reason,
@@ -169,14 +173,14 @@ def case_history(
             for run in (run for run in runs if run.digest == manifest.digest):
                 if run.whole or place in found.store.chosen_cases(found.store.get(Run, found.name, run.id), cases):
                     rows[-1].runs.append(run.id)
-            rows[-1].releases += [release.name for release in releases if release.digest == manifest.digest]
+            rows[-1].releases += [r.name for r in releases if r.candidate.run.digest == manifest.digest]
     if not rows:
         raise EvalError(f"No version of {found.name} has a case '{case}'. Check the id.")
     return CaseHistory(suite=found.name, case=case, rows=rows)
 
 
 def show(name: str, *, project: Where = None) -> Shown:
-    """One record: a snapshot, a run, a bridge by its id, a release by its name, or any decision by its id."""
+    """One record: a snapshot, a run, a bridge by its id, a release by its name, or any decision by its id or file."""
     found = Project.find(project)
     suites = [found.suite(suite) for suite in found.suite_names()]
     owner, _, rest = name.partition("/")
@@ -184,7 +188,8 @@ def show(name: str, *, project: Where = None) -> Shown:
     for suite in suites:
         for decision in (decision for kind in KINDS for decision in suite.decisions.all(kind)):
             called = isinstance(decision, Release) and name in (decision.name, f"{suite.name}/{decision.name}")
-            if called or (len(name) >= 8 and decision.id.startswith(name)):
+            filed = Path(name).name.removesuffix(".json") == suite.decisions.path(decision).stem
+            if called or filed or (len(name) >= 8 and decision.id.startswith(name)):
                 matches.append((kind_of(decision), decision))
         if name.startswith("bridge-") and name in suite.store.ids(Bridge, suite.name):
             matches.append(("bridge", suite.store.get(Bridge, suite.name, name).result))

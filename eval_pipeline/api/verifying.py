@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from eval_pipeline.api.baselines import Kept
 from eval_pipeline.api.bundles import opened_bundle
@@ -16,16 +17,23 @@ from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.releasing import categories
 from eval_pipeline.api.walks import anchor_scores
-from eval_pipeline.comparison.bridge import bridge_rows
-from eval_pipeline.comparison.frame import Frame
+from eval_pipeline.comparison.bridge import bridge_rows, rank_changes
+from eval_pipeline.comparison.frame import Frame, judge_drift
 from eval_pipeline.comparison.scores import Scorecard
 from eval_pipeline.contracts.snapshots import check_whole
+from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.execution.runner import Runner
-from eval_pipeline.governance.decisions import KINDS, Baseline, Decision, Measured, Release
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.governance.decisions import KINDS, Activation, Approval, Baseline, Decision, Measured, Release
+from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Finding, VerifyResult
-from eval_pipeline.store.records import Bridge, Draw, Record, Run
+from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Record, Run
+
+# Wording may differ between releases of this tool; figures and verdicts may not.
+_GATE_FIELDS = (
+    *("metric", "slice", "label", "verdict", "blocks", "margin", "budget", "minimum"),
+    *("n", "baseline", "candidate", "restated_baseline", "delta", "lower", "upper", "improved", "regressed"),
+)
 
 
 def verify(bundle: Path | str | None = None, *, project: Where = None) -> VerifyResult:
@@ -41,7 +49,7 @@ def verify(bundle: Path | str | None = None, *, project: Where = None) -> Verify
             audit.problems += [Finding(what=name, problem=problem) for name, problem in damage.items()]
             audit.everything(found)
             for finding in audit.problems:
-                finding.problem = finding.problem.replace(f"{found.root}/", "")
+                finding.problem = finding.problem.replace(f"{shown(found.root)}/", "")
     return VerifyResult(ok=not audit.problems, checked=dict(audit.checked), problems=audit.problems, notes=audit.notes)
 
 
@@ -72,60 +80,122 @@ class Audit:
                 suite = Suite(project, name)
                 with self.checking(None, name):
                     self.snapshots(suite)
-                    self.decisions(suite)
+                decisions = self.decisions(suite)
                 self.records(suite)
+                with self.checking(None, name):
+                    self._cited_results(suite, decisions)
 
     def snapshots(self, suite: Suite) -> None:
         for manifest in suite.line:
             with self.checking("snapshots", f"{suite.name}@{manifest.version}"):
                 check_whole(suite.folder, suite.load(manifest))
 
-    def decisions(self, suite: Suite) -> None:
+    def decisions(self, suite: Suite) -> list[Decision]:
         found: dict[Path, Decision] = {}
         paths = {path: kind for kind in KINDS for path in suite.decisions.paths(kind)}
         for path, kind in paths.items():
             with self.checking("decisions", path.name):
                 found[path] = suite.decisions.read(path, kind)
+        for path in sorted(suite.decisions.folder.glob("scores-*.json")):
+            with self.checking(None, path.name):
+                suite.decisions.check_scores(path)
         present = {path.stem[-12:] for path in paths}
         for path, decision in found.items():
             with self.checking(None, path.name):
                 if lost := [cited[:12] for cited in decision.cites() if cited[:12] not in present]:
                     raise EvalError(f"{shown(path)} cites the decision {lost[0]}, which is gone. Restore it from git.")
-                suite.by_digest(decision.digest, shown(path))
+                _check_version(suite, decision)
                 if isinstance(decision, Baseline):
                     self._measured(suite, decision.measured, shown(path))
                 elif isinstance(decision, Release):
                     self.release(suite, decision)
+        return list(found.values())
 
     def _measured(self, suite: Suite, measured: Measured, where: str) -> Kept:
         kept, store = Kept(suite, measured), suite.store
-        scorecard = Scorecard(kept.contract, kept.contract.cases.members["all"])
+        scorecard = Scorecard(kept.contract, kept.contract.cases.members[ALL])
         scores = {metric: kept.scores(metric) for metric in kept.contract.spec.graders}
         _agree(measured.run.rows, [row for item in scores.items() for row in scorecard.estimates(*item)], where)
         if store.has(Run, suite.name, measured.run.id):
             stored = Scored(suite, kept.contract, store.get(Run, suite.name, measured.run.id))
-            for metric, bounds in scores.items():
-                if (stored.scores(metric).low != bounds.low).any() or (stored.scores(metric).high != bounds.high).any():
-                    raise EvalError(f"{where} has other scores for {measured.run.id} than the store has.")
+            same_run = measured.run == msgspec.structs.replace(stored.run, problems=[], unstable=[])
+            if not same_run or not all(
+                np.array_equal(stored.scores(metric).low, bounds.low)
+                and np.array_equal(stored.scores(metric).high, bounds.high)
+                for metric, bounds in scores.items()
+            ):
+                raise EvalError(f"{where} and the store disagree about {measured.run.id}.")
         return kept
 
     def release(self, suite: Suite, release: Release) -> None:
         where = shown(suite.decisions.path(release))
+        _check_version(suite, release)
+        for copy in filter(None, (release.baseline, release.activation, *release.exceptions)):
+            path = suite.decisions.path(copy)
+            if suite.decisions.read(path, type(copy)) != copy:
+                raise EvalError(f"{where} misquotes {path.name}.")
         candidate = self._measured(suite, release.candidate, where)
         _agree(release.categories, categories(candidate), where)
+        waived = {waiver.slice for waiver in release.exceptions}
+        if release.decision == "released" and (
+            release.verdict == "not_comparable" or any(row.blocks and row.slice not in waived for row in release.rows)
+        ):
+            raise EvalError(f"{where} records a release that its gate and its exceptions do not allow.")
         if not (release.baseline and release.rows):
+            _agree(release, {"verdict": "not_comparable"}, where)
             return
         baseline = Kept(suite, release.baseline.measured)
         candidate.contract = suite.by_digest(release.digest)
-        history = History(suite, until=release.at)
-        _, _, verdict, rows = judged(history, baseline, candidate)
-        if verdict == "not_comparable" != release.verdict and not history.of_draw(candidate, baseline.run.draw):
-            self.notes.append(f"{release.name} used a restated run that is not in this store; its gate was not redone.")
-            return
-        # Wording may differ between releases of this tool; figures and verdicts may not.
-        fields = ("metric", "slice", "label", "verdict", "n", "baseline", "candidate", "delta", "lower", "upper")
-        again = [{name: getattr(row, name) for name in fields} for row in rows]
-        _agree({"verdict": release.verdict, "rows": release.rows}, {"verdict": verdict, "rows": again}, where)
+        _, _, verdict, rows = judged(History(suite, until=release.at), baseline, candidate)
+        again = [{name: getattr(row, name) for name in _GATE_FIELDS} for row in rows]
+        # Only a direct row follows from the record alone. The others rest on runs that this store may never have had.
+        elsewhere = [
+            place
+            for place, (then, now) in enumerate(zip(release.rows, rows, strict=False))
+            if then.label != "direct" and now.label in ("bridged", "not_comparable")
+        ]
+        for place in elsewhere:
+            again[place] = {}
+        _agree(release, {"rows": again} if elsewhere else {"rows": again, "verdict": verdict}, where)
+        if elsewhere:
+            self.notes.append(
+                f"{release.name} has {counted(len(elsewhere), 'row')} across two contracts that this store cannot work "
+                "out again."
+            )
+
+    def _cited_results(self, suite: Suite, decisions: list[Decision]) -> None:
+        """A cited result may be in another machine's store. It was lost from this one if it left traces here."""
+        store, absent = suite.store, []
+        runs, bridges = store.all(Run, suite.name), store.all(BridgeHead, suite.name)
+        baselines = {decision.id: decision.measured.run for decision in decisions if isinstance(decision, Baseline)}
+        cited = [*baselines.values(), *(d.candidate.run for d in decisions if isinstance(d, Release))]
+        lost: list[tuple[type[Record], str]] = []
+        for run in (run for run in cited if not store.has(Run, suite.name, run.id)):
+            left_grades = store.files.exists(run.grades) and all(other.grades != run.grades for other in runs)
+            # A draw comes with its first run, unless it is a baseline's and was restated from the decision.
+            since = [other.created_at for other in runs if other.draw == run.draw]
+            explained = since and (min(since) < run.created_at or run.draw in {b.draw for b in baselines.values()})
+            if left_grades or (store.has(Draw, suite.name, run.draw) and not explained):
+                lost.append((Run, run.id))
+            else:
+                absent.append(run.id)
+        anchored = {anchor.new_run for bridge in bridges for anchor in bridge.anchors}
+        unexplained = {run.id for run in runs if run.kind == "restated" and run.id not in anchored}
+        for made in (decision for decision in decisions if isinstance(decision, Activation)):
+            if made.bridge and not store.has(Bridge, suite.name, made.bridge):
+                if made.baseline in baselines and baselines[made.baseline].id in unexplained:
+                    lost.append((Bridge, made.bridge))
+                else:
+                    absent.append(made.bridge)
+        for kind, name in dict.fromkeys(lost):
+            path = shown(store.files.path(store.name(kind, suite.name, name)))
+            problem = f"{path}, which a decision cites, is gone. Restore it from a backup."
+            self.problems.append(Finding(what=name, problem=problem))
+        if absent:
+            self.notes.append(
+                f"This store lacks {some(list(dict.fromkeys(absent)))}. The decisions that cite them were checked "
+                "against their own scores."
+            )
 
     def records(self, suite: Suite) -> None:
         store = suite.store
@@ -157,25 +227,43 @@ class Audit:
 
     def _run(self, suite: Suite, run: Run) -> None:
         scored = Scored(suite, suite.by_digest(run.digest), run)
-        chosen = suite.store.chosen_cases(run, scored.contract.cases)
-        _agree(run.rows, Scorecard(scored.contract, chosen).rows(scored.grades), run.id)
+        contract = scored.contract
+        _agree(list(dict.fromkeys(row.metric for row in run.rows)), list(contract.spec.graders), run.id)
+        rows = Scorecard(contract, suite.store.chosen_cases(run, contract.cases)).rows(scored.grades)
+        unscored = max(row.grader_error + row.missing for row in rows if row.slice == ALL)
+        about = {"version": contract.version, "fingerprint": contract.manifest.fingerprint}
+        _agree(run, about | {"rows": rows, "unscored": unscored}, run.id)
 
     def _bridge(self, suite: Suite, bridge: Bridge) -> None:
         old, new = suite.by_digest(bridge.old_digest), suite.by_digest(bridge.new_digest)
-        frame, grading = Frame(suite.diff(old, new), {}), Runner(suite.store, dry=True).grading
-        recorded = {(row["metric"], row["slice"], row["anchor"]): row for row in bridge.result["rows"]}
+        diff, grading = suite.diff(old, new), Runner(suite.store, dry=True).grading
+        anchors, drift = [], dict[str, str]()
         for anchor in bridge.anchors:
             before, after = (
                 Scored(suite, contract, suite.store.get(Run, suite.name, run))
                 for contract, run in ((old, anchor.old_run), (new, anchor.new_run))
             )
-            scores = anchor_scores(grading, anchor.name, before, after)
-            for row in (row for metric in new.spec.graders for row in bridge_rows(frame, metric, scores)):
-                then, again = recorded[row.metric, row.slice, row.anchor], msgspec.to_builtins(row)
+            anchors.append(anchor_scores(grading, anchor.name, before, after))
+            drift |= judge_drift(diff, before.run.judge_models, after.run.judge_models)
+        frame, ranks = Frame(diff, drift), []
+        recorded = {(row["metric"], row["slice"], row["anchor"]): row for row in bridge.result["rows"]}
+        for metric in new.spec.graders:
+            by_anchor = [bridge_rows(frame, metric, anchor) for anchor in anchors]
+            ranks += rank_changes(frame, metric, by_anchor)
+            for row in (row for rows in by_anchor for row in rows):
+                then, again = recorded.get((row.metric, row.slice, row.anchor), {}), msgspec.to_builtins(row)
                 # Grades that only the split needed may have been had then and not now, or the reverse.
-                split = not (row.unattributed_reason or then["unattributed_reason"])
-                skipped = ("effect_intervals", "unattributed_reason", *(() if split else ("effects", "interaction")))
+                whole = not (row.unattributed_reason or then.get("unattributed_reason"))
+                skipped = () if whole else ("effects", "interaction", "effect_intervals", "unattributed_reason")
                 _agree(then, {name: value for name, value in again.items() if name not in skipped}, bridge.id)
+        _agree(bridge.result, {"rank_changes": ranks}, bridge.id)
+
+
+def _check_version(suite: Suite, decision: Decision) -> None:
+    where = shown(suite.decisions.path(decision))
+    contract = suite.by_digest(decision.digest, where)
+    if not isinstance(decision, Approval) and decision.digest not in suite.approved:
+        raise EvalError(f"{where} rests on an approval of {contract.name}, which is gone. Restore it from git.")
 
 
 def _agree(recorded: Any, computed: Any, where: str) -> None:

@@ -163,6 +163,11 @@ class Decisions:
         """The decisions of one kind, oldest first."""
         return sorted((self.read(path, kind) for path in self.paths(kind)), key=lambda d: (d.at, d.id))
 
+    def check_scores(self, path: Path) -> None:
+        """A file of scores by its name alone, whether or not a decision cites it."""
+        if self.scores_path(hash_bytes(read_normalized(path))) != path:
+            raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
+
     def scores_path(self, hashed: str) -> Path:
         return self.folder / f"scores-{hashed[:12]}.json"
 

@@ -31,6 +31,8 @@ def load(content: bytes, kind: type[T], where: str) -> T:
             raise EvalError(
                 f"{where} has format {found}, and this release reads up to {FORMAT}. Upgrade eval-pipeline."
             )
+        if found < 1:
+            raise msgspec.DecodeError(f"there is no format {found}")
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise EvalError(f"{where} is damaged ({error}). Restore it from git or a backup.") from None

@@ -13,7 +13,7 @@ from eval_pipeline.records.results import BridgeResult
 from eval_pipeline.records.rulings import CaseHistory, CheckResult, HistoryResult, ReleaseResult, Shown, VerifyResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.comparisons import bridge_report
-from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
+from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, Table, table
 from eval_pipeline.reports.figures import Scale
 from eval_pipeline.reports.releases import release_report
 from eval_pipeline.store.records import Run
@@ -37,7 +37,7 @@ def check_report(result: CheckResult) -> Document:
     lines = [found.problem for found in result.problems] or [f"Checked {some(result.suites)}."]
     rows = [(found.suite, found.system or "(the suite)", found.kind, found.detail) for found in result.triggers]
     changes = [Heading("These changes call for a run"), *table(["suite", "system", "kind", "what"], rows, "llll")]
-    return [Heading(title), "\n".join(lines), *(changes if rows else ["No change calls for a run."])]
+    return [Heading(title), "\n".join(lines), *(changes if rows else ["No change calls for a run."] * result.ok)]
 
 
 def history_report(result: HistoryResult) -> Document:
@@ -112,7 +112,7 @@ def summary_report(
             row.metric,
             *(f"{v:.4g}" if v is not None else "unscored" for v in (row.estimate, row.lower, row.upper)),
         )
-        for run in runs[-MOST_ROWS:]
+        for run in runs
         for row in run.rows
         if row.slice == "all" and run.whole
     ]
@@ -121,16 +121,15 @@ def summary_report(
         Heading(f"Evaluation record of {contract.name}"),
         f"Exported at commit {commit or 'unknown'}. To check it: eval-pipeline verify BUNDLE.zip",
         *table([], [fact for fact in about if fact[1]], "ll"),
-        *(
-            Heading("Test sets"),
-            *table(["version", "class", "cases", "author", "reason", "digest"], versions, "llrlll"),
-        ),
-        *table(["slice", "cases"], slices, "lr"),
-        *(Heading("Metrics"), *table(["metric", "grader", "hash"], metrics, "lll"), method),
-        *(
-            Heading("Results"),
-            *table(["run", "version", "system", "metric", "score", "lower", "upper"], scores, "llllrrr"),
-        ),
+        # Whole tables: a bundle has no --json to send the reader to.
+        Heading("Test sets"),
+        Table(["version", "class", "cases", "author", "reason", "digest"], versions, "llrlll"),
+        Table(["slice", "cases"], slices, "lr"),
+        Heading("Metrics"),
+        Table(["metric", "grader", "hash"], metrics, "lll"),
+        method,
+        Heading("Results"),
+        Table(["run", "version", "system", "metric", "score", "lower", "upper"], scores, "llllrrr"),
         *(block for release in releases for block in release_report(release.record)),
         *(Heading("Tools"), *table(["tool", "version"], used, "ll")),
     ]

@@ -40,7 +40,7 @@ class Store:
     def open(cls, root: Path) -> "Store":
         files = Files(root)
         if files.exists("format.json"):
-            stored.load(files.read("format.json"), _Marker, f"The store {shown(root)}")
+            stored.load(files.read("format.json"), _Marker, shown(files.path("format.json")))
         return cls(files)
 
     def create(self) -> None:
