@@ -1,57 +1,45 @@
 """Snapshots and git: `renumber` after two branches froze the same version, and `tag`."""
 
-import json
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from eval_pipeline.api.project import Project, Where
-from eval_pipeline.api.versioning import freeze
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.versioning import CLAIMS, freeze
 from eval_pipeline.contracts.classes import strictest, summarize
-from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.manifest import DRAFT, Manifest
 from eval_pipeline.contracts.snapshots import MANIFEST, read_line, snapshot_folder
+from eval_pipeline.governance.decisions import KINDS
 from eval_pipeline.records import git, stored
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.results import FreezeResult
 from eval_pipeline.records.rulings import Done
-
-# Where the other side of a merge or rebase is, while it is under way and just after.
-_SIDES = ("HEAD", "MERGE_HEAD", "REBASE_HEAD", "HEAD^1", "HEAD^2")
 
 
 def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
     """Keep the snapshots that the git revision `onto` has, and freeze the merged draft after them in place of this
     branch's own, with their author, reasons and class. The new version needs approving again."""
-    found = Project.find(project)
-    folder, name = found.suite(suite).folder, found.suite(suite).name
+    found = Project.find(project).suite(suite)
+    root, folder = found.project.root, found.folder
     with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
-
-        def at(revision: str) -> Path:
-            git.extract(found.root, revision, f"datasets/{name}", Path(temporary, revision))
-            return Path(temporary, revision, "datasets", name)
-
-        theirs = at(git.require_commit(found.root, onto))
-        kept = read_line(theirs) if theirs.is_dir() else []
-        sides = [at(commit) for commit in dict.fromkeys(git.commit(found.root, side) for side in _SIDES) if commit]
-        own = _manifests([folder, *sides], {manifest.digest for manifest in kept})
-        if not kept or not own or own[0].parent_digest == kept[-1].digest:
-            raise EvalError(
-                f"The versions of {name} already follow on from those in {onto}. There is nothing to renumber."
-            )
+        theirs = Path(temporary, found.name)
+        git.extract(root, git.require_commit(root, onto), folder, "v*/*", theirs)
+        kept = read_line(theirs)
+        own = _own_versions(found, kept, onto)
 
         # What is replaced is moved aside, never deleted, and comes back if the freeze is refused.
-        aside = found.store_folder / "renumbered" / f"{name}-{stored.now().replace(':', '')}"
-        stale = [path for path in folder.glob("v[0-9]*.*.*") if path.is_dir()]
-        stale += [p for p in folder.glob("decisions/*.json") if any(m.digest.encode() in p.read_bytes() for m in own)]
-        found.open_store().create()
+        aside = found.project.store_folder / "renumbered" / f"{found.name}-{stored.now().replace(':', '')}"
+        stale = [path for path in folder.glob("v[0-9]*.*.*") if path.is_dir()] + _stranded_decisions(found, kept)
+        found.store.create()
         (aside / "decisions").mkdir(parents=True)
         for path in stale:
             shutil.move(path, aside / path.relative_to(folder))
         try:
             for manifest in kept:
                 shutil.copytree(snapshot_folder(theirs, manifest.version), snapshot_folder(folder, manifest.version))
-            result = _freeze_like(found, name, own)
+            result = _freeze_like(found.project.suite(found.name), own, onto)
         except BaseException:
             for manifest in kept:
                 shutil.rmtree(snapshot_folder(folder, manifest.version), ignore_errors=True)
@@ -59,46 +47,98 @@ def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
                 shutil.move(aside / path.relative_to(folder), path)
             shutil.rmtree(aside)
             raise
-    versions = ", ".join(manifest.version for manifest in own)
+    versions = ", ".join(dict.fromkeys(manifest.version for manifest in own))
     result.notes.append(f"This replaces this branch's {versions}, now in {shown(aside)} with any decisions on it.")
+    result.path = shown(folder)  # files were restored and removed all over it
     return result
 
 
-def _manifests(folders: list[Path], known: set[str]) -> list[Manifest]:
+def _own_versions(suite: Suite, kept: list[Manifest], onto: str) -> list[Manifest]:
+    """This branch's versions, oldest first. A manifest that a conflict has marked or replaced is still in git."""
+    root, theirs = suite.project.root, {manifest.digest for manifest in kept}
+    here = [path.read_bytes() for path in suite.folder.glob(f"v*/{MANIFEST}")]
+    sides = [
+        git.read(root, side, path)
+        for side in git.sides(root)
+        for path in git.files(root, side, suite.folder)
+        if path.relative_to(suite.folder).match(f"v*/{MANIFEST}")
+    ]
+    if kept and not any(kept[-1].digest.encode() in content for content in (*here, *sides)):
+        raise EvalError(
+            f"This branch lacks {suite.name}@{kept[-1].version} of {onto}, and its draft would undo that change. "
+            f"Merge or rebase first: git merge {onto}"
+        )
+    own = [manifest for manifest in _whole(here) if manifest.digest not in theirs]
+    if len(_whole(here)) < len(here) or not any(manifest.parent_digest in {None, *theirs} for manifest in own):
+        own = [manifest for manifest in _whole([*here, *sides]) if manifest.digest not in theirs]
+    if kept and any(manifest.parent_digest not in {kept[-1].digest, *(m.digest for m in own)} for manifest in own):
+        return own
+    # A rebase replays the approval of the old number after the freeze has been renumbered.
+    left = " ".join(shown(path) for path in _stranded_decisions(suite, [*kept, *own]))
+    raise EvalError(
+        f"The versions of {suite.name} already follow on from those in {onto}. There is nothing to renumber."
+        + (f" Remove the decisions on the version that was replaced: git rm {left}" if left else "")
+    )
+
+
+def _whole(contents: list[bytes]) -> list[Manifest]:
     found = {}
-    for path in (path for folder in folders for path in folder.glob(f"v*/{MANIFEST}")):
-        try:
-            json.loads(content := path.read_bytes())
-        except ValueError:  # it has conflict markers; each side's own copy is in git
-            continue
-        manifest = stored.load(content, Manifest, shown(path))
-        found[manifest.digest] = manifest
-    return sorted((found[digest] for digest in found.keys() - known), key=lambda manifest: manifest.created_at)
+    for content in contents:
+        with suppress(EvalError):
+            manifest = stored.load(content, Manifest, MANIFEST)
+            found[manifest.digest] = manifest
+    return sorted(found.values(), key=lambda manifest: manifest.created_at)
 
 
-def _freeze_like(project: Project, name: str, own: list[Manifest]) -> FreezeResult:
-    suite = project.suite(name)
+def _stranded_decisions(suite: Suite, line: list[Manifest]) -> list[Path]:
+    """The decisions on versions outside this line, and all that rest on them."""
+    digests, stranded = {manifest.digest for manifest in line}, {}
+    for decision in sorted((d for kind in KINDS for d in suite.decisions.all(kind)), key=lambda d: d.at):
+        if decision.digest not in digests or any(cited in stranded for cited in decision.cites()):
+            stranded[decision.id] = suite.decisions.path(decision)
+    return list(stranded.values())
+
+
+def _freeze_like(suite: Suite, own: list[Manifest], onto: str) -> FreezeResult:
     summary = summarize(suite.diff(suite.load(suite.line[-1]), suite.draft))
-    claimed, changed = strictest(m.change_class for m in own if m.change_class), set(summary.changed_ids())
-    reasons = {case: why for m in own if m.proposal for case, why in m.proposal.case_reasons.items() if case in changed}
-    return freeze(
-        name,
-        reason="; ".join(manifest.reason for manifest in own),
+    if not summary.components:
+        raise EvalError(
+            f"{onto} has made the same change, so this branch needs no version of its own. Delete its version folders "
+            f"and the decisions on them, and then: git checkout {onto} -- {shown(suite.folder)}"
+        )
+    claimed, changed = strictest(m.change_class for m in own if m.change_class), summary.changed_ids()
+    proposals = [manifest.proposal for manifest in own if manifest.proposal]
+    reasons = {case: why for proposal in proposals for case, why in proposal.case_reasons.items()}
+    result = freeze(
+        suite.name,
+        reason="; ".join(dict.fromkeys(part for manifest in own for part in manifest.reason.split("; "))),
         change_class=claimed if claimed in summary.allowed_classes else summary.suggested_class,
         by=own[-1].author,
-        case_reasons=reasons,
-        project=project,
+        case_reasons={case: reasons[case] for case in changed if case in reasons},
+        # A proposal speaks of one step, so those of several do not add up.
+        claims={name: getattr(proposals[0], name) for name in CLAIMS} if len(own) == len(proposals) == 1 else None,
+        project=suite.project,
     )
+    meant = {case for proposal in proposals for case in proposal.affected_ids}
+    listed_in_full = proposals and all(proposal.affected == len(proposal.affected_ids) for proposal in proposals)
+    if listed_in_full and (others := [case for case in changed if case not in meant]):
+        result.notes.append(f"This also changes {some(others)}. Check that the merged draft kept the edits of {onto}.")
+    return result
 
 
 def tag(version: str, *, project: Where = None) -> Done:
     """Tag the commit that holds a snapshot as `SUITE/vVERSION`."""
     suite = Project.find(project).suite(version)
+    if version.partition("@")[2] == DRAFT:
+        raise EvalError("A draft has no version to tag. Freeze it and commit it first.")
     manifest, root = suite.contract(version).manifest, suite.project.root
     folder, name = snapshot_folder(suite.folder, manifest.version), f"{suite.name}/v{manifest.version}"
-    commit = git.last_commit_of(root, folder)
+    commit = git.last_commit_of(root, [folder / file for file in (MANIFEST, *manifest.files)])
     if commit is None:
         raise EvalError(f"{shown(folder)} is not committed, so no commit can be tagged with it. Commit it first.")
-    if git.commit(root, f"refs/tags/{name}") != commit:
+    tagged = git.commit(root, f"refs/tags/{name}")
+    if tagged is None:
         git.tag(root, name, commit, f"{manifest.reason}\n\nDigest: {manifest.digest}")
+    elif tagged != commit:
+        raise EvalError(f"{name} tags another commit, {tagged[:12]}. To move it, first run: git tag --delete {name}")
     return Done(message=f"{name} tags {commit[:12]}. Share it with: git push origin {name}")

@@ -1,8 +1,8 @@
 """What git knows about the user, the working tree and earlier commits."""
 
-import io
+import os
 import subprocess
-import tarfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from eval_pipeline.records.errors import EvalError
@@ -55,25 +55,48 @@ def merge_base(root: Path, revision: str) -> str:
     return _optional(root, "merge-base", "HEAD", other) or other
 
 
-def extract(root: Path, at: str, path: str, into: Path) -> None:
-    """Write `path` as it was at a commit. Nothing is written if it was not there."""
-    if _text(root, "ls-tree", at, "--", path):
-        with tarfile.open(fileobj=io.BytesIO(_run(root, "archive", at, "--", path))) as archive:
-            archive.extractall(into, [member for member in archive if member.isfile()], filter="data")
+def sides(root: Path) -> list[str]:
+    """The commits that a merge or rebase is joining, or that a merge has just joined."""
+    names = ["HEAD", "MERGE_HEAD", "REBASE_HEAD", *(("HEAD^1", "HEAD^2") if commit(root, "HEAD^2") else ())]
+    return [found for found in dict.fromkeys(commit(root, name) for name in names) if found]
+
+
+def _paths(start: Path, listing: bytes) -> list[Path]:
+    return [start / os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+
+def files(root: Path, at: str, folder: Path) -> list[Path]:
+    """The files that were under `folder` at a commit."""
+    return _paths(root, _run(root, "ls-tree", "-r", "--name-only", "-z", at, "--", str(folder.relative_to(root))))
+
+
+def read(root: Path, at: str, path: Path) -> bytes:
+    """A file as a checkout of that commit would have it. `git archive` would leave out what is `export-ignore`."""
+    inside = _text(root, "rev-parse", "--show-prefix") + path.relative_to(root).as_posix()
+    return _run(root, "cat-file", "--filters", f"{at}:{inside}")
+
+
+def extract(root: Path, at: str, folder: Path, pattern: str, into: Path) -> None:
+    """Copy the matching files of `folder`, as they were at a commit. A `*` also matches slashes."""
+    for path in files(root, at, folder):
+        if fnmatchcase(name := path.relative_to(folder).as_posix(), pattern):
+            (into / name).parent.mkdir(parents=True, exist_ok=True)
+            (into / name).write_bytes(read(root, at, path))
 
 
 def changed_since(root: Path, at: str) -> set[Path]:
-    edited = _text(root, "diff", "--name-only", "--no-renames", "--relative", "-z", at)
-    new = _text(root, "ls-files", "--others", "--exclude-standard", "-z")
-    return {root / name for name in f"{edited}\0{new}".split("\0") if name}
+    """In the whole repository, of which `root` may be a folder."""
+    top = Path(os.path.normpath(root / _text(root, "rev-parse", "--show-cdup")))
+    edited = _run(top, "diff", "--name-only", "--no-renames", "-z", at, "--")
+    return set(_paths(top, edited + _run(top, "ls-files", "--others", "--exclude-standard", "-z")))
 
 
-def last_commit_of(root: Path, path: Path) -> str | None:
-    """The commit that holds this path as it now is; None if it has uncommitted changes."""
-    if _text(root, "status", "--porcelain", "--ignored", "--", str(path)):
+def last_commit_of(root: Path, paths: list[Path]) -> str | None:
+    """The commit that holds these files as they now are; None if any has uncommitted changes."""
+    if _text(root, "status", "--porcelain", "--ignored", "--", *map(str, paths)):
         return None
-    return _optional(root, "log", "-1", "--format=%H", "--", str(path))
+    return _optional(root, "log", "-1", "--format=%H", "--", *map(str, paths))
 
 
 def tag(root: Path, name: str, at: str, message: str) -> None:
-    _run(root, "tag", "--annotate", "--message", message, "--", name, at)
+    _run(root, "tag", "--annotate", "--cleanup=whitespace", "--message", message, "--", name, at)
