@@ -5,11 +5,10 @@ import dagster as dg
 import eval_pipeline as api
 from eval_pipeline.api.project import Project
 from eval_pipeline.contracts.manifest import Manifest
-from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration import metadata
 from eval_pipeline.orchestration.failures import as_failure, unfinished
 from eval_pipeline.orchestration.keys import bridge_key, group_name, run_key, snapshot_key, systems_partitions
-from eval_pipeline.orchestration.releases import release_asset
+from eval_pipeline.orchestration.releases import release_assets
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.text import markdown
@@ -22,7 +21,7 @@ def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
         *(_snapshot(project, manifest) for manifest in line),
         *(_grader_run(project, manifest) for manifest in line),
         *(_bridge(project, manifest) for manifest in line[1:]),
-        *(release_asset(found, release) for release in found.decisions.all(Release)),
+        *release_assets(found),
     ]
 
 

@@ -23,11 +23,19 @@ def cited_partitions(suite: Suite, release: Release) -> dict[dg.AssetKey, list[s
     return {key: sorted(set(systems)) for key, systems in cited.items()}
 
 
-def release_asset(suite: Suite, release: Release) -> dg.AssetsDefinition:
+def release_assets(suite: Suite) -> list[dg.AssetsDefinition]:
+    """Two branches may each have taken a name, and one key twice would stop every suite from loading."""
+    named: dict[str, Release] = {}
+    for release in suite.decisions.all(Release):
+        named[f"{release.name}-{release.id[:12]}" if release.name in named else release.name] = release
+    return [_release_asset(suite, release, name) for name, release in named.items()]
+
+
+def _release_asset(suite: Suite, release: Release, name: str) -> dg.AssetsDefinition:
     project, path = suite.project, suite.decisions.path(release)
 
     @dg.asset(
-        key=release_key(suite.name, release.name),
+        key=release_key(suite.name, name),
         deps=[
             dg.AssetDep(key, partition_mapping=dg.SpecificPartitionsPartitionMapping(systems))
             for key, systems in cited_partitions(suite, release).items()
@@ -35,6 +43,7 @@ def release_asset(suite: Suite, release: Release) -> dg.AssetsDefinition:
         group_name=group_name(suite.name),
         description=f"{release.decision.capitalize()} under {release.version}. One record. Materialising checks it "
         "against its scores, and never releases anything.",
+        kinds={release.decision},
         code_version=release.id[:12],
     )
     def record() -> dg.MaterializeResult[None]:
