@@ -4,7 +4,7 @@ from typing import Literal, Unpack
 
 import msgspec
 
-from eval_pipeline.api.baselines import Consent, keep, require_consent
+from eval_pipeline.api.baselines import Consent, keep, require_consent, system_errors
 from eval_pipeline.api.bridging import cross, default_anchors, pin, run_bridge
 from eval_pipeline.api.draws import Draws
 from eval_pipeline.api.history import History
@@ -45,6 +45,8 @@ def activate(
     steps = steps_between(suite.line, current.manifest, target.manifest)
     needed = evidence_needed(steps, current.spec, target.spec)
     baseline = suite.baseline
+    if baseline:  # where two branches each carried it over, one may have brought it here already
+        baseline = next((head for head in suite.baselines if head.digest == target.manifest.digest), baseline)
     origin = suite.by_digest(baseline.digest) if baseline else current
     differs = origin.manifest.fingerprint != target.manifest.fingerprint
     carried = baseline if differs and not break_reason else None
@@ -78,7 +80,13 @@ def activate(
         if carried and result.bridge:
             measured = keep(history.find(result.bridge.anchors[0].new_run))
             changes = cited | {"id": "", "at": stored.now(), "supersedes": earlier, "restated_from": origin.version}
+            if measured.run.calls.system:
+                changes["window"] = carried.window[0], measured.run.created_at
             holds = suite.decisions.record(msgspec.structs.replace(carried, **changes, measured=measured))
+            if (errors := system_errors(measured.run)) > system_errors(carried.measured.run):
+                result.bridge.notes.append(
+                    f"The baseline now fails on {counted(errors, 'case')}, which lowers the bar."
+                )
         elif baseline and break_reason:
             holds = suite.decisions.record(Break(**cited, supersedes=earlier, reason=break_reason.strip()))
         suite.decisions.record(
@@ -106,9 +114,8 @@ def _evidence(
     """The bridge, with the baseline's own draw as its first anchor. None where no system has ever run."""
 
     def choose(scoring: Scoring) -> list[Source]:
-        names = default_anchors(scoring.history, old, new)
         if baseline is None:
-            return pin(scoring, names, old, new)
+            return pin(scoring, default_anchors(scoring.history, old, new), old, new)
         run, draw = baseline.measured.run, baseline.measured.draw
         if draw.definition["kind"] != "recorded" and not suite.store.has(Draw, suite.name, draw.id):
             raise EvalError(
@@ -148,10 +155,9 @@ def _evidence(
 
 def candidates_to_rerun(history: History, old: Contract, new: Contract) -> list[str]:
     """The systems that were run under the old contract, other than the baseline, whose draws the new has not seen."""
-    baseline = history.suite.baseline
-    seen = {run.draw for run in history.under(new)} | ({baseline.measured.draw.id} if baseline else set())
-    latest = {run.system: run for run in history.under(old) if run.kind == "run"}
-    waiting = [name for name, run in latest.items() if run.draw not in seen]
     if old.manifest.fingerprint == new.manifest.fingerprint:
         return []
+    seen = {run.draw for run in history.under(new)} | {head.measured.draw.id for head in history.suite.baselines}
+    latest = {run.system: run for run in history.under(old) if run.kind == "run"}
+    waiting = [name for name, run in latest.items() if run.draw not in seen]
     return [f"eval-pipeline run {new.name} --system {argument(name)} --reuse" for name in waiting]

@@ -13,6 +13,7 @@ from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import BlessResult
 from eval_pipeline.records.scores import Bounds
+from eval_pipeline.store.records import Run
 
 # True goes ahead, False refuses, and a function is asked the question.
 Consent = bool | Callable[[str], bool]
@@ -46,6 +47,16 @@ def keep(scored: Scored) -> Measured:
     return Measured(run=msgspec.structs.replace(scored.run, problems=[], unstable=[]), draw=scored.draw, scores=scores)
 
 
+def require_approved_run(scored: Scored, to: str) -> None:
+    """`SUITE@VERSION/SYSTEM` may find a run of another version that scores alike, and both must be approved."""
+    for contract in (scored.contract, scored.suite.by_run(scored.run)):
+        scored.suite.require_approved(contract, to)
+
+
+def system_errors(run: Run) -> int:
+    return max(row.system_error for row in run.rows if row.slice == ALL)
+
+
 def bless(
     run: str,
     *,
@@ -62,7 +73,7 @@ def bless(
     contract, record = scored.contract, scored.run
     if not reason.strip():
         raise EvalError("--reason is empty. Say why this run is the one to beat.")
-    suite.require_approved(contract, "be the baseline")
+    require_approved_run(scored, "be the baseline")
     if not record.whole:
         raise EvalError(f"{record.id} covers only part of the suite, and a baseline must cover it all. Run the whole.")
     if record.unscored:
@@ -70,18 +81,22 @@ def bless(
             f"{record.id} has {counted(record.unscored, 'unscored case')}, and a broken baseline would pass "
             "everything. Mend the cause and run it again."
         )
-    if errors := max(row.system_error for row in record.rows if row.slice == ALL):
+    if errors := system_errors(record):
         require_consent(yes, f"The system failed on {counted(errors, 'case')} of {record.id}, which lowers the bar.")
     notes = []
     if len(suite.activation_heads) < 2 and contract.manifest.fingerprint != suite.active.fingerprint:
-        notes.append(f"The active version is {suite.active.version}. To gate against this, activate {contract.name}.")
+        later = max(contract.manifest, suite.active, key=suite.line.index)
+        notes.append(
+            f"The active version is {suite.active.version}. To gate against this baseline, run: "
+            f"eval-pipeline activate {suite.name}@{later.version}"
+        )
     earlier = [decision.id for decision in suite.baseline_heads]
     with suite.deciding():
         baseline = suite.decisions.record(
             Baseline(
                 **suite.citing(contract, person),
                 supersedes=earlier,
-                name=name or record.system,
+                name=(name or "").strip() or record.system,
                 reason=reason.strip(),
                 provisional=provisional,
                 window=(record.drawn_at, record.created_at),

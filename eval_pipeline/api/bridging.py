@@ -113,8 +113,8 @@ def run_bridge(scoring: Scoring, before: Contract, after: Contract, sources: lis
 
 def default_anchors(history: History, old: Contract, new: Contract) -> list[str]:
     """The contract's own; else the baseline; else the systems that ran under the old one; else those that are free."""
-    baseline = history.suite.baseline
-    blessed = [run.id for run in history.runs if baseline and run.id == baseline.measured.run.id]
+    kept = {baseline.measured.run.id for baseline in history.suite.baselines}
+    blessed = [run.id for run in history.runs if run.id in kept][-1:]
     ran = [run.system for run in history.under(old)]
     specs = history.suite.systems.specs
     return (

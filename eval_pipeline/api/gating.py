@@ -1,10 +1,11 @@
 """`gate`. It only reads."""
 
 import datetime
+from typing import NamedTuple
 
 import numpy as np
 
-from eval_pipeline.api.baselines import Kept
+from eval_pipeline.api.baselines import Kept, require_approved_run
 from eval_pipeline.api.comparing import MOST_FLIPS, Pair, side
 from eval_pipeline.api.history import History, Scored, suite_of_run
 from eval_pipeline.api.project import Project, Suite, Where
@@ -12,29 +13,36 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.governance.decisions import Waiver
 from eval_pipeline.governance.gate import judge
 from eval_pipeline.governance.thresholds import quick_cases
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.rulings import Attempt, GateResult, GateRow, Tier, Verdict
 from eval_pipeline.records.text import argument
 
 
+class Gated(NamedTuple):
+    result: GateResult
+    unexcused: list[tuple[Attempt, GateRow]]  # what stood in the way of other attempts, and has no exception
+
+
 def gate(run: str, *, flips: int = MOST_FLIPS, project: Where = None) -> GateResult:
     """Judge a candidate against the baseline, under the active snapshot's contract and thresholds."""
+    if flips < 0:
+        raise EvalError(f"--flips is {flips}. Give 0 or more.")
     history = History(suite_of_run(Project.find(project), run))
-    return gate_run(history, history.find(run), max(flips, 0))
+    return gate_run(history, history.find(run), flips).result
 
 
-def require_baseline(suite: Suite) -> None:
-    if not suite.baseline_heads:
+def require_gate(suite: Suite) -> None:
+    """All that the gate needs besides a run, so that `run --gate` can refuse before it pays for one."""
+    suite.require_approved(suite.load(suite.active), "gate")
+    if not (suite.baseline or suite.baseline_heads):
         raise EvalError(f'{suite.name} has no baseline to gate against. Name one: eval-pipeline bless RUN --reason "…"')
 
 
-def gate_run(history: History, candidate: Scored, most_flips: int) -> GateResult:
+def gate_run(history: History, candidate: Scored, most_flips: int) -> Gated:
     suite, run = history.suite, candidate.run
-    active = suite.load(suite.active)
-    suite.require_approved(active, "gate")
-    suite.require_approved(suite.by_run(run), "gate")
-    require_baseline(suite)
-    baseline, mixed = suite.baseline, run.fingerprint != active.manifest.fingerprint
+    require_approved_run(candidate, "gate")
+    require_gate(suite)
+    active, baseline = suite.load(suite.active), suite.baseline
     result = GateResult(
         verdict="not_comparable",
         reason=None,
@@ -48,29 +56,44 @@ def gate_run(history: History, candidate: Scored, most_flips: int) -> GateResult
     )
     if baseline is None:
         result.reason = 'the baseline was ended by a break. Name a new one: eval-pipeline bless RUN --reason "…"'
-        return result
+        return Gated(result, [])
     kept = Kept(suite, baseline.measured)
     result.baseline, result.baseline_name = side(kept), baseline.name
-    if mixed:
-        newer = suite.line.index(candidate.contract.manifest) > suite.line.index(active.manifest)
-        again = f"eval-pipeline run {active.name} --system {argument(run.system)} --reuse"
-        remedy = f"eval-pipeline activate {candidate.contract.name}" if newer else again
-        result.reason = f"it was scored under {run.version}, and the active version is {active.version}. Run: {remedy}"
-        return result
-    if not run.whole and kept.run.fingerprint != run.fingerprint:
-        result.reason = f"the baseline is scored under {baseline.version}. Run: eval-pipeline activate {active.name}"
-        return result
+    result.reason = _mixture(active, kept, candidate)
+    if result.reason:
+        return Gated(result, [])
 
     # The same contract, with the active version's thresholds.
     result.tier, pair, result.verdict, result.rows = judged(history, kept, Scored(suite, active, run))
     compared = pair.result(most_flips)
     result.differs, result.flips, result.flip_count = compared.differs, compared.flips, compared.flip_count
-    result.attempts = _attempts(history, kept, active, candidate)
     waivers = valid_waivers(suite, run.id, today())
     for row in result.rows:
-        if row.blocks and row.verdict != "not_comparable" and (found := covering(waivers, row.slice, row.metric)):
+        # An exception accepts a known shortfall. It must not turn a run that stopped halfway into a release.
+        measured = row.verdict != "not_comparable" and row.candidate is not None
+        if row.blocks and measured and (found := covering(waivers, row.slice, row.metric)):
             row.waived_by = found.owner
-    return result
+    unexcused = []
+    for attempt, rows in _attempts(history, kept, active, candidate):
+        result.attempts.append(attempt)
+        unexcused += [(attempt, row) for row in rows if not covering(waivers, row.slice, row.metric)]
+    if unexcused and run.whole:
+        slices = some(list(dict.fromkeys(row.slice for _, row in unexcused)))
+        result.notes.append(f"Another attempt did not pass, so a release needs an exception for: {slices}.")
+    return Gated(result, unexcused)
+
+
+def _mixture(active: Contract, baseline: Scored, candidate: Scored) -> str | None:
+    """Why no row can be judged under the active contract, and the remedy."""
+    line, run = candidate.suite.line, candidate.run
+    if run.fingerprint != active.manifest.fingerprint:
+        newer = line.index(candidate.contract.manifest) > line.index(active.manifest)
+        again = f"eval-pipeline run {active.name} --system {argument(run.system)} --reuse"
+        remedy = f"eval-pipeline activate {candidate.contract.name}" if newer else again
+        return f"it was scored under {run.version}, and the active version is {active.version}. Run: {remedy}"
+    if not run.whole and baseline.run.fingerprint != run.fingerprint:
+        return f"the baseline is scored under {baseline.run.version}. Run: eval-pipeline activate {active.name}"
+    return None
 
 
 def judged(history: History, baseline: Scored, candidate: Scored) -> tuple[Tier, Pair, Verdict, list[GateRow]]:
@@ -83,8 +106,11 @@ def judged(history: History, baseline: Scored, candidate: Scored) -> tuple[Tier,
     return tier, pair, *judge(pair.comparisons, tier)
 
 
-def _attempts(history: History, baseline: Scored, active: Contract, candidate: Scored) -> list[Attempt]:
-    """Rerunning until it passes is no evidence, so every other draw of this system is judged too."""
+def _attempts(
+    history: History, baseline: Scored, active: Contract, candidate: Scored
+) -> list[tuple[Attempt, list[GateRow]]]:
+    """Rerunning until it passes is no evidence, so every other draw of this system is judged too. Each comes with
+    the rows that count against it."""
     run = candidate.run
     alike = [
         other
@@ -98,7 +124,8 @@ def _attempts(history: History, baseline: Scored, active: Contract, candidate: S
     for other in sorted(fullest.values(), key=lambda other: other.created_at):
         tier, _, verdict, rows = judged(history, baseline, history.load(other, active))
         slices = list(dict.fromkeys(row.slice for row in rows if row.blocks))
-        attempts.append(Attempt(run=other.id, at=other.created_at, tier=tier, verdict=verdict, slices=slices))
+        attempt = Attempt(run=other.id, at=other.created_at, tier=tier, verdict=verdict, slices=slices)
+        attempts.append((attempt, [row for row in rows if row.blocks and row.verdict != "not_comparable"]))
     return attempts
 
 
@@ -117,7 +144,5 @@ def valid_waivers(suite: Suite, run: str, day: str) -> list[Waiver]:
     return [waiver for waiver in suite.decisions.all(Waiver) if waiver.run == run and waiver.expires >= day]
 
 
-def covering(waivers: list[Waiver], name: str, metric: str | None) -> Waiver | None:
-    return next(
-        (w for w in reversed(waivers) if w.slice == name and (metric is None or w.metric in (None, metric))), None
-    )
+def covering(waivers: list[Waiver], name: str, metric: str) -> Waiver | None:
+    return next((w for w in reversed(waivers) if w.slice == name and w.metric in (None, metric)), None)

@@ -136,9 +136,21 @@ class Suite:
     @property
     def baseline(self) -> Baseline | None:
         """None before the first is blessed, and after a break."""
-        if len(self.baseline_heads) > 1:
-            raise EvalError(f"Two branches each set the baseline of {self.name}. Settle it: eval-pipeline bless RUN")
-        return next((head for head in self.baseline_heads if isinstance(head, Baseline)), None)
+        baselines = self.baselines
+        if not baselines:
+            return None
+        # Branches that each carried the same outputs to their own version agree on what the baseline is.
+        if len(baselines) < len(self.baseline_heads) or len({head.measured.draw.id for head in baselines}) > 1:
+            raise EvalError(
+                f'Two branches each set the baseline of {self.name}. Settle it: eval-pipeline bless RUN --reason "…"'
+            )
+        active = {head.digest for head in self.activation_heads}
+        return max(baselines, key=lambda head: (head.digest in active, head.at))
+
+    @property
+    def baselines(self) -> list[Baseline]:
+        """The baseline, or each branch's, for the commands that work while that is unsettled."""
+        return [head for head in self.baseline_heads if isinstance(head, Baseline)]
 
     def require_approved(self, contract: Contract, to: str) -> None:
         """A version holds the changes of all before it, so each of those must be approved too."""

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from eval_pipeline.api.baselines import keep
-from eval_pipeline.api.gating import covering, gate_run, today, valid_waivers
+from eval_pipeline.api.baselines import keep, require_approved_run
+from eval_pipeline.api.gating import Gated, gate_run, today, valid_waivers
 from eval_pipeline.api.history import History, Scored, suite_of_run
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.comparison.scores import groups_of
@@ -18,7 +18,7 @@ from eval_pipeline.governance.decisions import Release, Reviewed, Waiver
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, some, suggest
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.rulings import Category, GateResult, ReleaseResult, WaiveResult
+from eval_pipeline.records.rulings import Category, GateRow, ReleaseResult, WaiveResult
 from eval_pipeline.records.tables import read_table
 from eval_pipeline.records.text import argument
 
@@ -40,7 +40,8 @@ def waive(
     suite = suite_of_run(Project.find(project), run)
     scored = History(suite).find(run)
     contract = scored.contract
-    suite.require_approved(contract, "have exceptions")
+    require_approved_run(scored, "have exceptions")
+    _require_whole(scored)
     if not (owner.strip() and reason.strip()):
         raise EvalError("An exception needs an --owner and a --reason. Fill both in.")
     for kind, name, known in (("slice", slice, contract.manifest.slices), ("metric", metric, contract.spec.graders)):
@@ -86,38 +87,44 @@ def release(
         raise EvalError(f"'{name}' cannot name a release. {NAME_RULE}")
     if reject and not (reason or "").strip():
         raise EvalError("A rejection needs a --reason.")
-    if not candidate.run.whole:
-        raise EvalError(f"{candidate.run.id} covers only part of the suite, and can never release. Run the whole.")
-    verdict = gate_run(history, candidate, 0)
-    waivers = valid_waivers(suite, candidate.run.id, today())
+    _require_whole(candidate)
+    gated = gate_run(history, candidate, 0)
     if not reject:
-        _require_clear(verdict, waivers)
+        _require_clear(gated)
+    gate = gated.result
     contract = suite.load(suite.active)
     disagreements = _read_reviewed(reviewed, candidate.contract, person)
     with suite.deciding():
-        if any(earlier.name.casefold() == name.casefold() for earlier in suite.decisions.all(Release)):
+        earlier = suite.decisions.all(Release)
+        if any(other.name.casefold() == name.casefold() for other in earlier):
             raise EvalError(
                 f"{suite.name} already has a record called {name}, and records never change. Choose another name."
             )
+        notes = [*gate.notes, *([f"Not comparable: {gate.reason}"] if gate.reason else [])]
+        notes += [
+            f"These outputs were {other.decision} before, as {other.name}."
+            for other in earlier
+            if other.candidate.run.draw == candidate.run.draw
+        ]
         record = suite.decisions.record(
             Release(
                 **suite.citing(contract, person),
                 name=name,
                 decision="rejected" if reject else "released",
-                reason=reason,
-                verdict=verdict.verdict,
+                reason=(reason or "").strip() or None,
+                verdict=gate.verdict,
                 fingerprint=contract.manifest.fingerprint,
                 components=contract.manifest.components,
                 settings=contract.manifest.settings,
                 candidate=keep(candidate),
                 baseline=suite.baseline,
                 activation=next(iter(suite.activation_heads), None),
-                rows=verdict.rows,
+                rows=gate.rows,
                 categories=categories(candidate),
-                attempts=verdict.attempts,
-                exceptions=waivers,
+                attempts=gate.attempts,
+                exceptions=valid_waivers(suite, candidate.run.id, today()),
                 reviewed_disagreements=disagreements,
-                notes=verdict.notes + ([f"Not comparable: {verdict.reason}"] if verdict.reason else []),
+                notes=notes,
             )
         )
     return release_result(record, suite.decisions.path(record))
@@ -128,7 +135,13 @@ def release_result(record: Release, path: Path) -> ReleaseResult:
     return ReleaseResult(**shared, path=shown(path), record=msgspec.to_builtins(record))
 
 
-def _require_clear(gate: GateResult, waivers: list[Waiver]) -> None:
+def _require_whole(scored: Scored) -> None:
+    if not scored.run.whole:
+        raise EvalError(f"{scored.run.id} covers only part of the suite, and can never release. Run the whole.")
+
+
+def _require_clear(gated: Gated) -> None:
+    gate = gated.result
     run = gate.candidate.run
     refusal = f"{run} cannot be released"
 
@@ -141,18 +154,24 @@ def _require_clear(gate: GateResult, waivers: list[Waiver]) -> None:
     if gate.verdict == "not_comparable":
         why = gate.reason or next(f"on {r.slice}, {r.why}" for r in gate.rows if r.blocks and r.verdict == gate.verdict)
         raise EvalError(f"{refusal}, and no exception can change that. It is not comparable with the baseline: {why}")
+    if unfinished := [row for row in gate.rows if row.blocks and row.candidate is None]:
+        raise EvalError(
+            f"{refusal}: {_listed(unfinished)}. No exception covers a slice with unscored cases. Mend the cause and "
+            "run it again, or pass --reject."
+        )
     if blocking := [row for row in gate.rows if row.blocks and not row.waived_by]:
-        listed = some([f"{row.metric} on {row.slice} ({row.verdict}: {row.why})" for row in blocking], 5)
-        raise EvalError(f"{refusal}: {listed}. {remedy(blocking[0].slice)}")
-    for attempt in gate.attempts:
-        # A part of the suite is inconclusive by its nature, so only its failures count.
-        counts = attempt.verdict == "fail" or (attempt.verdict == "inconclusive" and attempt.tier == "full")
-        open_slices = [name for name in attempt.slices if not covering(waivers, name, None)]
-        if counts and open_slices and not covering(waivers, "all", None):
-            raise EvalError(
-                f"{refusal}: another attempt of the same system, {attempt.run}, was '{attempt.verdict}' on "
-                f"{some(open_slices)}, and rerunning until it passes is no evidence. {remedy(open_slices[0])}"
-            )
+        raise EvalError(f"{refusal}: {_listed(blocking)}. {remedy(blocking[0].slice)}")
+    if gated.unexcused:
+        attempt = gated.unexcused[0][0]
+        rows = [row for other, row in gated.unexcused if other is attempt]
+        raise EvalError(
+            f"{refusal}: another attempt of the same system, {attempt.run}, did not pass: {_listed(rows)}. Rerunning "
+            f"until it passes is no evidence. {remedy(rows[0].slice)}"
+        )
+
+
+def _listed(rows: list[GateRow]) -> str:
+    return some([f"{row.metric} on {row.slice} ({row.verdict}: {row.why})" for row in rows], 5)
 
 
 def categories(scored: Scored) -> list[Category]:

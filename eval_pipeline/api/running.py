@@ -6,7 +6,7 @@ import msgspec
 
 from eval_pipeline.api.comparing import MOST_FLIPS
 from eval_pipeline.api.draws import Draws
-from eval_pipeline.api.gating import gate_run, require_baseline
+from eval_pipeline.api.gating import gate_run, require_gate
 from eval_pipeline.api.project import Project
 from eval_pipeline.api.scoring import CallOptions, Scoring, run_result
 from eval_pipeline.contracts.contract import Contract
@@ -43,15 +43,15 @@ def run(suite: str, system: str, *, dry_run: bool = False, **options: Unpack[Run
     found = Project.find(options.get("project")).suite(suite)
     contract, called = found.contract(suite), found.systems.get(system)
     chosen = _choose(contract, options.get("slice"), options.get("limit"))
-    if (tier := options.get("tier", "full")) != "full":
-        if tier != "quick" or options.get("slice") or options.get("limit"):
-            raise EvalError(
-                "--tier is full or quick, and the quick tier chooses its own cases: drop --slice and --limit."
-            )
+    if (tier := options.get("tier", "full")) not in ("full", "quick"):
+        raise EvalError(f"There is no tier '{tier}'. Choose full or quick.")
+    if tier == "quick":
+        if options.get("slice") or options.get("limit"):
+            raise EvalError("The quick tier chooses its own cases. Drop --slice and --limit.")
         chosen = quick_cases(contract)
     if options.get("gate"):
         found.require_approved(contract, "gate")
-        require_baseline(found)
+        require_gate(found)
     scoring = Scoring.of(found, contract, options, RunOptions, dry=dry_run)
     draws = Draws(scoring.history, scoring.vouched_by)
     notes: list[str] = []
@@ -74,7 +74,7 @@ def run(suite: str, system: str, *, dry_run: bool = False, **options: Unpack[Run
     result = run_result(scored, notes, scoring.runner.meter.stops)
     if not options.get("gate"):
         return result
-    verdict = gate_run(scoring.history, scored, MOST_FLIPS)
+    verdict = gate_run(scoring.history, scored, MOST_FLIPS).result
     return GatedRun(**msgspec.structs.asdict(result), verdict=verdict.verdict, gate=verdict)
 
 

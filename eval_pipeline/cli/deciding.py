@@ -75,12 +75,12 @@ def bless(
     return finish(result, as_json, bless_report)
 
 
-def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | None) -> None:
+def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | None, flips: int | None = None) -> None:
     from eval_pipeline.reports.document import to_markdown
     from eval_pipeline.reports.gates import gate_report
     from eval_pipeline.reports.junit import gate_junit
 
-    write_report(markdown, lambda: to_markdown(gate_report(result, most_flips=20)))
+    write_report(markdown, lambda: to_markdown(gate_report(result, 20 if flips is None else flips)))
     write_report(junit, lambda: gate_junit(result))
 
 
@@ -96,7 +96,7 @@ def gate(
     from eval_pipeline.reports.gates import gate_report
 
     result = api.gate(run) if flips is None else api.gate(run, flips=flips)
-    write_gate_reports(result, markdown, junit)
+    write_gate_reports(result, markdown, junit, flips)
     return finish(result, as_json, gate_report if flips is None else lambda found: gate_report(found, flips))
 
 

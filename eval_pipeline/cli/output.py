@@ -64,6 +64,9 @@ def ask(question: str) -> bool:
     """No answer, as in CI, is a no."""
     print(f"{printable(question)} Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     try:
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        answer = sys.stdin.readline() if sys.stdin else ""
     except OSError:
-        return False
+        answer = ""
+    if not answer:
+        print(file=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")

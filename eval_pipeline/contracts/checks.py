@@ -49,7 +49,9 @@ def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
     for metric, grader in spec.graders.items():
         own = gate.metrics.get(metric)
         shared = [] if own and own.minimum is not None else [gate]
-        for rule in (*shared, *gate.slices.values(), *([own, *own.slices.values()] if own else ())):
+        replaced = {name for name, rule in own.slices.items() if rule.minimum is not None} if own else set()
+        of_slices = [rule for name, rule in gate.slices.items() if name not in replaced]
+        for rule in (*shared, *of_slices, *([own, *own.slices.values()] if own else ())):
             if rule.minimum is not None and not grader.range[0] <= rule.minimum <= grader.range[1]:
                 raise EvalError(
                     f"suite.yaml, key 'gate': the minimum {rule.minimum:g} is outside the range of '{metric}', "

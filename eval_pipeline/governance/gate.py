@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from eval_pipeline.comparison.compare import Comparison
-from eval_pipeline.governance.thresholds import Limits, limits
+from eval_pipeline.comparison.scores import groups_of
+from eval_pipeline.governance.thresholds import Limits, fair_part, limits
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.results import CompareRow
 from eval_pipeline.records.rulings import GateRow, Tier, Verdict
@@ -28,6 +29,10 @@ def judge(comparisons: Sequence[Comparison], tier: Tier) -> tuple[Verdict, list[
     return min(verdicts, key=_WORST_FIRST.index), rows
 
 
+def _allowance(rule: Limits) -> str:
+    return "budget" if rule.budget > rule.margin else "margin"
+
+
 class _Metric:
     """Figures are multiplied by `sign`, so that the rules can be written for a metric where higher is better."""
 
@@ -35,7 +40,7 @@ class _Metric:
         self._comparison, self._frame, self._full = comparison, comparison.frame, tier == "full"
         self._grader = grader = self._frame.new.spec.graders[comparison.metric]
         self._sign = 1 if grader.better == "higher" else -1
-        self._scores = self._frame.new_full.estimate(comparison.candidate, grader.range, level)
+        self._level = level
         may_drop = any(row.upper is not None and self._arms(row)[1] < 0 for row in comparison.rows)
         self._strict = dataclasses.replace(comparison, level=level).rows if may_drop else comparison.rows
 
@@ -71,7 +76,7 @@ class _Metric:
             verdict = "not_comparable"
             why = "a bridged estimate cannot gate; restate the baseline" if row.label == "bridged" else row.reason
         elif verdict == "pass" and rule.required and self._full:
-            why = "any drop is within the margin"
+            why = f"any drop is within the {_allowance(rule)}"
         spent = verdict == "pass" and rule.budget and row.delta is not None and row.delta * self._sign < 0
         return GateRow(
             **msgspec.structs.asdict(row),
@@ -94,22 +99,32 @@ class _Metric:
         if not self._full:
             return []
         if better < -allowed:
-            return [("inconclusive", "a drop beyond the margin is likely, though not proven among this many rows")]
+            doubt = "though not proven among this many rows"
+            return [("inconclusive", f"a drop beyond the {_allowance(rule)} is likely, {doubt}")]
         if rule.required and worse <= -allowed:
             cause = "unscored cases leave room for" if row.delta is None else "the interval leaves room for"
-            return [("inconclusive", f"{cause} a drop beyond the margin")]
+            return [("inconclusive", f"{cause} a drop beyond the {_allowance(rule)}")]
         return []
 
     def _minimum(self, index: int, rule: Limits) -> list[Finding]:
         if rule.minimum is None:
             return []
-        scores, floor = self._scores, rule.minimum * self._sign - _SLACK
-        # A part of the suite shows only what its interval proves.
-        ends = (scores.at_least, scores.at_most) if self._full else (scores.lower, scores.upper)
-        worse, better = self._ordered(ends[0][index], ends[1][index])
+        floor = rule.minimum * self._sign - _SLACK
+        worse, better = self._ordered(*self._score(index))
         if better < floor:
             return [("fail", f"the score is {'under' if self._sign > 0 else 'over'} its limit of {rule.minimum:g}")]
         return [("inconclusive", "unscored cases may put it past its limit")] if worse < floor and self._full else []
+
+    def _score(self, index: int) -> tuple[float, float]:
+        """The least and the most that a slice's score can be. A part of a slice shows only what its interval proves."""
+        contract, candidate = self._frame.new, self._comparison.candidate
+        members, chosen = contract.cases.members[self._frame.names[index]], self._frame.new_members[index]
+        whole = len(chosen) == len(members)
+        cases = members if whole else fair_part(contract, members, chosen)
+        if not len(cases):
+            return self._grader.range
+        found = groups_of(contract, [cases]).estimate(candidate, self._grader.range, self._level)
+        return (found.at_least[0], found.at_most[0]) if whole else (found.lower[0], found.upper[0])
 
     def _must_pass(self, index: int, rule: Limits) -> tuple[list[str], list[Finding]]:
         """A case must reach the slice's minimum or, without one, the metric's best score."""

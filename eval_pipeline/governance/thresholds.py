@@ -15,6 +15,7 @@ from eval_pipeline.records.results import ChangeClass
 from eval_pipeline.records.rulings import Evidence
 from eval_pipeline.records.scores import Indices
 
+Action = Literal["block", "review", "budget"]
 DEFAULT_MARGIN = 0.05
 _LEVELS: tuple[Evidence, ...] = ("none", "bridge", "restated")
 _EVIDENCE: dict[ChangeClass, Evidence] = {
@@ -33,7 +34,7 @@ class Limits:
     margin: float
     budget: float
     minimum: float | None
-    action: Literal["block", "review", "budget"]
+    action: Action
     required: bool
     must_pass: bool
 
@@ -51,10 +52,8 @@ def limits(spec: SuiteSpec, metric: str, name: str) -> Limits:
 
     everything = general + of_slice
     lo, hi = spec.graders[metric].range
-    margin, budget = setting("margin", everything) or DEFAULT_MARGIN, setting("budget", everything)
-    action = next((rule.action for rule in reversed(everything) if rule.action), "budget" if budget else "block")
-    if budget is None:
-        budget = margin if action == "budget" else 0
+    margin = setting("margin", everything) or DEFAULT_MARGIN
+    action, budget = _action_and_budget(everything, margin)
     rule = spec.slices.get(group)
     must_pass = bool(rule and (rule.must_pass is True or metric in (rule.must_pass or ())))
     return Limits(
@@ -68,6 +67,23 @@ def limits(spec: SuiteSpec, metric: str, name: str) -> Limits:
     )
 
 
+def _action_and_budget(rules: Sequence[Threshold], margin: float) -> tuple[Action, float]:
+    """`block` and a budget contradict each other, so the more particular of the two cancels the other."""
+    action: Action = "block"
+    budget = None
+    for rule in rules:
+        action = rule.action or action
+        if rule.action == "block":
+            budget = None
+        if rule.budget is not None:
+            budget = rule.budget
+    if budget is None:
+        return action, margin if action == "budget" else 0
+    if action == "review":
+        return action, budget
+    return "budget" if budget else "block", budget
+
+
 def evidence_needed(steps: Sequence[Manifest], *rules: SuiteSpec) -> Evidence:
     """The strictest along the path, by the rules at either end, so that no version can excuse itself."""
     needs = [
@@ -79,10 +95,19 @@ def evidence_needed(steps: Sequence[Manifest], *rules: SuiteSpec) -> Evidence:
     return max(needs, key=_LEVELS.index, default="none")
 
 
+def _shuffled(contract: Contract, among: Indices) -> Indices:
+    return among[np.asarray(pc.sort_indices(hash_each(contract.cases.id.take(among))), np.int64)]
+
+
 def sample(contract: Contract, among: Indices, size: int) -> Indices:
     """By the hash of the id: the same sample each time, and not just the first subject in the alphabet."""
-    order = np.asarray(pc.sort_indices(hash_each(contract.cases.id.take(among))))
-    return np.sort(among[order[:size]])
+    return np.sort(_shuffled(contract, among)[:size])
+
+
+def fair_part(contract: Contract, among: Indices, chosen: Indices) -> Indices:
+    """The largest `sample` that lies within the chosen cases. Those picked for their slice would bias a score."""
+    order = _shuffled(contract, among)
+    return np.sort(order[np.logical_and.accumulate(np.isin(order, chosen))])
 
 
 def quick_cases(contract: Contract) -> Indices:

@@ -21,24 +21,34 @@ def gate_report(result: GateResult, most_flips: int = SHOWN_FLIPS) -> Document:
     title = result.verdict.replace("_", " ").upper() + " (quick tier)" * (result.tier == "quick")
     document: Document = [
         Heading(f"Gate: {title}"),
-        f"{candidate.system} ({candidate.run}){against}, under {result.suite}@{result.version}.",
+        _one_line(f"{candidate.system} ({candidate.run}){against}, under {result.suite}@{result.version}."),
     ]
     if result.reason:
-        return [*document, f"This is a mixed comparison, so no difference or flip is shown: {result.reason}"]
-    lines = [_obstacle(row, len(result.ranges) > 1) for row in result.rows if row.blocks][:10]
+        return [*document, _one_line(f"This is a mixed comparison, so no difference or flip is shown: {result.reason}")]
+    lines = _first([_obstacle(row, len(result.ranges) > 1) for row in result.rows if row.blocks])
     if mixed := [row.slice for row in result.rows if row.label in ("bridged", "not_comparable")]:
         lines.append(f"A mixed comparison, with no flips shown, on: {some(list(dict.fromkeys(mixed)))}.")
-    lines += [f"Follow-up: {row.follow_up}." for row in result.rows if row.follow_up][:10]
+    lines += _first([f"Follow-up: {row.follow_up}." for row in result.rows if row.follow_up])
     lines += _TIERS[result.tier] + result.notes
-    document += ["\n".join(lines)] if lines else []
+    document += ["\n".join(map(_one_line, lines))] if lines else []
     document += gate_tables(result.rows, result.ranges) + attempts_table(result.attempts)
     return document + flips(msgspec.structs.replace(result, flips=result.flips[:most_flips]))
+
+
+def _one_line(text: str) -> str:
+    """A line break in a name must not start a line of the report."""
+    return " ".join(text.split())
+
+
+def _first(lines: list[str], most: int = 10) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"And {len(lines) - most:,} more, listed in --json."]
 
 
 def _obstacle(row: GateRow, several: bool) -> str:
     cases = f" ({some(row.failed_cases, 5)})" if row.failed_cases else ""
     waived = f" Waived by {row.waived_by}." if row.waived_by else ""
-    return f"{f'{row.metric} on ' * several}{row.slice}: {row.why}{cases}.{waived}"
+    stop = "" if row.label == "not_comparable" else "."  # that reason may end in a command to paste
+    return f"{f'{row.metric} on ' * several}{row.slice}: {row.why}{cases}{stop}{waived}"
 
 
 def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> Document:
@@ -54,7 +64,7 @@ def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> 
                     if row.label != "bridged"
                     else ("", "")
                 ),
-                scale.score(row.margin) if row.required else "",
+                scale.score(max(row.margin, row.budget)) if row.required else "",
             )
             for row in sorted(rows, key=lambda row: (not row.blocks and row.slice != "all", not row.required))
             if row.metric == metric

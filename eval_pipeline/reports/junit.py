@@ -9,16 +9,21 @@ from eval_pipeline.reports.figures import Scale
 Case = tuple[str, str, str | None, str]  # class, name, "failure" or "skipped" or None, message
 
 
+def _text(text: str) -> str:
+    """XML has no way to write control characters, nor these two."""
+    return printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+
+
 def _xml(name: str, cases: list[Case]) -> str:
     root = ElementTree.Element("testsuites")
     failures, skipped = (str(sum(case[2] == kind for case in cases)) for kind in ("failure", "skipped"))
     suite = ElementTree.SubElement(
-        root, "testsuite", name=name, tests=str(len(cases)), failures=failures, skipped=skipped
+        root, "testsuite", name=_text(name), tests=str(len(cases)), failures=failures, errors="0", skipped=skipped
     )
     for group, title, outcome, message in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=printable(group), name=printable(title))
+        case = ElementTree.SubElement(suite, "testcase", classname=_text(group), name=_text(title))
         if outcome:
-            ElementTree.SubElement(case, outcome, message=printable(message))
+            ElementTree.SubElement(case, outcome, message=_text(message))
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
 
 
@@ -26,13 +31,14 @@ def gate_junit(result: GateResult) -> str:
     cases: list[Case] = []
     for row in result.rows:
         scale = Scale(result.ranges[row.metric])
-        figures = (
-            f" ({scale.change(row.delta)}, {scale.change_interval(row.lower, row.upper)})"
-            if row.lower is not None
-            else ""
-        )
+        message = f"{row.verdict}: {row.why}"
+        if row.label in ("direct", "restated"):
+            figures = scale.change(row.delta), scale.change_interval(row.lower, row.upper)
+            message += f" ({', '.join(filter(None, figures))})"
+        if row.waived_by:
+            message += f", waived by {row.waived_by}"
         outcome = "failure" if row.blocks else "skipped" if row.verdict == "not_comparable" else None
-        cases.append((f"{result.suite}.{row.metric}", row.slice, outcome, f"{row.verdict}: {row.why}{figures}"))
+        cases.append((f"{result.suite}.{row.metric}", row.slice, outcome, message))
     if result.verdict != "pass" and not any(row.blocks for row in result.rows):
         cases.append((result.suite, "gate", "failure", f"{result.verdict}: {result.reason or 'a partial run'}"))
     return _xml(f"{result.suite}@{result.version}", cases)

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from eval_pipeline.governance.decisions import Measured, Release
+from eval_pipeline.governance.decisions import Measured, Release, Waiver
 from eval_pipeline.records.cells import encode_value
 from eval_pipeline.records.rulings import ActivateResult, BlessResult, WaiveResult
 from eval_pipeline.reports.comparisons import bridge_report
@@ -51,10 +51,12 @@ def bless_report(result: BlessResult) -> Document:
 
 
 def waive_report(result: WaiveResult) -> Document:
-    what = f"{result.metric} on {result.slice}" if result.metric else result.slice
-    return [
-        f"{result.owner} owns an exception for {what} of {result.run}, until {result.expires}.\nCommit {result.path}."
-    ]
+    what = f"{_waived(result)} of {result.run}"
+    return [f"{result.owner} owns an exception for {what}, until {result.expires}.\nCommit {result.path}."]
+
+
+def _waived(waiver: Waiver | WaiveResult) -> str:
+    return f"{waiver.metric} on {waiver.slice}" if waiver.metric else waiver.slice
 
 
 def _who(measured: Measured) -> str:
@@ -64,7 +66,7 @@ def _who(measured: Measured) -> str:
 def release_report(record: dict[str, Any]) -> Document:
     release = msgspec.convert(record, Release)
     baseline, activation = release.baseline, release.activation
-    bridge = "none: the first version"
+    bridge, fingerprint = "none: the first version", release.fingerprint[:12]
     if activation:
         labels = ", ".join(dict.fromkeys(row.label for row in activation.labels if row.slice == "all"))
         bridge = (
@@ -74,13 +76,13 @@ def release_report(record: dict[str, Any]) -> Document:
         ("decided by", f"{release.by}, {release.at[:16].replace('T', ' ')} UTC"),
         ("reason", release.reason or ""),
         ("gate", release.verdict),
-        ("contract", f"{release.suite}@{release.version}, digest {release.digest[:12]}"),
+        ("contract", f"{release.suite}@{release.version}, digest {release.digest[:12]}, fingerprint {fingerprint}"),
         ("bridge", bridge),
         ("candidate", _who(release.candidate)),
         ("  settings", encode_value(release.candidate.draw.definition)),
         ("baseline", _who(baseline.measured) if baseline else "none"),
         ("  settings", encode_value(baseline.measured.draw.definition) if baseline else ""),
-        *(("exception", f"{w.slice}, owned by {w.owner} until {w.expires}: {w.reason}") for w in release.exceptions),
+        *(("exception", f"{_waived(w)}, owned by {w.owner} until {w.expires}: {w.reason}") for w in release.exceptions),
         *(("follow-up", row.follow_up) for row in release.rows if row.follow_up),
         *(("reviewed", f"{r.id} by {r.reviewer}: {r.note}") for r in release.reviewed_disagreements),
         *(("note", note) for note in release.notes),

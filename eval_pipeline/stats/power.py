@@ -37,7 +37,7 @@ def margin_needed(families: float) -> float:
 
 def families_needed(margin: float) -> int:
     """Roughly how many families it takes for the chance to reach `AIM`."""
-    low, high = 2.0, 16 / margin**2
+    low, high = 2.0, 16 / max(margin, 1e-6) ** 2
     while high > low * 1.02:
         middle = math.sqrt(low * high)
         low, high = (low, middle) if pass_chance(middle, margin) >= AIM else (middle, high)
