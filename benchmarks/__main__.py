@@ -8,7 +8,7 @@ from benchmarks.machine import describe
 from benchmarks.report import Target
 
 # Each names a module here whose `run()` yields tables, targets and notes.
-NAMES = ("coverage", "gate", "bootstrap", "grading", "commands", "live")
+NAMES = ("coverage", "gate", "bootstrap", "grading", "commands", "live", "operations")
 
 
 def main() -> int:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.checking import check
     from eval_pipeline.api.comparing import compare
     from eval_pipeline.api.gating import gate
+    from eval_pipeline.api.nightly import nightly
     from eval_pipeline.api.patching import drop, patch
     from eval_pipeline.api.project import Project
     from eval_pipeline.api.querying import sql
@@ -45,6 +46,7 @@ __all__ = [
     "gate",
     "history",
     "init",
+    "nightly",
     "patch",
     "release",
     "renumber",
@@ -68,6 +70,7 @@ _MODULES = {
     "api.checking": ("check",),
     "api.comparing": ("compare",),
     "api.gating": ("gate",),
+    "api.nightly": ("nightly",),
     "api.patching": ("drop", "patch"),
     "api.project": ("Project",),
     "api.querying": ("sql",),

@@ -129,7 +129,13 @@ def make_repo(root):
 
 @pytest.fixture(autouse=True, scope="session")
 def _clean_environment():
-    for name in ("EVAL_PIPELINE_STORE", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY"):
+    for name in (
+        "EVAL_PIPELINE_STORE",
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "AZURE_OPENAI_API_KEY",
+        "EVAL_PIPELINE_WEBHOOK_URL",
+    ):
         os.environ.pop(name, None)
     os.environ["EVAL_PIPELINE_DEBUG"] = "1"  # a bug fails the test with its traceback
 

@@ -57,7 +57,7 @@ def test_versions_are_assets_and_systems_are_partitions(suite):
     }
     assert {name for name, spec in specs.items() if not spec.partitions_def} == {"snapshot_v1_0_0", "snapshot_v1_1_0"}
     with dg.DagsterInstance.ephemeral() as instance:
-        defs.resolve_sensor_def("new_systems")(dg.build_sensor_context(instance=instance))
+        defs.resolve_sensor_def("eval_pipeline")(dg.build_sensor_context(instance=instance, definitions=defs))
         assert instance.get_dynamic_partitions(specs[BRIDGE].partitions_def.name) == ["model", "partial"]
 
 

@@ -69,7 +69,7 @@ def test_a_closed_terminal_and_an_impatient_user_leave_nothing_running(suite):
     with serving(suite) as (process, address):
         assert len(graphql(address, "{ assetNodes { id } }")["assetNodes"]) == 5
         groups = {group for _, parent, group in processes() if parent == process.pid} - {os.getpgrp()}
-        assert len(groups) == 2
+        assert len(groups) == 3
         process.send_signal(signal.SIGHUP)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0

@@ -43,23 +43,32 @@ class Index(msgspec.Struct, kw_only=True):
 def export(suite: str, out: Path | str | None = None, *, release: str | None = None, project: Where = None) -> Done:
     """Bundle a suite's snapshots, decisions and results; with `release`, only the results that it rests on."""
     found = Project.find(project).suite(suite)
-    active = found.load(found.active)
     releases = found.decisions.all(Release)
-    if release is not None:
-        if not (named := [record for record in releases if record.name == release]):
-            raise EvalError(f"{found.name} has no release '{release}'. {suggest(release, [r.name for r in releases])}")
-        releases, active = named, found.by_digest(named[0].digest)
+    named = next((record for record in releases if record.name == release), None)
+    if release is not None and named is None:
+        raise EvalError(f"{found.name} has no release '{release}'. {suggest(release, [r.name for r in releases])}")
     path = Path(out or f"{found.name}{'-' + release if release else ''}.zip")
     if path.exists():
         raise EvalError(f"{shown(path)} exists already. Name another file with --out.")
 
-    sources = {f"datasets/{found.name}/{file.relative_to(found.folder).as_posix()}": file for file in _committed(found)}
-    runs, names = _results(found, releases[0] if release else None)
-    sources |= {f"{STORE}/{name}": found.store.files.path(name) for name in names}
+    runs = write_bundle(found, path, release=named)
+    held = f"{counted(len(found.line), 'snapshot')} and {counted(len(runs), 'run')}"
+    return Done(message=f"Wrote {shown(path)}: {held}. It holds the cases and outputs in full.", path=str(path))
+
+
+def write_bundle(
+    suite: Suite, path: Path, *, release: Release | None = None, only: set[str] | None = None
+) -> list[Run]:
+    """With the results of one release, or `only` these runs, or else all. Returns the runs that it holds."""
+    active = suite.by_digest(release.digest) if release else suite.load(suite.active)
+    releases = [release] if release else [] if only else suite.decisions.all(Release)
+    sources = {f"datasets/{suite.name}/{file.relative_to(suite.folder).as_posix()}": file for file in _committed(suite)}
+    runs, names = _results(suite, release, only)
+    sources |= {f"{STORE}/{name}": suite.store.files.path(name) for name in names}
     tools = {name: importlib.metadata.version(name) for name in ("eval-pipeline", "numpy", "pyarrow")}
-    commit, dirty = found.git_state
-    shown_releases = [release_result(record, Path(found.decisions.path(record).name)) for record in releases]
-    summary = to_markdown(summary_report(active, found.line, runs, shown_releases, tools, commit)).encode()
+    commit, dirty = suite.git_state
+    shown_releases = [release_result(record, Path(suite.decisions.path(record).name)) for record in releases]
+    summary = to_markdown(summary_report(active, suite.line, runs, shown_releases, tools, commit)).encode()
     hashes, buffer = {"SUMMARY.md": hash_bytes(summary)}, io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("SUMMARY.md", summary)
@@ -69,8 +78,8 @@ def export(suite: str, out: Path | str | None = None, *, release: str | None = N
             archive.writestr(name, content, zipfile.ZIP_STORED if name.endswith(".parquet") else None)
             hashes[name] = hash_bytes(content)
         index = Index(
-            suite=found.name,
-            release=release,
+            suite=suite.name,
+            release=release.name if release else None,
             created_at=stored.now(),
             commit=commit,
             dirty=dirty,
@@ -79,8 +88,7 @@ def export(suite: str, out: Path | str | None = None, *, release: str | None = N
         )
         archive.writestr(INDEX, stored.seal(index))
     publish(path, buffer.getbuffer())
-    held = f"{counted(len(found.line), 'snapshot')} and {counted(len(runs), 'run')}"
-    return Done(message=f"Wrote {shown(path)}: {held}. It holds the cases and outputs in full.", path=str(path))
+    return runs
 
 
 def _committed(suite: Suite) -> Iterator[Path]:
@@ -90,11 +98,13 @@ def _committed(suite: Suite) -> Iterator[Path]:
     yield from sorted(suite.decisions.folder.glob("*.json"))
 
 
-def _results(suite: Suite, release: Release | None) -> tuple[list[Run], list[str]]:
+def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tuple[list[Run], list[str]]:
     """The runs to bundle, and the names in the store of all that they and their bridges rest on."""
     store, digests = suite.store, {manifest.digest for manifest in suite.line}
     bridges = [b for b in store.all(Bridge, suite.name) if {b.old_digest, b.new_digest} <= digests]
     heads = [run for run in History(suite).runs if run.digest in digests]
+    if only:
+        bridges, heads = [], [run for run in heads if run.id in only]
     if release:
         cited = {activation.bridge for activation in suite.decisions.all(Activation)}
         bridges, baseline = [bridge for bridge in bridges if bridge.id in cited], release.baseline
@@ -107,7 +117,7 @@ def _results(suite: Suite, release: Release | None) -> tuple[list[Run], list[str
     names = {store.name(Bridge, suite.name, bridge.id) for bridge in bridges}
     for run in runs:
         names |= {store.name(Run, suite.name, run.id), store.name(Draw, suite.name, run.draw), run.grades, *run.outputs}
-    if not release:  # the grades that only a bridge's split used
+    if not (release or only):  # the grades that only a bridge's split used
         names |= {name for name in store.tables() if name.startswith(f"verdicts/{suite.name}/")}
     return runs, sorted(names)
 

@@ -38,7 +38,7 @@ def require_gate(suite: Suite) -> None:
         raise EvalError(f'{suite.name} has no baseline to gate against. Name one: eval-pipeline bless RUN --reason "…"')
 
 
-def gate_run(history: History, candidate: Scored, most_flips: int) -> Gated:
+def gate_run(history: History, candidate: Scored, most_flips: int, *, attempts: bool = True) -> Gated:
     suite, run = history.suite, candidate.run
     require_approved_run(candidate, "gate")
     require_gate(suite)
@@ -74,7 +74,7 @@ def gate_run(history: History, candidate: Scored, most_flips: int) -> Gated:
         if row.blocks and measured and (found := covering(waivers, row.slice, row.metric)):
             row.waived_by = found.owner
     unexcused = []
-    for attempt, rows in _attempts(history, kept, active, candidate):
+    for attempt, rows in _attempts(history, kept, active, candidate) if attempts else ():
         result.attempts.append(attempt)
         unexcused += [(attempt, row) for row in rows if not covering(waivers, row.slice, row.metric)]
     if unexcused and run.whole:

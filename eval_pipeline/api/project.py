@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
 from eval_pipeline.contracts.snapshots import load_snapshot, read_line
+from eval_pipeline.contracts.spec import Nightly
 from eval_pipeline.execution.systems import Systems
 from eval_pipeline.governance.decisions import Activation, Approval, Baseline, Break, Decisions, heads
 from eval_pipeline.records import git
+from eval_pipeline.records.config import convert, read_yaml
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import shown
 from eval_pipeline.store.records import RunHead
@@ -124,6 +127,20 @@ class Suite:
                 f"Settle it: eval-pipeline activate {self.name}@VERSION"
             )
         return self._manifest(next(iter(digests)), "The activation") if digests else self.line[0]
+
+    @property
+    def pending(self) -> list[Manifest]:
+        """The approved versions that wait to be activated."""
+        later = self.line[self.line.index(self.active) + 1 :] if self.line else []
+        return list(takewhile(lambda manifest: manifest.digest in self.approved, later))
+
+    @cached_property
+    def nightly(self) -> Nightly | None:
+        """Only this key is read, so that a half-edited draft does not stop the nights."""
+        path = self.folder / "suite.yaml"
+        document = read_yaml(path) if path.exists() else None
+        given = document.get("nightly") if isinstance(document, dict) else None
+        return None if given is None else convert(given, Nightly, path, "nightly")
 
     @cached_property
     def activation_heads(self) -> list[Activation]:

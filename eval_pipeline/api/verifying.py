@@ -27,7 +27,7 @@ from eval_pipeline.governance.decisions import KINDS, Activation, Approval, Base
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Finding, VerifyResult
-from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Record, Run
+from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run
 
 # Wording may differ between releases of this tool; figures and verdicts may not.
 _GATE_FIELDS = (
@@ -203,7 +203,12 @@ class Audit:
         with self.checking(None, suite.name):
             digests = {manifest.digest for manifest in suite.line}
         foreign = 0
-        kinds: tuple[tuple[type[Record], str], ...] = ((Draw, "draws"), (Run, "runs"), (Bridge, "bridges"))
+        kinds: tuple[tuple[type[Record], str], ...] = (
+            (Draw, "draws"),
+            (Run, "runs"),
+            (Bridge, "bridges"),
+            (Night, "nights"),
+        )
         for kind, plural in kinds:
             for record_id in store.ids(kind, suite.name):
                 with self.checking(plural, record_id):
@@ -219,6 +224,8 @@ class Audit:
                         foreign += record.digest not in digests
                     elif isinstance(record, Bridge) and {record.old_digest, record.new_digest} <= digests:
                         self._bridge(suite, record)
+                    elif isinstance(record, Night):
+                        self._night(suite, record)
         if foreign:
             self.notes.append(
                 f"{foreign} runs of {suite.name} are of a draft, or of a version that this checkout lacks. Their "
@@ -233,6 +240,11 @@ class Audit:
         unscored = max(row.grader_error + row.missing for row in rows if row.slice == ALL)
         about = {"version": contract.version, "fingerprint": contract.manifest.fingerprint}
         _agree(run, about | {"rows": rows, "unscored": unscored}, run.id)
+
+    def _night(self, suite: Suite, night: Night) -> None:
+        for row in night.result.rows:
+            run = suite.store.get(Run, suite.name, row.run)
+            _agree([row], [r for r in run.rows if (r.metric, r.slice) == (row.metric, ALL)], night.id)
 
     def _bridge(self, suite: Suite, bridge: Bridge) -> None:
         old, new = suite.by_digest(bridge.old_digest), suite.by_digest(bridge.new_digest)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import Json, finish, print_json
+from eval_pipeline.cli.output import Json, MaxCalls, MaxCost, finish, print_json
 from eval_pipeline.cli.progress import watching
 
 app = typer.Typer()
@@ -21,6 +21,24 @@ def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], as_json: Json = 
     from eval_pipeline.reports.runs import sql_report
 
     return finish(api.sql(query), as_json, sql_report)
+
+
+@app.command()
+def nightly(
+    suite: Annotated[str, typer.Argument(metavar="SUITE")],
+    date: Annotated[
+        str | None, typer.Option("--date", metavar="DATE", help="A missed night. Defaults to today.")
+    ] = None,
+    max_cost: MaxCost = None,
+    max_calls: MaxCalls = None,
+    as_json: Json = False,
+) -> int:
+    """Run one night now: a fresh draw, the gate, judge drift and a bundle."""
+    from eval_pipeline.reports.nights import night_report
+
+    with watching():
+        result = api.nightly(suite, date, max_cost=max_cost, max_calls=max_calls)
+    return finish(result, as_json, lambda night: [*night_report(night), *night.stopped])
 
 
 @app.command()

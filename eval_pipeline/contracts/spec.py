@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import Literal, get_args
+from zoneinfo import ZoneInfo
 
 from eval_pipeline.contracts.graders import AnyGrader
 from eval_pipeline.records.config import Settings, convert, read_yaml
@@ -126,6 +127,25 @@ class Gate(MetricThreshold, frozen=True, kw_only=True):
     quick: Quick = Quick()
 
 
+class Nightly(Settings, frozen=True, kw_only=True):
+    """Like systems.yaml, this says what to run and when. It is read from the draft, and is in no hash."""
+
+    cron: str = "0 2 * * *"
+    timezone: str = "UTC"
+    systems: list[str] = []  # the baseline's, if none is named
+    drift_sample: int = 100
+    retries: int = 2
+    retry_minutes: float = 10.0
+
+    def __post_init__(self) -> None:
+        if min(self.drift_sample, self.retries, self.retry_minutes) < 0:
+            raise ValueError("`drift_sample`, `retries` and `retry_minutes` must be 0 or more.")
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"'{self.timezone}' is not a time zone. Write one like UTC or Europe/Berlin.") from None
+
+
 class SuiteSpec(Settings, frozen=True, kw_only=True):
     decision: str
     population: str | None = None
@@ -144,6 +164,7 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
     runner: Runner = Runner()
     bridge: Bridge = Bridge()
     gate: Gate = Gate()
+    nightly: Nightly | None = None
     evidence: dict[str, Literal["none", "bridge", "restated"]] = {}  # by change class
 
     def __post_init__(self) -> None:

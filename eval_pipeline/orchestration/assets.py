@@ -1,102 +1,130 @@
 """A suite as Dagster assets. Dagster draws edges between assets only, so versions are assets and systems partitions."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
 import eval_pipeline as api
 from eval_pipeline.api.project import Project
 from eval_pipeline.contracts.manifest import Manifest
-from eval_pipeline.orchestration import metadata
-from eval_pipeline.orchestration.failures import as_failure, unfinished
+from eval_pipeline.orchestration import outcomes
+from eval_pipeline.orchestration.failures import as_failure, require_complete
 from eval_pipeline.orchestration.keys import bridge_key, group_name, run_key, snapshot_key, systems_partitions
-from eval_pipeline.orchestration.releases import release_assets
+from eval_pipeline.orchestration.layout import Layout
+from eval_pipeline.orchestration.nightly import nightly_asset
+from eval_pipeline.orchestration.outcomes import Step, check_specs
+from eval_pipeline.orchestration.releases import release_asset
 from eval_pipeline.records.errors import EvalError, counted
-from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.text import markdown
+
+CAPS = {
+    "max_cost": dg.Field(dg.Noneable(float), default_value=None, description="In place of the suite's spending cap."),
+    "max_calls": dg.Field(dg.Noneable(int), default_value=None, description="In place of the suite's cap on calls."),
+}
 
 
 def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
-    found = project.suite(suite)
-    line = found.line
+    return layout_assets(Layout.of(project.suite(suite)))
+
+
+def layout_assets(layout: Layout) -> list[dg.AssetsDefinition]:
     return [
-        *(_snapshot(project, manifest) for manifest in line),
-        *(_grader_run(project, manifest) for manifest in line),
-        *(_bridge(project, manifest) for manifest in line[1:]),
-        *release_assets(found),
+        *(_snapshot(layout, manifest) for manifest in layout.versions),
+        *(_grader_run(layout, manifest) for manifest in layout.versions),
+        *(_bridge(layout, manifest) for manifest in layout.bridges),
+        *(release_asset(layout.suite, release, name) for name, release in layout.releases.items()),
+        *([nightly_asset(layout)] if layout.nightly else []),
     ]
 
 
-def _snapshot(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
-    suite = manifest.suite
+def _snapshot(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
+    project, suite, key = layout.suite.project, manifest.suite, snapshot_key(manifest.suite, manifest.version)
 
     @dg.asset(
-        key=snapshot_key(suite, manifest.version),
-        deps=[snapshot_key(suite, manifest.parent)] if manifest.parent else [],
+        key=key,
+        deps=[snapshot_key(suite, str(manifest.parent))] if layout.shows(manifest.parent) else [],
         group_name=group_name(suite),
         description=f"{markdown(manifest.reason)} ({manifest.change_class or 'first version'}). The frozen contract, "
         f"with {counted(manifest.cases, 'case')}. Materialising checks its hashes, and never freezes or approves.",
-        code_version=manifest.digest[:12],
+        check_specs=check_specs(key, "is_intact", "is_approved"),
+        output_required=False,
     )
-    def snapshot() -> dg.MaterializeResult[None]:
-        with as_failure():
+    def snapshot(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        try:
             found = project.suite(suite)
-            contract = found.contract(f"{suite}@{manifest.version}")
-            details = metadata.of_snapshot(found, contract)
-        return dg.MaterializeResult(metadata=details, data_version=dg.DataVersion(contract.manifest.digest))
+            outcome = outcomes.of_snapshot(found, found.by_digest(manifest.digest, "This asset").manifest)
+        except EvalError as error:
+            yield dg.AssetCheckResult(check_name="is_intact", passed=False, description=str(error))
+            raise dg.Failure(str(error), allow_retries=False) from None
+        yield from outcome.from_asset(context)
 
     return snapshot
 
 
-def _grader_run(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
-    suite = manifest.suite
+def _grader_run(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
+    project, suite, key = layout.suite.project, manifest.suite, run_key(manifest.suite, manifest.version)
 
     @dg.asset(
-        key=run_key(suite, manifest.version),
+        key=key,
         deps=[snapshot_key(suite, manifest.version)],
         partitions_def=systems_partitions(suite),
         group_name=group_name(suite),
         description=f"Scores under {manifest.version}. A partition per system, a grade per case, repeat and metric. "
         "Stored outputs are reused wherever the input is unchanged.",
+        check_specs=check_specs(key, "is_fully_scored"),
+        config_schema=CAPS,
+        pool=layout.pool,
+        output_required=False,
     )
-    def grader_run(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    def grader_run(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        caps = context.op_execution_context.op_config
         with as_failure():
-            result = api.run(f"{suite}@{manifest.version}", context.partition_key, reuse=True, project=project)
-        details = metadata.of_run(result)
-        if result.exit_code:
-            raise unfinished(result, details)
-        return dg.MaterializeResult(
-            metadata=details, data_version=dg.DataVersion(hash_value([result.digest, result.draw]))
-        )
+            result = api.run(f"{suite}@{manifest.version}", context.partition_key, reuse=True, project=project, **caps)
+        outcome = outcomes.of_run(result)
+        yield from outcome.from_asset(context)
+        require_complete(outcome, result)
 
     return grader_run
 
 
-def _bridge(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
-    suite, old, new = manifest.suite, str(manifest.parent), manifest.version
+def _bridge(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
+    project, suite, old, new = layout.suite.project, manifest.suite, str(manifest.parent), manifest.version
+    key = bridge_key(suite, old, new)
 
     @dg.asset(
-        key=bridge_key(suite, old, new),
+        key=key,
         deps=[run_key(suite, old), run_key(suite, new)],
         partitions_def=systems_partitions(suite),
         group_name=group_name(suite),
         description=f"How far {old} to {new} moves scores, and why. A partition per anchor; rows by metric and slice.",
+        check_specs=check_specs(key, "is_comparable"),
+        config_schema=CAPS,
+        pool=layout.pool,
+        output_required=False,
     )
-    def bridge(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    def bridge(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        caps = context.op_execution_context.op_config
         with as_failure():
-            result = api.bridge(f"{suite}@{old}", f"{suite}@{new}", [context.partition_key], project=project)
-        details = metadata.of_bridge(result)
-        if result.exit_code:
-            raise unfinished(result, details)
-        version = hash_value([result.old_digest, result.new_digest, result.anchors[0].draw])
-        return dg.MaterializeResult(metadata=details, data_version=dg.DataVersion(version))
+            result = api.bridge(f"{suite}@{old}", f"{suite}@{new}", [context.partition_key], project=project, **caps)
+        (outcome,) = outcomes.of_bridge(result)
+        yield from outcome.from_asset(context)
+        require_complete(outcome, result)
 
     return bridge
 
 
 def broken_suite(suite: str, error: EvalError) -> dg.AssetsDefinition:
     """Stands in for a suite that cannot be read, so that the others still load."""
+    key = dg.AssetKey([group_name(suite), "unreadable"])
 
-    @dg.asset(key=[group_name(suite), "unreadable"], group_name=group_name(suite), description=markdown(str(error)))
-    def unreadable() -> None:
+    @dg.asset(
+        key=key,
+        group_name=group_name(suite),
+        description=markdown(str(error)),
+        check_specs=check_specs(key, "is_intact"),
+    )
+    def unreadable() -> Iterator[Step]:
+        yield dg.AssetCheckResult(check_name="is_intact", passed=False, description=str(error))
         raise dg.Failure(str(error), allow_retries=False)
 
     return unreadable

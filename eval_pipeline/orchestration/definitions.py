@@ -5,10 +5,11 @@ import os
 import dagster as dg
 
 from eval_pipeline.api.project import Project, Where
-from eval_pipeline.governance.decisions import Release
-from eval_pipeline.orchestration.assets import broken_suite, suite_assets
-from eval_pipeline.orchestration.keys import systems_partitions
-from eval_pipeline.orchestration.releases import cited_partitions
+from eval_pipeline.orchestration.assets import broken_suite, layout_assets
+from eval_pipeline.orchestration.jobs import launchable_jobs
+from eval_pipeline.orchestration.layout import Layout, signature
+from eval_pipeline.orchestration.nightly import nightly_schedule
+from eval_pipeline.orchestration.sensor import add_partitions, keeping_up
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.messages import log
 
@@ -16,32 +17,26 @@ ROOT = "EVAL_PIPELINE_ROOT"
 
 
 def definitions(project: Where = None) -> dg.Definitions:
-    """The assets of the repository at `project`, or at $EVAL_PIPELINE_ROOT, or around the current folder."""
+    """The assets, schedules, jobs and sensor of the repository at `project`, or at $EVAL_PIPELINE_ROOT, or around the
+    current folder. Merge them into your own with `Definitions.merge`."""
     found = Project.find(project or os.environ.get(ROOT))
-    assets = []
+    loaded = signature(found)
+    assets, schedules = [], []
     for suite in found.suite_names():
         try:
-            assets += suite_assets(found, suite)
+            layout = Layout.of(found.suite(suite))
+            assets += layout_assets(layout)
+            schedules += [nightly_schedule(layout)] if layout.nightly else []
         except EvalError as error:
             assets.append(broken_suite(suite, error))
-
-    @dg.sensor(default_status=dg.DefaultSensorStatus.RUNNING, description="Adds a partition for each new system.")
-    def new_systems(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        add_system_partitions(found, context.instance)
-        return dg.SkipReason("Every system has its partition.")
-
-    # One step per run at a time, and a process per step would cost more than most steps do.
-    return dg.Definitions(assets=assets, sensors=[new_systems], executor=dg.in_process_executor)
+    return dg.Definitions(
+        assets=assets, schedules=schedules, jobs=launchable_jobs(found), sensors=[keeping_up(found, loaded)]
+    )
 
 
 def add_system_partitions(project: Project, instance: dg.DagsterInstance) -> None:
     for suite in project.suite_names():
         try:
-            found = project.suite(suite)
-            # A release still points at its systems after systems.yaml has dropped them.
-            cited = [cited_partitions(found, release) for release in found.decisions.all(Release)]
-            systems = [*found.systems.specs, *(name for keys in cited for names in keys.values() for name in names)]
+            add_partitions(instance, Layout.of(project.suite(suite)))
         except EvalError as error:
             log.warning("%s", error)
-        else:
-            instance.add_dynamic_partitions(str(systems_partitions(suite).name), list(dict.fromkeys(systems)))

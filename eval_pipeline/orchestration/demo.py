@@ -10,12 +10,13 @@ import dagster as dg
 import msgspec
 
 import eval_pipeline as api
+from eval_pipeline.api.gating import today
 from eval_pipeline.api.project import STORE, Project
 from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapshot_folder
 from eval_pipeline.orchestration.assets import suite_assets
 from eval_pipeline.orchestration.definitions import add_system_partitions
 from eval_pipeline.orchestration.instance import open_instance
-from eval_pipeline.orchestration.keys import bridge_key, release_key, run_key, snapshot_key
+from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_key, run_key, snapshot_key
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.results import BridgeResult, FreezeResult
@@ -78,6 +79,7 @@ def play(folder: Path | None, tell: Callable[[Document], None]) -> DemoResult:
         for version in line[1:]:
             api.activate(f"{SUITE}@{version}", by=AUTHOR, project=project)
         (blocked, rejection), (passed, released) = (stage.decide(system) for system in RELEASES)
+        stage.materialize(today(), nightly_key(SUITE))
         tell(story.the_decisions([(blocked, rejection), (passed, released)], api.verify(project=project), shown(root)))
     return DemoResult(
         path=str(root),
@@ -117,11 +119,11 @@ class _Stage:
         self.materialize(None, snapshot_key(SUITE, frozen.version))
         return frozen
 
-    def materialize(self, system: str | None, *keys: dg.AssetKey) -> None:
+    def materialize(self, partition: str | None, *keys: dg.AssetKey) -> None:
         dg.materialize(
             suite_assets(self.project, SUITE),
             selection=list(keys),
-            partition_key=system,
+            partition_key=partition,
             instance=self.instance,
             run_config={"loggers": {"console": {"config": {"log_level": "ERROR"}}}},
         )

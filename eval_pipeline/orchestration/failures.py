@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from eval_pipeline.orchestration import metadata
+from eval_pipeline.orchestration.outcomes import Outcome
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Spending
 
@@ -19,6 +19,9 @@ def as_failure() -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
-def unfinished(result: Spending, details: metadata.Metadata) -> dg.Failure:
-    advice = "Some cases are unscored; the report says why. Finished work is kept: mend that, and materialise again."
-    return dg.Failure(" ".join([*result.stopped, advice]), details)
+def require_complete(outcome: Outcome, result: Spending) -> None:
+    if not outcome.complete:
+        advice = (
+            "Some cases are unscored; the report says why. Finished work is kept: mend that, and materialise again."
+        )
+        raise dg.Failure(" ".join([*result.stopped, advice]), outcome.metadata)

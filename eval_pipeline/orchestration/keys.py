@@ -6,6 +6,8 @@ import dagster as dg
 
 from eval_pipeline.records.hashing import hash_value
 
+SUITE_TAG = "eval-pipeline/suite"
+
 
 def group_name(suite: str) -> str:
     """Dagster allows letters, digits and '_'. A name that could then be mistaken for another gets a hash."""
@@ -27,6 +29,10 @@ def run_key(suite: str, version: str) -> dg.AssetKey:
 
 def bridge_key(suite: str, old: str, new: str) -> dg.AssetKey:
     return dg.AssetKey([group_name(suite), f"bridge_{_version(old)}_to_{_version(new)}"])
+
+
+def nightly_key(suite: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), "nightly"])
 
 
 def release_key(suite: str, name: str) -> dg.AssetKey:

@@ -1,6 +1,9 @@
 """What each asset shows in Dagster: its results as numbers that plot, its report, and its hashes."""
 
+import base64
+import datetime
 from typing import Any
+from urllib.parse import quote
 
 import dagster as dg
 import msgspec
@@ -10,9 +13,14 @@ from eval_pipeline.contracts.classes import summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.governance.decisions import Release
+from eval_pipeline.orchestration.keys import run_key, snapshot_key
+from eval_pipeline.records.nights import NightResult
 from eval_pipeline.records.results import BridgeResult, RunResult, Spending
-from eval_pipeline.reports.comparisons import bridge_report
+from eval_pipeline.reports import charts
+from eval_pipeline.reports.comparisons import bridge_report, label_matrix
 from eval_pipeline.reports.document import Document, to_markdown
+from eval_pipeline.reports.figures import Scale
+from eval_pipeline.reports.nights import night_report
 from eval_pipeline.reports.releases import release_report
 from eval_pipeline.reports.runs import run_report
 from eval_pipeline.reports.versions import diff_report
@@ -22,6 +30,14 @@ Metadata = dict[str, Any]
 
 def _report(document: Document) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md(to_markdown(document))
+
+
+def _image(png: bytes) -> dg.MarkdownMetadataValue:
+    return dg.MetadataValue.md(f"![chart](data:image/png;base64,{base64.b64encode(png).decode()})")
+
+
+def _link(key: dg.AssetKey, partition: str) -> dg.UrlMetadataValue:
+    return dg.MetadataValue.url(f"/assets/{'/'.join(key.path)}?view=partitions&partition={quote(partition, safe='')}")
 
 
 def _numbers(prefix: str, values: dict[str, float | None]) -> Metadata:
@@ -51,11 +67,16 @@ def of_snapshot(suite: Suite, contract: Contract) -> Metadata:
 
 def of_run(result: RunResult) -> Metadata:
     details: Metadata = {}
+    first = result.rows[0].metric
     for row in result.rows:
         if row.slice == ALL:
             details |= _numbers(f"{row.metric}/", {"score": row.estimate, "lower": row.lower, "upper": row.upper})
     return details | {
         "report": _report(run_report(result)),
+        "chart": _image(
+            charts.intervals([row for row in result.rows if row.metric == first], Scale(result.ranges[first]))
+        ),
+        "snapshot": dg.MetadataValue.asset(snapshot_key(result.suite, result.version)),
         **_spending(result),
         "run": result.run,
         "draw": result.draw,
@@ -79,8 +100,18 @@ def of_bridge(result: BridgeResult) -> Metadata:
             effects = msgspec.structs.asdict(row.effects) if row.effects else {}
             details |= _numbers(f"{row.metric}/", scores)
             details |= _numbers(f"{row.metric}/effect/", {name: value for name, value in effects.items() if value})
+    if split := next((row for row in result.rows if row.slice == ALL and row.effects), None):
+        details["chart"] = _image(
+            charts.waterfall(split, Scale(result.ranges[split.metric]), result.old_version, result.new_version)
+        )
+    anchor = result.anchors[0].name
     return details | {
         "report": _report(bridge_report(result)),
+        "labels": _report(label_matrix(result.labels)),
+        **{
+            f"scores under {v}": _link(run_key(result.suite, v), anchor)
+            for v in (result.old_version, result.new_version)
+        },
         **_spending(result),
         "bridge": result.bridge,
         "old run": result.anchors[0].old_run,
@@ -97,8 +128,31 @@ def of_release(release: Release) -> Metadata:
             details |= _numbers(f"{row.metric}/", {"delta": row.delta, "lower": row.lower, "upper": row.upper})
     return details | {
         "report": _report(release_report(msgspec.to_builtins(release))),
+        "candidate": _link(run_key(release.suite, release.candidate.run.version), release.candidate.run.system),
         "candidate run": release.candidate.run.id,
         "baseline run": release.baseline.measured.run.id if release.baseline else "none",
         "record": release.id,
         "digest": release.digest,
+    }
+
+
+def of_night(night: NightResult, nights: list[NightResult]) -> Metadata:
+    details: Metadata = {f"{gate.system}/gate": gate.verdict for gate in night.gates}
+    for row in night.rows:
+        name = f"{row.system}/{row.metric}/" + (f"{row.version}/" if row.version == night.next_version else "")
+        details |= _numbers(name, {"score": row.estimate, "lower": row.lower, "upper": row.upper})
+    for drift in night.drift:
+        details |= _numbers(f"{drift.metric}/", {"judge drift": drift.delta})
+    first, recent = night.rows[0].metric, [other for other in nights if other.at <= night.at][-90:]
+    return details | {
+        "report": _report(night_report(night)),
+        "chart": _image(charts.trend(recent, first, Scale(night.ranges[first]))),
+        "ran at": dg.MetadataValue.timestamp(datetime.datetime.fromisoformat(night.at)),
+        "late": night.late,
+        "snapshot": dg.MetadataValue.asset(snapshot_key(night.suite, night.version)),
+        **_spending(night),
+        "bundle": night.bundle or "none",
+        "commit": night.commit or "none",
+        "night": night.night,
+        "digest": night.digest,
     }

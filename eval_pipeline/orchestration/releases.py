@@ -1,11 +1,13 @@
 """A release record as an asset, downstream of exactly the runs and the bridge that it cites."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
 from eval_pipeline.api.project import Suite
 from eval_pipeline.api.verifying import Audit
 from eval_pipeline.governance.decisions import Release
-from eval_pipeline.orchestration import metadata
+from eval_pipeline.orchestration import outcomes
 from eval_pipeline.orchestration.failures import as_failure
 from eval_pipeline.orchestration.keys import bridge_key, group_name, release_key, run_key
 
@@ -23,15 +25,7 @@ def cited_partitions(suite: Suite, release: Release) -> dict[dg.AssetKey, list[s
     return {key: sorted(set(systems)) for key, systems in cited.items()}
 
 
-def release_assets(suite: Suite) -> list[dg.AssetsDefinition]:
-    """Two branches may each have taken a name, and one key twice would stop every suite from loading."""
-    named: dict[str, Release] = {}
-    for release in suite.decisions.all(Release):
-        named[f"{release.name}-{release.id[:12]}" if release.name in named else release.name] = release
-    return [_release_asset(suite, release, name) for name, release in named.items()]
-
-
-def _release_asset(suite: Suite, release: Release, name: str) -> dg.AssetsDefinition:
+def release_asset(suite: Suite, release: Release, name: str) -> dg.AssetsDefinition:
     project, path = suite.project, suite.decisions.path(release)
 
     @dg.asset(
@@ -44,13 +38,12 @@ def _release_asset(suite: Suite, release: Release, name: str) -> dg.AssetsDefini
         description=f"{release.decision.capitalize()} under {release.version}. One record. Materialising checks it "
         "against its scores, and never releases anything.",
         kinds={release.decision},
-        code_version=release.id[:12],
     )
-    def record() -> dg.MaterializeResult[None]:
+    def record(context: dg.AssetExecutionContext) -> Iterator[outcomes.Step]:
         with as_failure():
             found = project.suite(suite.name)
             kept = found.decisions.read(path, Release)
             Audit().release(found, kept)
-        return dg.MaterializeResult(metadata=metadata.of_release(kept), data_version=dg.DataVersion(kept.id))
+        yield from outcomes.of_release(kept, name).from_asset(context)
 
     return record

@@ -1,23 +1,31 @@
-"""`ui`: Dagster's webserver and daemon on loopback, stopped together."""
+"""`ui`: Dagster's webserver, daemon and code server on loopback, stopped together."""
 
 import importlib.metadata
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
 
 from eval_pipeline.api.project import Project
 from eval_pipeline.orchestration.definitions import ROOT, add_system_partitions
-from eval_pipeline.orchestration.instance import home, open_instance
+from eval_pipeline.orchestration.instance import fail_orphaned_runs, home, open_instance
+from eval_pipeline.orchestration.sensor import WEBSERVER
 from eval_pipeline.records.errors import EvalError, UnfinishedError
 from eval_pipeline.records.files import shown
 
 HOST = "127.0.0.1"
-_LOCATION = ["--module-name", "eval_pipeline.orchestration.location"]
+LOCATION = "eval-pipeline"
+_MODULE = ["--module-name", "eval_pipeline.orchestration.location"]
 
 
 def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
@@ -28,37 +36,47 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
         )
     if _listening(port):
         raise EvalError(f"Port {port} is in use. Choose another with --port.")
-    with open_instance(project) as instance:
-        add_system_partitions(project, instance)
-    folder = home(project)
+    folder, url = home(project), f"http://{HOST}:{port}"
     log = folder / "server.log"
-    environment = os.environ | {"DAGSTER_HOME": str(folder), ROOT: str(project.root)}
-    commands = [
-        [*_script("dagster-webserver"), "--host", HOST, "--port", str(port), *_LOCATION],
-        [*_script("dagster-daemon"), "run", *_LOCATION],
-    ]
-    with _stop_requests() as asked, log.open("wb") as output, ExitStack() as stack:
+    environment = os.environ | {"DAGSTER_HOME": str(folder), ROOT: str(project.root), WEBSERVER: url}
+    with _stop_requests() as asked, ExitStack() as stack:
+        lock = filelock.FileLock(folder / "ui.lock")
+        try:
+            stack.enter_context(lock.acquire(blocking=False))
+        except filelock.Timeout:
+            raise EvalError("Dagster is already running for this repository. Use that one, or stop it first.") from None
+        with open_instance(project) as instance:
+            fail_orphaned_runs(instance)
+            add_system_partitions(project, instance)
+        output = stack.enter_context(log.open("wb"))
+        # The webserver and the daemon share one code server, so that a reload reaches both.
+        code = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eval-pipeline-")), "code")
+        workspace = folder / "workspace.yaml"
+        workspace.write_text(
+            json.dumps({"load_from": [{"grpc_server": {"socket": str(code), "location_name": LOCATION}}]})
+        )
         processes: list[subprocess.Popen[bytes]] = []
         stack.callback(_stop, processes)
-        for command in commands:
-            processes.append(
-                subprocess.Popen(
-                    command,
-                    cwd=folder,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.STDOUT,
-                    start_new_session=True,
-                )
-            )
-        announced = False
-        while not asked:
-            if any(process.poll() is not None for process in processes):
-                raise UnfinishedError(f"Dagster stopped by itself. See {shown(log)}.")
-            if not announced and (announced := _listening(port)):
-                announce(f"http://{HOST}:{port}/asset-groups")
-            time.sleep(0.2)
+
+        def start(script: str, *arguments: str) -> None:
+            command = [*_script(script), *arguments]
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.STDOUT}
+            processes.append(subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True, **streams))
+
+        def wait_until(ready: Callable[[], bool]) -> bool:
+            while not asked and not ready():
+                if any(process.poll() is not None for process in processes):
+                    raise UnfinishedError(f"Dagster stopped by itself. See {shown(log)}.")
+                time.sleep(0.1)
+            return not asked
+
+        start("dagster", "code-server", "start", "--socket", str(code), "--location-name", LOCATION, *_MODULE)
+        if wait_until(code.exists):
+            start("dagster-webserver", "--host", HOST, "--port", str(port), "--workspace", str(workspace))
+            start("dagster-daemon", "run", "--workspace", str(workspace))
+        if wait_until(lambda: _listening(port)):
+            announce(f"{url}/asset-groups")
+        wait_until(lambda: False)
 
 
 def _script(name: str) -> list[str]:

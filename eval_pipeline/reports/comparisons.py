@@ -255,3 +255,14 @@ def _bridged_slices(labels: list[LabelRow], rows: list[BridgeRow], scale: Scale)
         spread = " to ".join(dict.fromkeys(map(scale.change, (min(shifts), max(shifts))))) if shifts else ""
         lines.append((label.slice, label.label, f"{anchors[0].n_new:,}" if anchors else "", spread))
     return table(["slice", "label", "cases", "anchors' shifts"], lines, "llrr")
+
+
+def label_matrix(labels: list[LabelRow]) -> Document:
+    """A row per slice and a column per metric."""
+    metrics = list(dict.fromkeys(row.metric for row in labels))
+    cells = {(row.slice, row.metric): row.label for row in labels}
+    lines = [
+        (name, *(cells.get((name, metric), "") for metric in metrics))
+        for name in dict.fromkeys(r.slice for r in labels)
+    ]
+    return table(["slice", *metrics], lines, "l" * (len(metrics) + 1))

@@ -93,6 +93,6 @@ def the_decisions(decided: list[tuple[GateResult, ReleaseResult]], audit: Verify
         "Both records are files to commit. `eval-pipeline verify` has worked out every number in them again, and\n"
         + ("they hold." if audit.ok else "found damage."),
         Heading("See it in Dagster"),
-        "Each snapshot, grader run, bridge and release was materialised as an asset.\n"
+        "Each snapshot, grader run, bridge and release was materialised as an asset, and so was tonight's rerun.\n"
         f"$ cd {argument(folder)} && eval-pipeline ui",
     ]

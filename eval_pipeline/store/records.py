@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from eval_pipeline.records.nights import NightResult
 from eval_pipeline.records.results import Anchor, Calls, Problem, ScoreRow, Unstable, Usage
 from eval_pipeline.records.stored import FORMAT, now
 
@@ -79,3 +80,8 @@ class BridgeHead(Record, kw_only=True):
 
 class Bridge(BridgeHead, kw_only=True):
     result: dict[str, Any]
+
+
+class Night(Record, kw_only=True):
+    date: str
+    result: NightResult

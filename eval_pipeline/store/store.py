@@ -16,7 +16,7 @@ from eval_pipeline.records.files import shown
 from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Grades, Indices, slots_of
 from eval_pipeline.store.files import Files
 from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
-from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Record, Run, RunHead
+from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run, RunHead
 
 R = TypeVar("R", bound=Record)
 _FOLDERS: dict[type[Record], str] = {
@@ -25,6 +25,7 @@ _FOLDERS: dict[type[Record], str] = {
     Run: "runs",
     BridgeHead: "bridges",
     Bridge: "bridges",
+    Night: "nights",
 }
 
 

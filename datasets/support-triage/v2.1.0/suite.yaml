@@ -14,6 +14,7 @@ slices:
   language: {by: language}
   refunds: {where: "queue = 'refund'", critical: true}
 bridge: {anchors: [production, previous], margin: 0.05}
+nightly: {cron: "0 2 * * *", systems: [production]}
 gate:
   margin: 0.05
   slices:

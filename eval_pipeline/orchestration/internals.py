@@ -1,0 +1,52 @@
+"""All that we use of Dagster beyond its public API, in one place, for the day that it moves."""
+
+import datetime
+from collections.abc import Iterable, Iterator
+
+import dagster as dg
+from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
+from dagster._core.definitions.events import AssetKeyPartitionKey
+from dagster._core.definitions.partitions.context import partition_loading_context
+from dagster._core.execution.backfill import BulkActionsFilter
+from dagster._utils.schedules import is_valid_cron_string, reverse_cron_string_iterator
+
+_SEEN = "eval-pipeline/seen/"
+
+
+def backfill_request(
+    context: dg.SensorEvaluationContext, keys: Iterable[dg.AssetKey], partitions: list[str], tags: dict[str, str]
+) -> dg.RunRequest:
+    assert context.repository_def
+    wanted = {AssetKeyPartitionKey(key, partition) for key in keys for partition in partitions}
+    with partition_loading_context(dynamic_partitions_store=context.instance):
+        subset = AssetGraphSubset.from_asset_partition_set(wanted, context.repository_def.asset_graph)
+    return dg.RunRequest.for_asset_graph_subset(subset, tags)
+
+
+def has_backfill(instance: dg.DagsterInstance, tags: dict[str, str]) -> bool:
+    return instance.get_backfills_count(BulkActionsFilter(tags=tags)) > 0
+
+
+def seen(instance: dg.DagsterInstance, records: list[str]) -> set[str]:
+    """Which records Dagster has shown. This is kept in its own database, so that deleting that brings them all back."""
+    found: set[str] = set()
+    for start in range(0, len(records), 500):
+        keys = {_SEEN + record for record in records[start : start + 500]}
+        found |= {key.removeprefix(_SEEN) for key in instance.daemon_cursor_storage.get_cursor_values(keys)}
+    return found
+
+
+def mark_seen(instance: dg.DagsterInstance, record: str) -> None:
+    instance.daemon_cursor_storage.set_cursor_values({_SEEN + record: "1"})
+
+
+def free_pool_slots(instance: dg.DagsterInstance, run_id: str) -> None:
+    instance.event_log_storage.free_concurrency_slots_for_run(run_id)
+
+
+def is_cron(text: str) -> bool:
+    return is_valid_cron_string(text)
+
+
+def ticks_before(moment: float, cron: str, timezone: str) -> Iterator[datetime.datetime]:
+    return reverse_cron_string_iterator(moment, cron, timezone)

@@ -1,0 +1,52 @@
+"""Jobs for the UI's launchpad: a bridge between any two versions, and a restatement of history."""
+
+import dagster as dg
+
+import eval_pipeline as api
+from eval_pipeline.api.project import Project
+from eval_pipeline.orchestration.assets import CAPS
+from eval_pipeline.orchestration.failures import as_failure
+from eval_pipeline.records.results import Spending
+from eval_pipeline.reports.comparisons import bridge_report
+from eval_pipeline.reports.document import Document, to_markdown
+from eval_pipeline.reports.runs import restate_report
+
+
+def _finish(context: dg.OpExecutionContext, result: Spending, report: Document) -> None:
+    details = {"report": dg.MetadataValue.md(to_markdown(report))}
+    if result.exit_code:
+        raise dg.Failure(" ".join([*result.stopped, "Some cases are unscored. Finished work is kept."]), details)
+    context.add_output_metadata(details)
+
+
+def launchable_jobs(project: Project) -> list[dg.JobDefinition]:
+    """Their results reach the assets through the store, like those of the command line."""
+
+    def version(what: str) -> dg.Field:
+        return dg.Field(str, description=f"{what}, as SUITE@VERSION.")
+
+    names = dg.Field([str], default_value=[], description="Systems or run ids. Empty means the usual ones.")
+
+    @dg.op(
+        config_schema={"old": version("The earlier version"), "new": version("The later one"), "anchors": names, **CAPS}
+    )
+    def bridge(context: dg.OpExecutionContext) -> None:
+        with as_failure():
+            result = api.bridge(**context.op_config, project=project)
+        _finish(context, result, bridge_report(result))
+
+    @dg.op(config_schema={"version": version("The version to score under"), "systems": names, **CAPS})
+    def restate(context: dg.OpExecutionContext) -> None:
+        with as_failure():
+            result = api.restate(**context.op_config, project=project)
+        _finish(context, result, restate_report(result))
+
+    @dg.job(description="Score anchors under any two versions of a suite.")
+    def bridge_versions() -> None:
+        bridge()
+
+    @dg.job(description="Score a suite's earlier runs under one version.")
+    def restate_history() -> None:
+        restate()
+
+    return [bridge_versions, restate_history]

@@ -1,0 +1,93 @@
+"""Which of a suite's versions and releases Dagster shows, and with which pool and schedule."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
+
+from eval_pipeline.api.project import Project, Suite
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.spec import Nightly
+from eval_pipeline.execution.systems import read_entries
+from eval_pipeline.governance.decisions import Release
+from eval_pipeline.orchestration import internals
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.hashing import hash_value
+
+# Beyond about fourteen nodes the lineage cannot be read. Everything older is still in `history`.
+VERSIONS, RELEASES = 4, 5
+
+
+@dataclass(frozen=True)
+class Layout:
+    suite: Suite
+    versions: list[Manifest]
+    releases: dict[str, Release]  # by the name of the asset
+    nightly: Nightly | None
+    pool: str | None
+
+    @classmethod
+    def of(cls, suite: Suite) -> "Layout":
+        releases: dict[str, Release] = {}
+        for release in suite.decisions.all(Release)[-RELEASES:]:
+            # Two branches may each have taken a name, and one key twice would stop every suite from loading.
+            releases[f"{release.name}-{release.id[:12]}" if release.name in releases else release.name] = release
+        wanted = {manifest.version for manifest in suite.line[-VERSIONS:]} | (
+            {suite.active.version} if suite.line else set()
+        )
+        for release in releases.values():
+            wanted |= {release.version, release.candidate.run.version}
+            wanted |= {release.baseline.measured.run.version} if release.baseline else set()
+            wanted |= {release.activation.bridged_from or ""} if release.activation else set()
+        nightly = suite.nightly if suite.line else None
+        if nightly and not internals.is_cron(nightly.cron):
+            raise EvalError(
+                f"suite.yaml, key 'nightly.cron': '{nightly.cron}' is not a cron line. Write one like '0 2 * * *'."
+            )
+        return cls(suite, [m for m in suite.line if m.version in wanted], releases, nightly, _pool(suite))
+
+    def shows(self, version: str | None) -> bool:
+        return any(manifest.version == version for manifest in self.versions)
+
+    @property
+    def bridges(self) -> list[Manifest]:
+        """The versions whose bridge from their parent is shown."""
+        return [manifest for manifest in self.versions if self.shows(manifest.parent)]
+
+    @property
+    def first_day(self) -> str:
+        assert self.nightly
+        frozen = datetime.datetime.fromisoformat(self.suite.line[0].created_at)
+        return frozen.astimezone(ZoneInfo(self.nightly.timezone)).date().isoformat()
+
+
+def _pool(suite: Suite) -> str | None:
+    """Named after the suite's first endpoint, so that suites which share one take turns and its limits hold."""
+    entries = [stated(spec) for spec in read_entries(suite.systems.path).values()]
+    for entry in (*entries, *(suite.active.settings["graders"].values() if suite.line else ())):
+        if entry["kind"] in ("openai", "anthropic", "http", "judge"):
+            url = entry.get("base_url") or entry.get("url")
+            host = (
+                urlsplit(url).netloc
+                if url
+                else entry.get("api", "openai")
+                if entry["kind"] == "judge"
+                else entry["kind"]
+            )
+            return "endpoint_" + re.sub("[^A-Za-z0-9]", "_", host)
+    return None
+
+
+def signature(project: Project) -> str:
+    """Changes whenever the definitions might, and reads no file."""
+    watched = (
+        "*/suite.yaml",
+        "*/systems.yaml",
+        "*/v*/manifest.json",
+        "*/decisions/release-*",
+        "*/decisions/activation-*",
+    )
+    files = sorted(path for pattern in watched for path in project.datasets.glob(pattern))
+    return hash_value([(str(path), path.stat().st_mtime_ns) for path in files if path.exists()])

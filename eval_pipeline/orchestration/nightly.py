@@ -1,0 +1,71 @@
+"""A suite's nightly asset and its schedule."""
+
+from collections.abc import Iterator
+
+import dagster as dg
+
+import eval_pipeline as api
+from eval_pipeline.orchestration import internals, outcomes
+from eval_pipeline.orchestration.failures import as_failure, require_complete
+from eval_pipeline.orchestration.keys import SUITE_TAG, group_name, nightly_key, snapshot_key
+from eval_pipeline.orchestration.layout import Layout
+from eval_pipeline.orchestration.outcomes import Step, check_specs
+from eval_pipeline.store.records import Night
+
+
+def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
+    project, suite, settings = layout.suite.project, layout.suite.name, layout.nightly
+    assert settings
+    key = nightly_key(suite)
+
+    @dg.asset(
+        key=key,
+        deps=[snapshot_key(suite, layout.suite.active.version)],
+        # A night is named after the day on which it is due, so today must be a partition already.
+        partitions_def=dg.DailyPartitionsDefinition(
+            start_date=layout.first_day, timezone=settings.timezone, end_offset=1
+        ),
+        group_name=group_name(suite),
+        description="A fresh draw of each system under the active version, gated against the baseline. A partition per "
+        "day. It never moves the baseline.",
+        check_specs=check_specs(key, "is_fully_scored", "passes_gate", "judges_are_steady"),
+        pool=layout.pool,
+        output_required=False,
+    )
+    def nightly(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        with as_failure():
+            night = api.nightly(suite, context.partition_key, project=project)
+            earlier = [record.result for record in project.open_store().all(Night, suite)]
+        outcome = outcomes.of_night(night, earlier)
+        # Another try would spend a cap over again, so a capped night waits for a person.
+        if (
+            night.unfinished
+            and context.retry_number < settings.retries
+            and not any("cap of" in s for s in night.stopped)
+        ):
+            internals.mark_seen(context.instance, night.night)
+            raise dg.RetryRequested(settings.retries, settings.retry_minutes * 60)
+        yield from outcome.from_asset(context)
+        require_complete(outcome, night)
+
+    return nightly
+
+
+def nightly_schedule(layout: Layout) -> dg.ScheduleDefinition:
+    suite, settings = layout.suite.name, layout.nightly
+    assert settings
+
+    def tonight(context: dg.ScheduleEvaluationContext) -> dg.RunRequest:
+        day = context.scheduled_execution_time.date().isoformat()
+        return dg.RunRequest(run_key=day, partition_key=day, tags={SUITE_TAG: suite})
+
+    return dg.ScheduleDefinition(
+        name=f"{group_name(suite)}_nightly",
+        job=dg.define_asset_job(
+            f"{group_name(suite)}_night", [nightly_key(suite)], description=f"One night of {suite}."
+        ),
+        cron_schedule=settings.cron,
+        execution_timezone=settings.timezone,
+        execution_fn=tonight,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )

@@ -1,0 +1,130 @@
+"""What Dagster is told of a record, whether its own asset did the work or the command line did."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import dagster as dg
+import msgspec
+
+from eval_pipeline.api.project import Suite
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.spec import ALL
+from eval_pipeline.governance.decisions import Release
+from eval_pipeline.orchestration import internals, metadata
+from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_key, run_key, snapshot_key
+from eval_pipeline.records.hashing import hash_value
+from eval_pipeline.records.nights import NightResult
+from eval_pipeline.records.results import BridgeResult, RunResult
+from eval_pipeline.reports.nights import findings
+
+CHECKS = {
+    "is_intact": "Every file of the snapshot has the hash that it was frozen with.",
+    "is_approved": "Someone has confirmed the version's change class.",
+    "is_fully_scored": "No case is without an output or a grade.",
+    "is_comparable": "Every metric can be compared across the two versions, on the whole set.",
+    "passes_gate": "Every system passes the gate against the baseline.",
+    "judges_are_steady": "The judges score a fixed sample of old outputs as they did before.",
+}
+Step = dg.AssetCheckResult | dg.MaterializeResult[None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`faults` has an entry per check: None where it passed. Only a `complete` one is a materialisation."""
+
+    record: str
+    key: dg.AssetKey
+    partition: str | None
+    metadata: metadata.Metadata
+    version: str
+    faults: dict[str, str | None] = field(default_factory=dict)
+    complete: bool = True
+    warnings: frozenset[str] = frozenset()
+
+    def severity(self, check: str) -> dg.AssetCheckSeverity:
+        return dg.AssetCheckSeverity.WARN if check in self.warnings else dg.AssetCheckSeverity.ERROR
+
+    def from_asset(self, context: dg.AssetExecutionContext) -> Iterator[Step]:
+        if self.complete:
+            yield dg.MaterializeResult(metadata=self.metadata, data_version=dg.DataVersion(self.version))
+        for name, fault in self.faults.items():
+            yield dg.AssetCheckResult(
+                check_name=name, passed=not fault, description=fault, severity=self.severity(name)
+            )
+        internals.mark_seen(context.instance, self.record)
+
+    def from_outside(self, instance: dg.DagsterInstance) -> None:
+        if self.complete:
+            tags = {"dagster/data_version": self.version, "dagster/data_version_is_user_provided": "true"}
+            event = dg.AssetMaterialization(self.key, "Taken from the store.", self.metadata, self.partition, tags)
+            instance.report_runless_asset_event(event)
+        for name, fault in self.faults.items():
+            instance.report_runless_asset_event(
+                dg.AssetCheckEvaluation(self.key, name, not fault, severity=self.severity(name), description=fault)
+            )
+
+
+def check_specs(key: dg.AssetKey, *names: str) -> list[dg.AssetCheckSpec]:
+    return [dg.AssetCheckSpec(name, asset=key, description=CHECKS[name]) for name in names]
+
+
+def snapshot_record(suite: Suite, manifest: Manifest) -> str:
+    return f"{manifest.digest}/{'approved' if manifest.digest in suite.approved else 'frozen'}"
+
+
+def of_snapshot(suite: Suite, manifest: Manifest) -> Outcome:
+    waiting = (
+        None if manifest.digest in suite.approved else f"Run: eval-pipeline approve {suite.name}@{manifest.version}"
+    )
+    return Outcome(
+        snapshot_record(suite, manifest),
+        snapshot_key(suite.name, manifest.version),
+        None,
+        metadata.of_snapshot(suite, suite.load(manifest)),
+        manifest.digest,
+        {"is_intact": None, "is_approved": waiting},
+        warnings=frozenset({"is_approved"}),
+    )
+
+
+def of_run(result: RunResult) -> Outcome:
+    gaps = [f"{p.count:,} unscored: {p.reason}" for p in result.problems if p.status != "system_error"]
+    fault = " ".join([*result.stopped, *gaps[:3]]) if result.exit_code else None
+    key, version = run_key(result.suite, result.version), hash_value([result.digest, result.draw])
+    faults = {"is_fully_scored": fault and f"{result.system}: {fault}"}
+    return Outcome(result.run, key, result.system, metadata.of_run(result), version, faults, not result.exit_code)
+
+
+def of_bridge(result: BridgeResult) -> Iterator[Outcome]:
+    key = bridge_key(result.suite, result.old_version, result.new_version)
+    refused = [
+        f"{row.metric}: {row.reason}" for row in result.labels if (row.slice, row.label) == (ALL, "not_comparable")
+    ]
+    for anchor in result.anchors:
+        own = msgspec.structs.replace(
+            result, anchors=[anchor], rows=[r for r in result.rows if r.anchor == anchor.name]
+        )
+        version = hash_value([result.old_digest, result.new_digest, anchor.draw])
+        faults = {"is_comparable": " ".join(refused) or None}
+        yield Outcome(result.bridge, key, anchor.name, metadata.of_bridge(own), version, faults, not result.unfinished)
+
+
+def of_release(release: Release, name: str) -> Outcome:
+    return Outcome(release.id, release_key(release.suite, name), None, metadata.of_release(release), release.id)
+
+
+def of_night(night: NightResult, earlier: list[NightResult]) -> Outcome:
+    found = findings(night)
+    doubts = [f"{gate.system}: {gate.verdict}" for gate in night.gates if gate.verdict != "pass"]
+    failed = [text for kind, text in found.items() if kind.startswith("gate")]
+    faults = {
+        "is_fully_scored": " ".join(night.stopped) or "Some cases are unscored." if night.unfinished else None,
+        "passes_gate": " ".join(failed or doubts) or (None if night.gates else "There is no baseline to gate against."),
+        "judges_are_steady": " ".join(text for kind, text in found.items() if kind.startswith("drift")) or None,
+    }
+    details = metadata.of_night(night, earlier)
+    warnings = frozenset(() if failed else ("passes_gate",))
+    version = hash_value([row.run for row in night.rows])
+    return Outcome(
+        night.night, nightly_key(night.suite), night.date, details, version, faults, not night.unfinished, warnings
+    )

@@ -1,0 +1,131 @@
+"""The one sensor: it keeps Dagster in step with the repository and the store."""
+
+import os
+import time
+import urllib.request
+
+import dagster as dg
+import msgspec
+
+from eval_pipeline.api import alerts
+from eval_pipeline.api.alerts import Alert
+from eval_pipeline.api.history import History
+from eval_pipeline.api.project import Project
+from eval_pipeline.orchestration import backfills, watch
+from eval_pipeline.orchestration.catching_up import catch_up, settled_before
+from eval_pipeline.orchestration.keys import group_name, systems_partitions
+from eval_pipeline.orchestration.layout import Layout, signature
+from eval_pipeline.orchestration.releases import cited_partitions
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.hashing import hash_value
+
+WEBSERVER = "EVAL_PIPELINE_DAGSTER_URL"
+INTERVAL = 5
+_WORK_SECONDS = 25  # Dagster gives up on a tick after a minute; the rest waits for the next
+_WATCH_SECONDS = 300
+_SETTLE_SECONDS = 4  # for the daemon to notice reloaded definitions, before it is asked to backfill them
+_RELOAD = "mutation($name: String!) { reloadRepositoryLocation(repositoryLocationName: $name) { __typename } }"
+
+
+class _Suite(msgspec.Struct):
+    done: str = ""  # the state of its files when there was last nothing left to do
+    watched_at: float = 0
+    nightly_since: float | None = None
+    alerts: list[Alert] = []  # why something waits; sent again until it gets through
+
+
+def keeping_up(project: Project, loaded: str) -> dg.SensorDefinition:
+    """`loaded` is the signature of the repository when its definitions were read."""
+    loaded_at = time.monotonic()
+
+    @dg.sensor(
+        name="eval_pipeline",
+        asset_selection=dg.AssetSelection.groups(*map(group_name, project.suite_names())),
+        minimum_interval_seconds=INTERVAL,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Reloads on a new version, shows work done elsewhere, backfills bridges and sends alerts.",
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        if signature(project) != loaded:
+            return dg.SensorResult(skip_reason=_reload(context))
+        time.sleep(max(0, loaded_at + _SETTLE_SECONDS - time.monotonic()) if os.environ.get(WEBSERVER) else 0)
+        return tick(context, project)
+
+    return sensor
+
+
+def tick(context: dg.SensorEvaluationContext, project: Project) -> dg.SensorResult:
+    instance, names = context.instance, project.suite_names()
+    states = msgspec.json.decode(context.cursor or "{}", type=dict[str, _Suite])
+    states = {name: states.get(name, _Suite()) for name in names}
+    deadline, before = time.monotonic() + _WORK_SECONDS, settled_before(instance)
+    requests: list[dg.RunRequest] = []
+    found: list[Alert] = []
+    for name, state in states.items():
+        files, now = _state_of_files(project, name), time.time()
+        watching = now - state.watched_at > _WATCH_SECONDS
+        if (files != state.done or watching) and time.monotonic() < deadline:
+            try:
+                layout = Layout.of(project.suite(name))
+                state.nightly_since = (state.nightly_since or now) if layout.nightly else None
+                if files != state.done:
+                    add_partitions(instance, layout)
+                    caught_up = catch_up(instance, layout, before, deadline)
+                    due, state.alerts = backfills.due(context, layout)
+                    requests += due
+                    state.done = files if caught_up and not due else ""
+                found += watch.nights(instance, layout, state.nightly_since or now)
+            except EvalError as error:
+                state.done, state.alerts = files, [Alert(f"{name} {error}", f"{name} needs mending: {error}")]
+                _report_broken(context, name, error)
+            state.watched_at = now
+        found += state.alerts
+    if os.environ.get(alerts.WEBHOOK):
+        alerts.send(project.open_store(), [*found, *watch.failed_runs(instance, names)])
+    waiting = " ".join(alert.text for state in states.values() for alert in state.alerts)
+    reason = None if requests else waiting or "Nothing new."
+    return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=msgspec.json.encode(states).decode())
+
+
+def add_partitions(instance: dg.DagsterInstance, layout: Layout) -> None:
+    suite = layout.suite
+    # Runs and releases still point at their systems after systems.yaml has dropped them.
+    cited = [
+        name
+        for release in layout.releases.values()
+        for names in cited_partitions(suite, release).values()
+        for name in names
+    ]
+    ran = [run.system for run in History(suite).runs if run.whole and layout.shows(run.version)]
+    instance.add_dynamic_partitions(
+        str(systems_partitions(suite.name).name), list(dict.fromkeys([*suite.systems.specs, *cited, *ran]))
+    )
+
+
+def _state_of_files(project: Project, suite: str) -> str:
+    """Cheap enough for every tick: a folder's time changes when a file is added to it."""
+    folder = project.datasets / suite
+    paths = [folder, folder / "decisions", folder / "suite.yaml", folder / "systems.yaml"]
+    paths += [project.store_folder / kind / suite for kind in ("runs", "bridges", "nights")]
+    return hash_value([path.exists() and path.stat().st_mtime_ns for path in paths])[:16]
+
+
+def _report_broken(context: dg.SensorEvaluationContext, suite: str, error: EvalError) -> None:
+    context.log.warning(str(error))
+    key = dg.AssetKey([group_name(suite), "unreadable"])
+    if context.repository_def and context.repository_def.asset_graph.has(key):
+        failure = dg.AssetCheckEvaluation(key, "is_intact", passed=False, description=str(error))
+        context.instance.report_runless_asset_event(failure)
+
+
+def _reload(context: dg.SensorEvaluationContext) -> str:
+    url, origin = os.environ.get(WEBSERVER), context.code_location_origin
+    if not url or not origin:
+        return f"The suites have changed. Reload the definitions, or set ${WEBSERVER} to have that done for you."
+    body = msgspec.json.encode({"query": _RELOAD, "variables": {"name": origin.location_name}})
+    request = urllib.request.Request(f"{url.rstrip('/')}/graphql", body, {"Content-Type": "application/json"})
+    try:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=45).close()
+    except OSError as error:
+        return f"The suites have changed, and Dagster's webserver could not be asked to reload them: {error}"
+    return "The suites have changed, so the definitions were reloaded."
