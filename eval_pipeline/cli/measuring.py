@@ -21,7 +21,7 @@ from eval_pipeline.cli.output import (
 )
 from eval_pipeline.cli.progress import watching
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import Plan, RunResult, Spending
+from eval_pipeline.records.results import Plan, Spending
 from eval_pipeline.records.rulings import GatedRun
 from eval_pipeline.records.text import printable
 
@@ -87,9 +87,7 @@ def run(
     if not isinstance(result, GatedRun):
         return _finish(result, as_json, run_report)
     write_gate_reports(result.gate, markdown, junit)
-    # The run's own report must not take the gate's exit status for a sign of unscored cases.
-    alone = RunResult(**{name: getattr(result, name) for name in RunResult.__struct_fields__})
-    return _finish(result, as_json, lambda both: run_report(alone) + gate_report(both.gate))
+    return _finish(result, as_json, lambda both: run_report(both) + gate_report(both.gate))
 
 
 @app.command()

@@ -16,6 +16,8 @@ def cited_partitions(suite: Suite, release: Release) -> dict[dg.AssetKey, list[s
     cited: dict[dg.AssetKey, list[str]] = {}
     for measured in [release.candidate, *([release.baseline.measured] if release.baseline else [])]:
         cited.setdefault(run_key(suite.name, measured.run.version), []).append(measured.run.system)
+    if release.baseline and any(row.label == "restated" for row in release.rows):
+        cited.setdefault(run_key(suite.name, release.version), []).append(release.baseline.measured.run.system)
     if (activation := release.activation) and (start := activation.bridged_from):
         if any((manifest.parent, manifest.version) == (start, activation.version) for manifest in suite.line):
             cited[bridge_key(suite.name, start, activation.version)] = activation.anchors

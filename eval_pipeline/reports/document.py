@@ -1,11 +1,13 @@
 """A report is a list of blocks of plain text, which the terminal and Markdown each draw in their own way."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eval_pipeline.records.text import markdown
 
 MOST_ROWS = 60
+_OPENING = re.compile(r"^(\d+(?=[.)] )|(?=[#+=-]))(.)")
 
 
 @dataclass(frozen=True)
@@ -51,5 +53,5 @@ def to_markdown(document: Document) -> str:
             parts.append(f"### {markdown(block.text)}")
         else:
             # A line that starts like a list or a heading would become one.
-            parts += [("\\" if line[:1] in "#+-=" else "") + markdown(line) for line in block.splitlines() if line]
+            parts += [_OPENING.sub(r"\1\\\2", markdown(line)) for line in block.splitlines() if line.strip()]
     return "\n\n".join(parts) + "\n"

@@ -72,7 +72,7 @@ def run_report(result: RunResult) -> Document:
         f"{p.metric + ': ' if p.metric else ''}{_STATUS[p.status]}: {clipped(p.reason, 300)}"
         for p in result.problems[:8]
     ]
-    if result.exit_code:
+    if any(row.estimate is None for row in result.rows):
         problems.append("Unscored cases stay in the count, so the score is a range. Mend the cause, and run it again.")
     return document + _unstable(result) + ["\n".join(lines) for lines in (problems, result.notes) if lines]
 
