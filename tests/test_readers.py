@@ -232,3 +232,9 @@ def test_a_grader_that_needs_no_reference_takes_cases_without(repo):
 def test_the_reference_cannot_be_an_input(repo):
     repo.draft(cases(), cases={"file": "cases.jsonl", "input": ["input", "reference"]})
     says(refusal(repo), "would see the answer")
+
+
+def test_rows_that_spell_a_key_differently_share_its_column(repo):
+    repo.draft([{"id": "a", "input": "x", "reference": "1"}, {"ID": "b", "Input": "y", "Reference": "2"}])
+    repo.freeze()
+    assert repo.sql("SELECT case_id, input, reference FROM cases") == [("a", "x", "1"), ("b", "y", "2")]

@@ -257,4 +257,14 @@ def _objects(numbers: Sequence[int], rows: list[Any], path: Path) -> Batch:
     if set(map(type, rows)) - {dict}:
         number = next(number for number, row in zip(numbers, rows, strict=True) if not isinstance(row, dict))
         raise EvalError(f'{shown(path)}, row {number}: not an object. Write each row like {{"id": …, "input": …}}.')
-    return numbers, {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+    columns: dict[str, Sequence[Any]] = {}
+    spelling: dict[str, str] = {}
+    for name in dict.fromkeys(chain.from_iterable(rows)):
+        values = [row.get(name) for row in rows]
+        # `Reference` in some rows and `reference` in others is one column, unless a row has both.
+        twin = spelling.setdefault(fold(name), name)
+        if twin == name or any(name in row and twin in row for row in rows):
+            columns[name] = values
+        else:
+            columns[twin] = [old if new is None else new for old, new in zip(columns[twin], values, strict=True)]
+    return numbers, columns
