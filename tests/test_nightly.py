@@ -3,10 +3,14 @@
 import datetime
 import json
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
+from eval_pipeline import Project
+from eval_pipeline.api import alerts
+from eval_pipeline.reports.charts import joined
 from tests.conftest import row
 from tests.endpoint import chat, echo_cases, error, verdict
 
@@ -109,3 +113,16 @@ def test_the_schedule_is_no_part_of_the_contract(repo, endpoint):
     assert "no baseline" in repo.json("nightly", "qa")["notes"][0]
     repo.draft(nightly={"timezone": "Berlin"})
     assert "not a time zone" in repo.refused("nightly", "qa")
+
+
+def test_a_redirected_alert_does_not_count_as_sent(repo, endpoint, judge, monkeypatch):
+    monkeypatch.setenv("EVAL_PIPELINE_WEBHOOK_URL", endpoint.url)
+    endpoint.reply = lambda call: web.Response(status=302, headers={"Location": judge.url})
+    store = Project.find(repo.root).open_store()
+    alerts.send(store, [alerts.Alert("a night", "It failed.")])
+    assert len(endpoint.calls) == 1 and not judge.calls and not store.files.names("alerts", ".json")
+
+
+def test_the_trend_joins_neither_a_gap_nor_a_late_night():
+    days = [(1, False), (2, False), (5, False), (3, True), (6, False)]
+    assert joined([SimpleNamespace(date=f"2026-12-{day:02}", late=late) for day, late in days]) == [(0, 1), (2, 4)]

@@ -11,6 +11,7 @@ from aiohttp import web
 from eval_pipeline import Project
 from eval_pipeline.orchestration.definitions import definitions
 from eval_pipeline.orchestration.instance import open_instance
+from eval_pipeline.orchestration.layout import Layout
 from tests.endpoint import echo_cases
 
 
@@ -168,3 +169,81 @@ def test_a_teams_own_definitions_take_ours_in(repo, daemon):
     merged = dg.Definitions.merge(theirs, definitions(repo.root))
     dg.Definitions.validate_loadable(merged)
     assert {"theirs", "nightly"} <= {key.path[-1] for key in merged.resolve_all_asset_keys()}
+
+
+def requested(result):
+    subsets = [request.asset_graph_subset for request in result.run_requests]
+    return [(p.asset_key.path[-1], p.partition_key) for subset in subsets for p in subset.iterate_asset_partitions()]
+
+
+def overdue(daemon):
+    daemon.cursor = json.dumps({name: state | {"watched_at": 0} for name, state in json.loads(daemon.cursor).items()})
+
+
+def test_every_one_of_many_versions_approved_at_once_is_backfilled(repo, daemon):
+    for size in range(11, 17):
+        repo.draft(echo_cases(size, wrong=2))
+        repo.freeze("extension", approve=True)
+    assert requested(daemon.tick()) == [(f"bridge_v1_{n}_0_to_v1_{n + 1}_0", "s") for n in range(6)]
+
+
+def test_a_backfill_bridges_the_baseline_and_not_last_night_and_shows_its_runs_first(repo, daemon):
+    baseline = repo.run()
+    repo.json("bless", baseline["run"], "--reason", "in production", "--by", "owner")
+    repo.cli("nightly", "qa")
+    daemon.tick()
+    assert [name for name, _ in daemon.shown()] == ["snapshot_v1_0_0", *["grader_run_v1_0_0"] * 2, "nightly"]
+    repo.draft(echo_cases(10))
+    repo.freeze("correction", approve=True)
+    ((name, partition),) = requested(daemon.tick())
+    (event,) = daemon.materialize(name, partition).asset_materializations_for_node(f"qa__{name}")
+    assert event.metadata["old run"].value == baseline["run"]
+    daemon.tick()
+    assert daemon.shown()[4:] == [("snapshot_v1_1_0", None), ("grader_run_v1_1_0", "s"), (name, "s")]
+
+
+def test_a_bridge_waits_for_a_system_to_be_mended_whatever_its_name(repo, daemon, endpoint):
+    odd = "org/model|v1...2, [new]"
+    repo.write("systems.yaml", {"s": endpoint.system(), odd: {"kind": "python", "call": "code/app.py:answer"}})
+    (repo.folder / "code").mkdir()
+    repo.draft(echo_cases(10), bridge={"anchors": [odd]})
+    repo.freeze("correction", approve=True)
+    assert "waits for a person" in daemon.tick().skip_message
+    (repo.folder / "code" / "app.py").write_text("def answer(text):\n    return text\n")
+    overdue(daemon)
+    ((name, partition),) = requested(daemon.tick())
+    assert partition == odd and daemon.materialize(name, partition).success
+
+
+def test_an_error_that_is_not_ours_stops_one_suite_only(repo, daemon, monkeypatch):
+    shutil.copytree(repo.folder, repo.root / "datasets" / "a")
+    layout_of = Layout.of
+    monkeypatch.setattr(Layout, "of", lambda suite: layout_of(suite) if suite.name == "qa" else 1 / 0)
+    assert "a needs mending: ZeroDivisionError" in daemon.tick().skip_message
+    assert ("grader_run_v1_0_0", "s") in daemon.shown()
+
+
+def test_no_night_was_missed_before_its_schedule_was_set(repo, daemon, hook):
+    daemon.tick()
+    state = json.loads(daemon.cursor)["qa"]
+    daemon.cursor = json.dumps({"qa": state | {"nightly_since": state["nightly_since"] - 3 * 86400}})
+    repo.draft(nightly={"systems": ["s"], "cron": "0 5 * * *"})
+    daemon.tick()
+    assert not hook()
+
+
+def test_the_retry_of_a_run_that_died_after_its_night_pays_for_no_other(daemon, endpoint):
+    day = datetime.datetime.now(datetime.UTC).date().isoformat()
+    first = daemon.materialize("nightly", day)
+    tags = {"dagster/retry_number": "1", "dagster/root_run_id": first.run_id}
+    assert daemon.materialize("nightly", day, tags=tags).success and len(endpoint.calls) == 20
+    assert daemon.materialize("nightly", day).success and len(endpoint.calls) == 30
+
+
+def test_a_capped_night_is_continued_with_a_higher_cap(daemon, endpoint):
+    def night(cap):
+        day, config = datetime.datetime.now(datetime.UTC).date().isoformat(), {"config": {"max_calls": cap}}
+        return daemon.materialize("nightly", day, run_config={"ops": {"qa__nightly": config}}, raise_on_error=False)
+
+    assert not night(4).success and len(endpoint.calls) == 14
+    assert night(6).success and len(endpoint.calls) == 20

@@ -1,7 +1,9 @@
 """`ui`: the real webserver and daemon, on loopback."""
 
 import json
+import operator
 import os
+import runpy
 import shutil
 import signal
 import socket
@@ -10,14 +12,20 @@ import sys
 import time
 import urllib.request
 from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
-from tests.measuring import answers, cases, freeze, query
+from eval_pipeline.orchestration.demo import example_suite
+from tests.conftest import Repo
+from tests.measuring import answers, cases, freeze, read_jsonl
 
 BRIDGE = "bridge_v1_0_0_to_v1_1_0"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
-LAUNCH = """mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"""
+TICKS = """{ sensorOrError(sensorSelector: {
+  repositoryLocationName: "eval-pipeline", repositoryName: "__repository__", sensorName: "eval_pipeline"
+}) { ... on Sensor { sensorState { ticks { status } } } } }"""
 
 
 @pytest.fixture
@@ -65,7 +73,9 @@ def eventually(ask):
 
 
 @pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
-def test_a_closed_terminal_and_an_impatient_user_leave_nothing_running(suite):
+def test_a_closed_terminal_and_an_impatient_user_leave_nothing_running(suite, tmp_path, monkeypatch):
+    (too_long_for_a_socket := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(too_long_for_a_socket))
     with serving(suite) as (process, address):
         assert len(graphql(address, "{ assetNodes { id } }")["assetNodes"]) == 5
         groups = {group for _, parent, group in processes() if parent == process.pid} - {os.getpgrp()}
@@ -76,36 +86,70 @@ def test_a_closed_terminal_and_an_impatient_user_leave_nothing_running(suite):
     assert eventually(lambda: not [pid for pid, _, group in processes() if group in groups])
 
 
+def right(system, version):
+    """Per case of the demo's suite, whether the router's answer passes that version's grader."""
+    router = runpy.run_path(str(example_suite() / "triage.py"))[system]
+    rows = read_jsonl(example_suite() / f"v{version}" / "cases.jsonl")
+    passes = operator.eq if version < "2" else operator.contains
+    return sum(passes(router(case["input"]), case["reference"]) for case in rows) / len(rows)
+
+
+def demo_edges():
+    line = ["v1_0_0", "v1_1_0", "v2_0_0", "v2_1_0"]
+    edges = {"snapshot_v1_0_0": set(), "nightly": {"snapshot_v2_1_0"}}
+    edges |= {f"grader_run_{version}": {f"snapshot_{version}"} for version in line}
+    for old, new in pairwise(line):
+        edges[f"snapshot_{new}"] = {f"snapshot_{old}"}
+        edges[f"bridge_{old}_to_{new}"] = {f"grader_run_{old}", f"grader_run_{new}"}
+    cited = {"grader_run_v2_1_0", "bridge_v2_0_0_to_v2_1_0"}
+    return edges | {"release_cheaper_model": cited, "release_more_german": cited}
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_a_browser_shows_the_lineage_and_a_bridge_that_the_daemon_ran(suite):
+def test_a_browser_finds_the_demos_edges_and_figures(repo):
     playwright = pytest.importorskip("playwright.sync_api")
-    with serving(suite) as (_, address), playwright.sync_playwright() as driver:
-        (found,) = graphql(
-            address, "{ repositoriesOrError { ... on RepositoryConnection { nodes { name location { name } } } } }"
-        )["repositoriesOrError"]["nodes"]
-        job = {"repositoryLocationName": found["location"]["name"], "repositoryName": found["name"]}
-        run = {
-            "selector": job | {"jobName": "__ASSET_JOB", "assetSelection": [{"path": ["qa", BRIDGE]}]},
-            "executionMetadata": {"tags": [{"key": "dagster/partition", "value": "model"}]},
-        }
-        assert graphql(address, LAUNCH, run=run)["launchRun"]["__typename"] == "LaunchRunSuccess"
-
-        def outcome():
-            runs = graphql(address, "{ runsOrError { ... on Runs { results { status } } } }")["runsOrError"]["results"]
-            return {run["status"] for run in runs} & {"SUCCESS", "FAILURE"}
-
-        assert eventually(outcome) == {"SUCCESS"}
-        assert query(suite, "SELECT shift FROM bridges") == [(0.25,)]
-
+    demo = Repo(Path(repo.json("demo")["path"]))
+    with serving(demo) as (_, address), playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1900, "height": 1100})
+        page = browser.new_page(viewport={"width": 3400, "height": 1600})
+        page.set_default_timeout(60_000)
         page.route(lambda url: not url.startswith((f"{address}/", "blob:", "data:")), lambda route: route.abort())
+
+        def entry(name):
+            return page.get_by_role("row").filter(has=page.get_by_text(name, exact=True)).first
+
+        def figures(*names):
+            return [float(entry(f"correct/{name}").inner_text().split()[-1]) for name in names]
+
+        def follow(name):
+            page.goto(address + entry(name).get_by_role("link").first.get_attribute("href"))
+
         page.goto(f"{address}/asset-groups")
-        for name in ("snapshot_v1_0_0", "grader_run_v1_1_0", BRIDGE):
-            playwright.expect(page.get_by_text(name).first).to_be_visible(timeout=60_000)
-        page.goto(f"{address}/assets/qa/{BRIDGE}?view=partitions&partition=model")
-        playwright.expect(page.get_by_text("correct/effect/reference")).to_be_visible(timeout=60_000)
-        playwright.expect(page.get_by_role("cell", name="+25.0", exact=True).first).to_be_visible()
+        for name in demo_edges():
+            page.get_by_text(name, exact=True).first.wait_for()
+        eventually(lambda: "SKIPPED" in json.dumps(graphql(address, TICKS)))
+        nodes = graphql(address, "{ assetNodes { assetKey { path } dependencyKeys { path } staleStatus } }")
+        nodes = {node["assetKey"]["path"][-1]: node for node in nodes["assetNodes"]}
+        assert {name: {key["path"][-1] for key in n["dependencyKeys"]} for name, n in nodes.items()} == demo_edges()
+        assert not [name for name, node in nodes.items() if node["staleStatus"] == "STALE"]
+
+        # Not the first partition, which Dagster would show whatever the link said.
+        old, new = right("previous", "1.1.0"), right("previous", "2.0.0")
+        page.goto(f"{address}/assets/support_triage/bridge_v1_1_0_to_v2_0_0?view=partitions&partition=previous")
+        assert figures("old", "new", "shift", "effect/grader") == pytest.approx([old, new, new - old, new - old])
+        entry("chart").get_by_text("[Show Markdown]").click()
+        page.wait_for_function("document.querySelector('img[alt=chart]')?.naturalWidth > 0")
+        page.keyboard.press("Escape")
+        follow("scores under 1.1.0")
+        assert figures("score") == pytest.approx([old])
+
+        baseline, candidate = right("production", "2.1.0"), right("bilingual", "2.1.0")
+        page.goto(f"{address}/assets/support_triage/release_more_german")
+        expected = [baseline, candidate, candidate - baseline]
+        assert figures("baseline", "candidate", "delta") == pytest.approx(expected, abs=1e-6)
+        assert entry("decision").inner_text().split()[-1] == "released"
+        follow("candidate")
+        assert figures("score") == pytest.approx([candidate], abs=1e-6)
         browser.close()
 
 

@@ -52,6 +52,13 @@ def send(store: Store, alerts: list[Alert]) -> None:
             store.files.write(name, stored.seal({"format": stored.FORMAT, "at": stored.now(), "text": text}))
 
 
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirected POST arrives as a GET with no body, and would count as sent."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
 def _post(url: str, text: str) -> bool:
     # Escaped as Slack asks, so that a slice called <!channel> stays text.
     body = msgspec.json.encode({"text": html.escape(text, quote=False), "mrkdwn": False})
@@ -59,7 +66,7 @@ def _post(url: str, text: str) -> bool:
         if not url.startswith(("https://", "http://")):
             raise ValueError
         request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-        urllib.request.urlopen(request, timeout=TIMEOUT).close()
+        urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT).close()
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = f"HTTP {error.code}" if isinstance(error, urllib.error.HTTPError) else type(error).__name__
         log.warning("An alert could not be sent (%s). Check $%s.", cause, WEBHOOK)

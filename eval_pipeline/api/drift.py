@@ -43,7 +43,7 @@ def judge_drift(grading: Grading, earlier: Scored, size: int, occasion: str) -> 
                 changed=int(np.sum(np.abs(difference.values[places]) > 1e-12)),
                 served_before=before,
                 served_now=served,
-                drifted=lower > 0 or upper < 0 or bool(before and served and before != served),
+                drifted=lower > 0 or upper < 0 or bool(before and set(served) - set(before)),
             )
         )
     return found

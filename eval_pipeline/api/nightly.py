@@ -23,6 +23,8 @@ from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.nights import NightGate, NightResult, NightRow
 from eval_pipeline.store.records import Draw, Night, new_id
 
+NIGHT_DRAW = "draw-night-"
+
 
 def nightly(suite: str, date: str | datetime.date | None = None, **options: Unpack[CallOptions]) -> NightResult:
     """Run one night; today's by default. An unfinished night is continued, and a finished one is drawn again.
@@ -41,9 +43,7 @@ def nightly(suite: str, date: str | datetime.date | None = None, **options: Unpa
     if not names:
         raise EvalError(f"{found.name} names no system to run. List some under `nightly.systems`, or bless a baseline.")
     scoring = Scoring.of(found, active, options, CallOptions, dry=False)
-    waiting = found.load(pending[-1]) if (pending := found.pending) else None
-    if waiting and waiting.manifest.fingerprint == active.manifest.fingerprint:
-        waiting = None
+    waiting = _waiting(found)
     contracts = [active, *filter(None, [waiting])]
 
     finished = sum(night.date == day and not night.result.unfinished for night in found.store.all(Night, found.name))
@@ -58,18 +58,7 @@ def nightly(suite: str, date: str | datetime.date | None = None, **options: Unpa
     for source in sources:
         scored = scoring.score(active, source, "run")
         runs += [scored, *([scoring.restated(waiting, source)] if waiting else [])]
-        if found.baseline_heads:
-            verdict = gate_run(scoring.history, scored, 0, attempts=False).result
-            obstacles = [row for row in verdict.rows if row.blocks][:20]
-            gates.append(
-                NightGate(
-                    system=source.name,
-                    run=scored.run.id,
-                    verdict=verdict.verdict,
-                    reason=verdict.reason,
-                    obstacles=obstacles,
-                )
-            )
+        gates += [_gate(scoring.history, scored)] if found.baseline_heads else []
     if not found.baseline_heads:
         notes.append("There is no baseline, so nothing was gated.")
 
@@ -84,12 +73,7 @@ def nightly(suite: str, date: str | datetime.date | None = None, **options: Unpa
         digest=active.manifest.digest,
         fingerprint=active.manifest.fingerprint,
         next_version=waiting.version if waiting else None,
-        rows=[
-            NightRow(**msgspec.structs.asdict(row), system=run.system, version=run.version, run=run.id)
-            for run in (scored.run for scored in runs)
-            for row in run.rows
-            if row.slice == ALL
-        ],
+        rows=[row for scored in runs for row in _rows(scored)],
         gates=gates,
         drift=drift,
         ranges=(waiting.ranges if waiting else {}) | active.ranges,
@@ -112,23 +96,45 @@ def _day(date: str | datetime.date | None, today: datetime.date) -> str:
     return day.isoformat()
 
 
+def _waiting(suite: Suite) -> Contract | None:
+    """The newest approved version, while it waits to be activated and would score otherwise."""
+    pending = suite.pending
+    return suite.load(pending[-1]) if pending and pending[-1].fingerprint != suite.active.fingerprint else None
+
+
+def _gate(history: History, scored: Scored) -> NightGate:
+    result, run = gate_run(history, scored, 0, attempts=False).result, scored.run
+    # Failures first, so that the cut never drops the rows that an alert is made from.
+    obstacles = sorted((row for row in result.rows if row.blocks), key=lambda row: row.verdict != "fail")[:20]
+    return NightGate(system=run.system, run=run.id, verdict=result.verdict, reason=result.reason, obstacles=obstacles)
+
+
+def _rows(scored: Scored) -> list[NightRow]:
+    run = scored.run
+    return [
+        NightRow(**msgspec.structs.asdict(row), system=run.system, version=run.version, run=run.id)
+        for row in run.rows
+        if row.slice == ALL
+    ]
+
+
 def _source(history: History, name: str, occasion: str) -> Source:
     """The night's own draw. Its id follows from the night, so a retry finds it however much later it comes."""
     suite = history.suite
     source = Draws(history).new(suite.systems.get(name))
     if source.system and source.system.recording:
         return source
-    draw_id = f"draw-{hash_value([occasion, source.draw.identity])[:16]}"
+    draw_id = NIGHT_DRAW + hash_value([occasion, source.draw.identity])[:16]
     if suite.store.has(Draw, suite.name, draw_id):
         return Source(name, suite.store.get(Draw, suite.name, draw_id), source.system)
     return Source(name, msgspec.structs.replace(source.draw, id=draw_id), source.system)
 
 
 def _reference(history: History, active: Contract) -> Scored | None:
-    """The run whose outputs are judged again each night: the baseline, or else the first under this contract."""
+    """The run whose outputs are judged again each night: the baseline, or else the first that was fully scored."""
     baseline, runs = history.suite.baseline, history.under(active)
     blessed = [run for run in runs if baseline and run.id == baseline.measured.run.id]
-    return history.load((blessed or runs)[0], active) if runs else None
+    return history.load((blessed or [run for run in runs if not run.unscored] or runs)[0], active) if runs else None
 
 
 def _publish(suite: Suite, result: NightResult, runs: list[Scored]) -> None:

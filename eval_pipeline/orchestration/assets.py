@@ -8,6 +8,9 @@ import eval_pipeline as api
 from eval_pipeline.api.project import Project
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.orchestration import outcomes
+from eval_pipeline.orchestration.backfills import usual_anchors
+from eval_pipeline.orchestration.caps import CAPS
+from eval_pipeline.orchestration.catching_up import show_runs
 from eval_pipeline.orchestration.failures import as_failure, require_complete
 from eval_pipeline.orchestration.keys import bridge_key, group_name, run_key, snapshot_key, systems_partitions
 from eval_pipeline.orchestration.layout import Layout
@@ -16,11 +19,6 @@ from eval_pipeline.orchestration.outcomes import Step, check_specs
 from eval_pipeline.orchestration.releases import release_asset
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.text import markdown
-
-CAPS = {
-    "max_cost": dg.Field(dg.Noneable(float), default_value=None, description="In place of the suite's spending cap."),
-    "max_calls": dg.Field(dg.Noneable(int), default_value=None, description="In place of the suite's cap on calls."),
-}
 
 
 def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
@@ -105,7 +103,11 @@ def _bridge(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
     def bridge(context: dg.AssetExecutionContext) -> Iterator[Step]:
         caps = context.op_execution_context.op_config
         with as_failure():
-            result = api.bridge(f"{suite}@{old}", f"{suite}@{new}", [context.partition_key], project=project, **caps)
+            found, system = project.suite(suite), context.partition_key
+            sides = found.contract(f"{suite}@{old}"), found.contract(f"{suite}@{new}")
+            anchor = usual_anchors(found, *sides).get(system, system)
+            result = api.bridge(sides[0].name, sides[1].name, [anchor], project=project, **caps)
+            show_runs(context.instance, found, [result.anchors[0].old_run, result.anchors[0].new_run])
         (outcome,) = outcomes.of_bridge(result)
         yield from outcome.from_asset(context)
         require_complete(outcome, result)

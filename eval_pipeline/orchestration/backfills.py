@@ -6,48 +6,67 @@ import eval_pipeline as api
 from eval_pipeline.api.alerts import Alert
 from eval_pipeline.api.bridging import default_anchors
 from eval_pipeline.api.history import RUN_ID, History
+from eval_pipeline.api.project import Suite
 from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.orchestration import internals
 from eval_pipeline.orchestration.keys import SUITE_TAG, bridge_key, systems_partitions
 from eval_pipeline.orchestration.layout import Layout
+from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Plan
 from eval_pipeline.reports.figures import calls_made
 from eval_pipeline.store.records import Bridge
+
+
+def usual_anchors(suite: Suite, old: Contract, new: Contract) -> dict[str, str]:
+    """By partition, what `bridge` calls each anchor. A run id keeps the baseline's draw from giving way to a newer."""
+    history = History(suite)
+    names = default_anchors(history, old, new)
+    if old.manifest in suite.pending and not (new.spec.bridge.anchors or suite.baselines):
+        # The bridge to the old version may not have run yet, and its anchors are this one's too.
+        names = [*(run.system for run in history.under(suite.load(suite.active))), *names]
+    return {history.find(name).run.system if RUN_ID.fullmatch(name) else name: name for name in names}
 
 
 def due(context: dg.SensorEvaluationContext, layout: Layout) -> tuple[list[dg.RunRequest], list[Alert]]:
     suite, requests, held = layout.suite, [], []
     for manifest in suite.pending:
         tags = {SUITE_TAG: suite.name, "eval-pipeline/bridge-to": manifest.digest[:32]}
-        if manifest.change_class == "metadata" or manifest not in layout.bridges:
+        if manifest.change_class == "metadata" or internals.has_backfill(context.instance, tags):
             continue
-        if internals.has_backfill(context.instance, tags):
+        try:
+            anchors = _unbridged(suite, manifest)
+        except EvalError as error:
+            text = f"The bridge to {suite.name}@{manifest.version} waits for a person: {error}"
+            held.append(Alert(f"held {manifest.digest}", text))
             continue
-        old, new, history = suite.by_digest(str(manifest.parent_digest)), suite.load(manifest), History(suite)
-        names = default_anchors(history, old, new)
-        anchors = [history.find(name).run.system if RUN_ID.fullmatch(name) else name for name in names]
-        done = {
-            anchor.name
-            for bridge in suite.store.all(Bridge, suite.name)
-            if (bridge.old_digest, bridge.new_digest) == (manifest.parent_digest, manifest.digest)
-            for anchor in (() if bridge.result["unfinished"] else bridge.anchors)
-        }
-        if not (anchors := [name for name in dict.fromkeys(anchors) if name not in done]):
-            continue
-        plan = api.bridge(old.name, new.name, anchors, dry_run=True, project=suite.project)
+        if anchors:
+            context.instance.add_dynamic_partitions(str(systems_partitions(suite.name).name), anchors)
+            # The bridge scores each anchor's pinned draw on both sides, and those runs fill the grader runs.
+            key = bridge_key(suite.name, str(manifest.parent), manifest.version)
+            requests.append(internals.backfill_request(context, [key], anchors, tags))
+    return requests, held
+
+
+def _unbridged(suite: Suite, manifest: Manifest) -> list[str]:
+    """The partitions left to fill. Raises if they cannot be filled unasked."""
+    old, new = suite.by_digest(str(manifest.parent_digest)), suite.load(manifest)
+    done = {
+        anchor.name
+        for bridge in suite.store.all(Bridge, suite.name)
+        if (bridge.old_digest, bridge.new_digest) == (manifest.parent_digest, manifest.digest)
+        for anchor in (() if bridge.result["unfinished"] else bridge.anchors)
+    }
+    anchors = {system: name for system, name in usual_anchors(suite, old, new).items() if system not in done}
+    if anchors:
+        plan = api.bridge(old.name, new.name, list(anchors.values()), dry_run=True, project=suite.project)
         assert isinstance(plan, Plan)
         if why := _over_cap(plan, new):
-            text = f"The bridge to {new.name} waits for a person: {why}. Run it with `eval-pipeline bridge {old.name} "
-            held.append(
-                Alert(f"held {manifest.digest}", f"{text}{new.name}` or the job bridge_versions, with a higher cap.")
+            raise EvalError(
+                f"{why}. Run it with `eval-pipeline bridge {old.name} {new.name}` or the job bridge_versions, with a "
+                "higher cap."
             )
-            continue
-        context.instance.add_dynamic_partitions(str(systems_partitions(suite.name).name), anchors)
-        # The bridge scores each anchor's pinned draw on both sides, and those runs then fill the grader runs.
-        requests.append(
-            internals.backfill_request(context, [bridge_key(suite.name, old.version, new.version)], anchors, tags)
-        )
-    return requests, held
+    return list(anchors)
 
 
 def _over_cap(plan: Plan, contract: Contract) -> str | None:

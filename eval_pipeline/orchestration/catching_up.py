@@ -10,6 +10,8 @@ import dagster as dg
 import msgspec
 
 from eval_pipeline.api.history import Scored
+from eval_pipeline.api.nightly import NIGHT_DRAW
+from eval_pipeline.api.project import Suite
 from eval_pipeline.api.scoring import run_result
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.orchestration import internals, outcomes
@@ -42,6 +44,18 @@ def catch_up(instance: dg.DagsterInstance, layout: Layout, before: str, deadline
             outcome.from_outside(instance)
         internals.mark_seen(instance, record)
     return True
+
+
+def show_runs(instance: dg.DagsterInstance, suite: Suite, ids: list[str]) -> None:
+    """The runs that an asset has just made upstream of itself. Left to the sensor, they would come after it."""
+    seen = internals.seen(instance, ids)
+    for run in (suite.store.get(Run, suite.name, name) for name in ids if name not in seen):
+        _of_run(suite, run).from_outside(instance)
+        internals.mark_seen(instance, run.id)
+
+
+def _of_run(suite: Suite, run: Run) -> Outcome:
+    return outcomes.of_run(run_result(Scored(suite, suite.by_digest(run.digest), run), [], []))
 
 
 def _unseen(instance: dg.DagsterInstance, layout: Layout) -> list[Entry]:
@@ -78,9 +92,10 @@ def _snapshot(layout: Layout, manifest: Manifest, shown: bool) -> list[Outcome]:
 
 
 def _stored(layout: Layout, record: Record) -> Iterable[Outcome]:
-    suite, digests = layout.suite, {manifest.digest: manifest for manifest in layout.versions}
+    suite, digests = layout.suite, {manifest.digest for manifest in layout.versions}
     if isinstance(record, Run) and record.whole and record.digest in digests:
-        return [outcomes.of_run(run_result(Scored(suite, suite.load(digests[record.digest]), record), [], []))]
+        # A night shows as `nightly`. As a grader run too, it would displace the one that a release cites.
+        return [] if record.kind == "run" and record.draw.startswith(NIGHT_DRAW) else [_of_run(suite, record)]
     if isinstance(record, Bridge) and (record.old_digest, record.new_digest) in {
         (m.parent_digest, m.digest) for m in layout.bridges
     }:

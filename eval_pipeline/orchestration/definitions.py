@@ -6,11 +6,11 @@ import dagster as dg
 
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.orchestration.assets import broken_suite, layout_assets
+from eval_pipeline.orchestration.failures import as_ours
 from eval_pipeline.orchestration.jobs import launchable_jobs
 from eval_pipeline.orchestration.layout import Layout, signature
 from eval_pipeline.orchestration.nightly import nightly_schedule
 from eval_pipeline.orchestration.sensor import add_partitions, keeping_up
-from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.messages import log
 
 ROOT = "EVAL_PIPELINE_ROOT"
@@ -27,8 +27,8 @@ def definitions(project: Where = None) -> dg.Definitions:
             layout = Layout.of(found.suite(suite))
             assets += layout_assets(layout)
             schedules += [nightly_schedule(layout)] if layout.nightly else []
-        except EvalError as error:
-            assets.append(broken_suite(suite, error))
+        except Exception as error:  # noqa: BLE001 - whatever is wrong with one suite, the others must load
+            assets.append(broken_suite(suite, as_ours(error)))
     return dg.Definitions(
         assets=assets, schedules=schedules, jobs=launchable_jobs(found), sensors=[keeping_up(found, loaded)]
     )
@@ -38,5 +38,5 @@ def add_system_partitions(project: Project, instance: dg.DagsterInstance) -> Non
     for suite in project.suite_names():
         try:
             add_partitions(instance, Layout.of(project.suite(suite)))
-        except EvalError as error:
-            log.warning("%s", error)
+        except Exception as error:  # noqa: BLE001 - as above
+            log.warning("%s", as_ours(error))

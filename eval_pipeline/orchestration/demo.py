@@ -1,5 +1,6 @@
 """`demo`: replays the example suite's history in a new folder, scoring it through Dagster."""
 
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from eval_pipeline.api.gating import today
 from eval_pipeline.api.project import STORE, Project
 from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapshot_folder
 from eval_pipeline.orchestration.assets import suite_assets
+from eval_pipeline.orchestration.catching_up import catch_up, settled_before
 from eval_pipeline.orchestration.definitions import add_system_partitions
 from eval_pipeline.orchestration.instance import open_instance
 from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_key, run_key, snapshot_key
+from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.results import BridgeResult, FreezeResult
@@ -78,6 +81,8 @@ def play(folder: Path | None, tell: Callable[[Document], None]) -> DemoResult:
 
         for version in line[1:]:
             api.activate(f"{SUITE}@{version}", by=AUTHOR, project=project)
+        # Activating bridges too. Left to the sensor, that would show after the releases that cite it.
+        catch_up(instance, Layout.of(project.suite(SUITE)), settled_before(instance), math.inf)
         (blocked, rejection), (passed, released) = (stage.decide(system) for system in RELEASES)
         stage.materialize(today(), nightly_key(SUITE))
         tell(story.the_decisions([(blocked, rejection), (passed, released)], api.verify(project=project), shown(root)))

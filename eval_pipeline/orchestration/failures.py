@@ -19,6 +19,10 @@ def as_failure() -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
+def as_ours(error: Exception) -> EvalError:
+    return error if isinstance(error, EvalError) else EvalError(f"{type(error).__name__}: {error}")
+
+
 def require_complete(outcome: Outcome, result: Spending) -> None:
     if not outcome.complete:
         advice = (

@@ -4,7 +4,7 @@ import dagster as dg
 
 import eval_pipeline as api
 from eval_pipeline.api.project import Project
-from eval_pipeline.orchestration.assets import CAPS
+from eval_pipeline.orchestration.caps import CAPS
 from eval_pipeline.orchestration.failures import as_failure
 from eval_pipeline.records.results import Spending
 from eval_pipeline.reports.comparisons import bridge_report

@@ -3,7 +3,6 @@
 import datetime
 import re
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from eval_pipeline.api.project import Project, Suite
@@ -37,6 +36,9 @@ class Layout:
         wanted = {manifest.version for manifest in suite.line[-VERSIONS:]} | (
             {suite.active.version} if suite.line else set()
         )
+        # However many changes wait, each needs an asset for its bridge to be backfilled into.
+        for manifest in suite.line[suite.line.index(suite.active) + 1 :] if suite.line else ():
+            wanted |= {manifest.version, str(manifest.parent)} if manifest.change_class != "metadata" else set()
         for release in releases.values():
             wanted |= {release.version, release.candidate.run.version}
             wanted |= {release.baseline.measured.run.version} if release.baseline else set()
@@ -69,13 +71,8 @@ def _pool(suite: Suite) -> str | None:
     for entry in (*entries, *(suite.active.settings["graders"].values() if suite.line else ())):
         if entry["kind"] in ("openai", "anthropic", "http", "judge"):
             url = entry.get("base_url") or entry.get("url")
-            host = (
-                urlsplit(url).netloc
-                if url
-                else entry.get("api", "openai")
-                if entry["kind"] == "judge"
-                else entry["kind"]
-            )
+            provider = entry.get("api", "openai") if entry["kind"] == "judge" else entry["kind"]
+            host = re.split("[/?#]", url.split("://")[-1])[0].rpartition("@")[2] if url else provider
             return "endpoint_" + re.sub("[^A-Za-z0-9]", "_", host)
     return None
 

@@ -41,7 +41,7 @@ def _link(key: dg.AssetKey, partition: str) -> dg.UrlMetadataValue:
 
 
 def _numbers(prefix: str, values: dict[str, float | None]) -> Metadata:
-    return {f"{prefix}{name}": float(value) for name, value in values.items() if value is not None}
+    return {f"{prefix}{name}": float(f"{value:.6g}") for name, value in values.items() if value is not None}
 
 
 def _spending(result: Spending) -> Metadata:
@@ -94,8 +94,8 @@ def of_bridge(result: BridgeResult) -> Metadata:
                 "old": row.old_full,
                 "new": row.new_full,
                 "shift": row.shift,
-                "lower": row.lower,
-                "upper": row.upper,
+                "shift/lower": row.lower,
+                "shift/upper": row.upper,
             }
             effects = msgspec.structs.asdict(row.effects) if row.effects else {}
             details |= _numbers(f"{row.metric}/", scores)
@@ -125,10 +125,17 @@ def of_release(release: Release) -> Metadata:
     details: Metadata = {"decision": release.decision, "gate": release.verdict, "decided by": release.by}
     for row in release.rows:
         if row.slice == ALL:
-            details |= _numbers(f"{row.metric}/", {"delta": row.delta, "lower": row.lower, "upper": row.upper})
+            scores = {"baseline": row.baseline, "candidate": row.candidate}
+            change = {"delta": row.delta, "delta/lower": row.lower, "delta/upper": row.upper}
+            details |= _numbers(f"{row.metric}/", scores | change)
+    details["report"] = _report(release_report(msgspec.to_builtins(release)))
+    for role, measured in (
+        ("candidate", release.candidate),
+        ("baseline", release.baseline and release.baseline.measured),
+    ):
+        if measured:
+            details[role] = _link(run_key(release.suite, measured.run.version), measured.run.system)
     return details | {
-        "report": _report(release_report(msgspec.to_builtins(release))),
-        "candidate": _link(run_key(release.suite, release.candidate.run.version), release.candidate.run.system),
         "candidate run": release.candidate.run.id,
         "baseline run": release.baseline.measured.run.id if release.baseline else "none",
         "record": release.id,

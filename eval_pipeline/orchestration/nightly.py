@@ -1,15 +1,18 @@
 """A suite's nightly asset and its schedule."""
 
+import datetime
 from collections.abc import Iterator
 
 import dagster as dg
 
 import eval_pipeline as api
 from eval_pipeline.orchestration import internals, outcomes
+from eval_pipeline.orchestration.caps import CAPS
 from eval_pipeline.orchestration.failures import as_failure, require_complete
 from eval_pipeline.orchestration.keys import SUITE_TAG, group_name, nightly_key, snapshot_key
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.outcomes import Step, check_specs
+from eval_pipeline.records.nights import NightResult
 from eval_pipeline.store.records import Night
 
 
@@ -29,13 +32,16 @@ def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
         description="A fresh draw of each system under the active version, gated against the baseline. A partition per "
         "day. It never moves the baseline.",
         check_specs=check_specs(key, "is_fully_scored", "passes_gate", "judges_are_steady"),
+        config_schema=CAPS,
         pool=layout.pool,
         output_required=False,
     )
     def nightly(context: dg.AssetExecutionContext) -> Iterator[Step]:
         with as_failure():
-            night = api.nightly(suite, context.partition_key, project=project)
-            earlier = [record.result for record in project.open_store().all(Night, suite)]
+            store, caps = project.open_store(), context.op_execution_context.op_config
+            finished = _finished_by_earlier_try(context, store.all(Night, suite))
+            night = finished or api.nightly(suite, context.partition_key, project=project, **caps)
+            earlier = [record.result for record in store.all(Night, suite)]
         outcome = outcomes.of_night(night, earlier)
         # Another try would spend a cap over again, so a capped night waits for a person.
         if (
@@ -49,6 +55,21 @@ def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
         require_complete(outcome, night)
 
     return nightly
+
+
+def _finished_by_earlier_try(context: dg.AssetExecutionContext, nights: list[Night]) -> NightResult | None:
+    """A run can die after it has stored its night. Its automatic retry must not pay for another."""
+    tags = context.run.tags
+    first = "dagster/retry_number" in tags and context.instance.get_run_record_by_id(
+        tags.get("dagster/root_run_id", "")
+    )
+    if not first:
+        return None
+    for night in reversed(nights):
+        since = datetime.datetime.fromisoformat(night.created_at) >= first.create_timestamp
+        if since and night.date == context.partition_key and not night.result.unfinished:
+            return night.result
+    return None
 
 
 def nightly_schedule(layout: Layout) -> dg.ScheduleDefinition:

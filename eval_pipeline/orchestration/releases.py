@@ -10,6 +10,7 @@ from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration import outcomes
 from eval_pipeline.orchestration.failures import as_failure
 from eval_pipeline.orchestration.keys import bridge_key, group_name, release_key, run_key
+from eval_pipeline.records.text import markdown
 
 
 def cited_partitions(suite: Suite, release: Release) -> dict[dg.AssetKey, list[str]]:
@@ -37,8 +38,8 @@ def release_asset(suite: Suite, release: Release, name: str) -> dg.AssetsDefinit
             for key, systems in cited_partitions(suite, release).items()
         ],
         group_name=group_name(suite.name),
-        description=f"{release.decision.capitalize()} under {release.version}. One record. Materialising checks it "
-        "against its scores, and never releases anything.",
+        description=f"{release.decision.capitalize()}: {markdown(release.candidate.run.system)}, under "
+        f"{release.version}. One record. Materialising checks it against its scores, and never releases.",
         kinds={release.decision},
     )
     def record(context: dg.AssetExecutionContext) -> Iterator[outcomes.Step]:

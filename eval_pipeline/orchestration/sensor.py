@@ -3,6 +3,7 @@
 import os
 import time
 import urllib.request
+from dataclasses import dataclass, field
 
 import dagster as dg
 import msgspec
@@ -13,6 +14,7 @@ from eval_pipeline.api.history import History
 from eval_pipeline.api.project import Project
 from eval_pipeline.orchestration import backfills, watch
 from eval_pipeline.orchestration.catching_up import catch_up, settled_before
+from eval_pipeline.orchestration.failures import as_ours
 from eval_pipeline.orchestration.keys import group_name, systems_partitions
 from eval_pipeline.orchestration.layout import Layout, signature
 from eval_pipeline.orchestration.releases import cited_partitions
@@ -30,7 +32,8 @@ _RELOAD = "mutation($name: String!) { reloadRepositoryLocation(repositoryLocatio
 class _Suite(msgspec.Struct):
     done: str = ""  # the state of its files when there was last nothing left to do
     watched_at: float = 0
-    nightly_since: float | None = None
+    schedule: str | None = None
+    nightly_since: float | None = None  # when that schedule was first seen
     alerts: list[Alert] = []  # why something waits; sent again until it gets through
 
 
@@ -55,36 +58,62 @@ def keeping_up(project: Project, loaded: str) -> dg.SensorDefinition:
 
 
 def tick(context: dg.SensorEvaluationContext, project: Project) -> dg.SensorResult:
-    instance, names = context.instance, project.suite_names()
-    states = msgspec.json.decode(context.cursor or "{}", type=dict[str, _Suite])
-    states = {name: states.get(name, _Suite()) for name in names}
-    deadline, before = time.monotonic() + _WORK_SECONDS, settled_before(instance)
-    requests: list[dg.RunRequest] = []
-    found: list[Alert] = []
-    for name, state in states.items():
-        files, now = _state_of_files(project, name), time.time()
-        watching = now - state.watched_at > _WATCH_SECONDS
-        if (files != state.done or watching) and time.monotonic() < deadline:
-            try:
-                layout = Layout.of(project.suite(name))
-                state.nightly_since = (state.nightly_since or now) if layout.nightly else None
-                if files != state.done:
-                    add_partitions(instance, layout)
-                    caught_up = catch_up(instance, layout, before, deadline)
-                    due, state.alerts = backfills.due(context, layout)
-                    requests += due
-                    state.done = files if caught_up and not due else ""
-                found += watch.nights(instance, layout, state.nightly_since or now)
-            except EvalError as error:
-                state.done, state.alerts = files, [Alert(f"{name} {error}", f"{name} needs mending: {error}")]
-                _report_broken(context, name, error)
-            state.watched_at = now
-        found += state.alerts
+    known = msgspec.json.decode(context.cursor or "{}", type=dict[str, _Suite])
+    states = {name: known.get(name, _Suite()) for name in project.suite_names()}
+    work = _Tick(context, project, settled_before(context.instance), time.monotonic() + _WORK_SECONDS)
+    # The longest unvisited first, so that a slow suite cannot use up every tick.
+    for name, state in sorted(states.items(), key=lambda item: item[1].watched_at):
+        if time.monotonic() < work.deadline:
+            work.visit(name, state)
+    waiting = [alert for state in states.values() for alert in state.alerts]
     if os.environ.get(alerts.WEBHOOK):
-        alerts.send(project.open_store(), [*found, *watch.failed_runs(instance, names)])
-    waiting = " ".join(alert.text for state in states.values() for alert in state.alerts)
-    reason = None if requests else waiting or "Nothing new."
-    return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=msgspec.json.encode(states).decode())
+        failed = watch.failed_runs(context.instance, list(states))
+        alerts.send(project.open_store(), [*work.alerts, *waiting, *failed])
+    reason = None if work.requests else " ".join(alert.text for alert in waiting) or "Nothing new."
+    return dg.SensorResult(run_requests=work.requests, skip_reason=reason, cursor=msgspec.json.encode(states).decode())
+
+
+@dataclass
+class _Tick:
+    context: dg.SensorEvaluationContext
+    project: Project
+    settled: str
+    deadline: float
+    requests: list[dg.RunRequest] = field(default_factory=list)
+    alerts: list[Alert] = field(default_factory=list)
+
+    def visit(self, name: str, state: _Suite) -> None:
+        files, now = _state_of_files(self.project, name), time.time()
+        if files == state.done and now - state.watched_at <= _WATCH_SECONDS:
+            return
+        state.watched_at = now
+        try:
+            layout = Layout.of(self.project.suite(name))
+            self._watch_nights(layout, state)
+            # What waits may have been mended in a file that is not watched, such as a system's code.
+            if files != state.done or state.alerts:
+                state.done = files if self._keep_up(layout, state) else ""
+        except Exception as raised:  # noqa: BLE001 - whatever is wrong with one suite, the others must go on
+            error = as_ours(raised)
+            alert = Alert(f"{name} {error}", f"{name} needs mending: {error}")
+            if alert not in state.alerts:
+                _report_broken(self.context, name, error)
+            state.done, state.alerts = files, [alert]
+
+    def _watch_nights(self, layout: Layout, state: _Suite) -> None:
+        schedule = f"{layout.nightly.cron} {layout.nightly.timezone}" if layout.nightly else ""
+        if state.nightly_since is None or state.schedule not in (None, schedule):
+            state.nightly_since = state.watched_at
+        state.schedule = schedule
+        self.alerts += watch.nights(self.context.instance, layout, state.nightly_since)
+
+    def _keep_up(self, layout: Layout, state: _Suite) -> bool:
+        """Whether nothing is left to do."""
+        add_partitions(self.context.instance, layout)
+        caught_up = catch_up(self.context.instance, layout, self.settled, self.deadline)
+        due, state.alerts = backfills.due(self.context, layout)
+        self.requests += due
+        return caught_up and not due
 
 
 def add_partitions(instance: dg.DagsterInstance, layout: Layout) -> None:

@@ -25,6 +25,7 @@ from eval_pipeline.records.files import shown
 
 HOST = "127.0.0.1"
 LOCATION = "eval-pipeline"
+_LONGEST_TEMPORARY = 60  # a socket's whole path must fit in about 100 bytes
 _MODULE = ["--module-name", "eval_pipeline.orchestration.location"]
 
 
@@ -39,6 +40,8 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
     folder, url = home(project), f"http://{HOST}:{port}"
     log = folder / "server.log"
     environment = os.environ | {"DAGSTER_HOME": str(folder), ROOT: str(project.root), WEBSERVER: url}
+    if len(os.fsencode(temporary := tempfile.gettempdir())) > _LONGEST_TEMPORARY:
+        temporary = environment["TMPDIR"] = "/tmp"  # Dagster puts sockets of its own there too
     with _stop_requests() as asked, ExitStack() as stack:
         lock = filelock.FileLock(folder / "ui.lock")
         try:
@@ -50,7 +53,7 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
             add_system_partitions(project, instance)
         output = stack.enter_context(log.open("wb"))
         # The webserver and the daemon share one code server, so that a reload reaches both.
-        code = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eval-pipeline-")), "code")
+        code = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eval-pipeline-", dir=temporary)), "code")
         workspace = folder / "workspace.yaml"
         workspace.write_text(
             json.dumps({"load_from": [{"grpc_server": {"socket": str(code), "location_name": LOCATION}}]})

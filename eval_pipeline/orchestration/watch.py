@@ -49,14 +49,17 @@ def nights(instance: dg.DagsterInstance, layout: Layout, watched_since: float) -
         if at > now - LOOK_BACK
         for a in alerts.of_night(record.result)
     ]
-    # No night was due before the schedule was first seen, or had first run.
-    start = max(min([watched_since, *times]), now - LOOK_BACK)
+    # No night was due before the schedule was first seen as it now stands.
+    start = max(watched_since, now - LOOK_BACK)
     ticks = takewhile(
         lambda tick: tick.timestamp() > start, internals.ticks_before(now - GRACE, settings.cron, settings.timezone)
     )
     for day in sorted({tick.date().isoformat() for tick in islice(ticks, 200)} - {record.date for record in records}):
         if not instance.get_runs(dg.RunsFilter(tags={SUITE_TAG: suite.name, "dagster/partition": day}), limit=1):
             found.append(
-                Alert(f"{suite.name} {day} missed", f"{suite.name}: the night of {day} was missed. Was Dagster down?")
+                Alert(
+                    f"{suite.name} {day} missed",
+                    f"{suite.name}: the night of {day} was missed. Was Dagster or its schedule off?",
+                )
             )
     return found

@@ -4,21 +4,22 @@ import datetime
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from eval_pipeline.records.nights import NightResult
+from eval_pipeline.records.nights import NightResult, NightRow
 from eval_pipeline.records.results import BridgeRow, ScoreRow
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.figures import Scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 INK, UP, DOWN = "#3b4cca", "#2e8b57", "#c0392b"
 MOST_SLICES = 25
-GAP = 1.5  # more days than this between nights, and the line is broken
 
 
 @contextmanager
@@ -62,7 +63,8 @@ def waterfall(row: BridgeRow, scale: Scale, old: str, new: str) -> bytes:
         bars = [(f"under {old}", 0.0, row.old_full, INK, scale.score(row.old_full))]
         level = row.old_full
         for name, value in steps.items():
-            bars.append((name, level, value, UP if value > 0 else DOWN, scale.change(value)))
+            cause = f"cases\n{name}" if name in ("added", "removed", "dropped") else f"{name}\nchanged"
+            bars.append((cause, level, value, UP if value > 0 else DOWN, scale.change(value)))
             level += value
         bars.append((f"under {new}", 0.0, row.new_full, INK, scale.score(row.new_full)))
         for name, base, height, colour, text in bars:
@@ -78,31 +80,39 @@ def trend(nights: Sequence[NightResult], metric: str, scale: Scale) -> bytes:
     from matplotlib.dates import ConciseDateFormatter
 
     factor, image = _factor(scale), io.BytesIO()
-    series: dict[str, list[tuple[float, float, float, float]]] = {}
+    series: dict[str, list[tuple[NightResult, NightRow]]] = {}
     for night in nights:
         for row in night.rows:
             if row.metric == metric and row.estimate is not None:
-                point = (
-                    datetime.datetime.fromisoformat(night.at).timestamp() / 86400,
-                    row.estimate,
-                    row.lower,
-                    row.upper,
-                )
-                series.setdefault(f"{clipped(row.system, 24)} under {row.version}", []).append(point)
-    with _chart(f"{metric} ({scale.unit}) by night, with 95% intervals", 2.8, image) as axes:
-        handles = []
-        for number, points in enumerate(series.values()):
-            times = [point[0] for point in points]  # in days since 1970, as matplotlib counts them
-            scores, lowers, uppers = ([point[place] * factor for point in points] for place in (1, 2, 3))
-            colour = f"C{number % 10}"
-            handles += axes.plot(times, scores, "o", color=colour)
-            axes.vlines(times, lowers, uppers, color=colour, alpha=0.4)
-            for index in range(1, len(points)):
-                if times[index] - times[index - 1] <= GAP:
-                    axes.plot(times[index - 1 : index + 1], scores[index - 1 : index + 1], color=colour)
+                series.setdefault(f"{clipped(row.system, 24)} under {row.version}", []).append((night, row))
+    height = 2.8 + 0.1 * len(series)
+    with _chart(f"{metric} ({scale.unit}) by night, with 95% intervals", height, image) as axes:
+        handles = [
+            _draw_nights(axes, points, factor, f"C{number % 10}") for number, points in enumerate(series.values())
+        ]
         if handles:
             axes.xaxis_date()
             axes.set_xlim(min(axes.dataLim.x0, axes.dataLim.x1 - 7) - 0.5, axes.dataLim.x1 + 0.5)
             axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-            axes.legend(handles, list(series), frameon=False, loc="best")
+            axes.set_xlabel("when it ran (UTC)" + "; a hollow point ran late" * any(night.late for night in nights))
+            axes.figure.legend(handles, list(series), frameon=False, loc="outside lower center", ncols=2)
     return image.getvalue()
+
+
+def joined(nights: Sequence[NightResult]) -> list[tuple[int, int]]:
+    """The places of the nights that a line joins. A late night fills no gap, and hides none."""
+    days = [(place, datetime.date.fromisoformat(night.date)) for place, night in enumerate(nights) if not night.late]
+    return [(start, end) for (start, first), (end, second) in pairwise(days) if (second - first).days <= 1]
+
+
+def _draw_nights(axes: "Axes", points: list[tuple[NightResult, NightRow]], factor: float, colour: str) -> "Line2D":
+    # In days since 1970, as matplotlib counts them.
+    times = [datetime.datetime.fromisoformat(night.at).timestamp() / 86400 for night, _ in points]
+    scores = [(row.estimate or 0) * factor for _, row in points]
+    lowers, uppers = [row.lower * factor for _, row in points], [row.upper * factor for _, row in points]
+    axes.vlines(times, lowers, uppers, color=colour, alpha=0.4)
+    for start, end in joined([night for night, _ in points]):
+        axes.plot([times[start], times[end]], [scores[start], scores[end]], color=colour)
+    fills = ["white" if night.late else colour for night, _ in points]
+    axes.scatter(times, scores, facecolors=fills, edgecolors=colour, zorder=3)
+    return axes.plot([], [], "o", color=colour)[0]
