@@ -4,7 +4,7 @@ import os
 
 import dagster as dg
 
-from eval_pipeline.api.project import Project, Where
+from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.orchestration.assets import broken_suite, layout_assets
 from eval_pipeline.orchestration.failures import as_ours
 from eval_pipeline.orchestration.jobs import launchable_jobs
@@ -24,7 +24,7 @@ def definitions(project: Where = None) -> dg.Definitions:
     assets, schedules = [], []
     for suite in found.suite_names():
         try:
-            layout = Layout.of(found.suite(suite))
+            layout = Layout.of(Suite(found, suite))
             assets += layout_assets(layout)
             schedules += [nightly_schedule(layout)] if layout.nightly else []
         except Exception as error:  # noqa: BLE001 - whatever is wrong with one suite, the others must load
@@ -37,6 +37,6 @@ def definitions(project: Where = None) -> dg.Definitions:
 def add_system_partitions(project: Project, instance: dg.DagsterInstance) -> None:
     for suite in project.suite_names():
         try:
-            add_partitions(instance, Layout.of(project.suite(suite)))
+            add_partitions(instance, Layout.of(Suite(project, suite)))
         except Exception as error:  # noqa: BLE001 - as above
             log.warning("%s", as_ours(error))

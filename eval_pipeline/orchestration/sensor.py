@@ -11,11 +11,11 @@ import msgspec
 from eval_pipeline.api import alerts
 from eval_pipeline.api.alerts import Alert
 from eval_pipeline.api.history import History
-from eval_pipeline.api.project import Project
+from eval_pipeline.api.project import Project, Suite
 from eval_pipeline.orchestration import backfills, watch
 from eval_pipeline.orchestration.catching_up import catch_up, settled_before
 from eval_pipeline.orchestration.failures import as_ours
-from eval_pipeline.orchestration.keys import group_name, systems_partitions
+from eval_pipeline.orchestration.keys import bridge_key, group_name, systems_partitions
 from eval_pipeline.orchestration.layout import Layout, signature
 from eval_pipeline.orchestration.releases import cited_partitions
 from eval_pipeline.records.errors import EvalError
@@ -29,7 +29,7 @@ _SETTLE_SECONDS = 4  # for the daemon to notice reloaded definitions, before it 
 _RELOAD = "mutation($name: String!) { reloadRepositoryLocation(repositoryLocationName: $name) { __typename } }"
 
 
-class _Suite(msgspec.Struct):
+class _State(msgspec.Struct):
     done: str = ""  # the state of its files when there was last nothing left to do
     watched_at: float = 0
     schedule: str | None = None
@@ -49,17 +49,17 @@ def keeping_up(project: Project, loaded: str) -> dg.SensorDefinition:
         description="Reloads on a new version, shows work done elsewhere, backfills bridges and sends alerts.",
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        time.sleep(max(0, loaded_at + _SETTLE_SECONDS - time.monotonic()) if os.environ.get(WEBSERVER) else 0)
         if signature(project) != loaded:
             return dg.SensorResult(skip_reason=_reload(context))
-        time.sleep(max(0, loaded_at + _SETTLE_SECONDS - time.monotonic()) if os.environ.get(WEBSERVER) else 0)
         return tick(context, project)
 
     return sensor
 
 
 def tick(context: dg.SensorEvaluationContext, project: Project) -> dg.SensorResult:
-    known = msgspec.json.decode(context.cursor or "{}", type=dict[str, _Suite])
-    states = {name: known.get(name, _Suite()) for name in project.suite_names()}
+    known = msgspec.json.decode(context.cursor or "{}", type=dict[str, _State])
+    states = {name: known.get(name, _State()) for name in project.suite_names()}
     work = _Tick(context, project, settled_before(context.instance), time.monotonic() + _WORK_SECONDS)
     # The longest unvisited first, so that a slow suite cannot use up every tick.
     for name, state in sorted(states.items(), key=lambda item: item[1].watched_at):
@@ -82,13 +82,13 @@ class _Tick:
     requests: list[dg.RunRequest] = field(default_factory=list)
     alerts: list[Alert] = field(default_factory=list)
 
-    def visit(self, name: str, state: _Suite) -> None:
+    def visit(self, name: str, state: _State) -> None:
         files, now = _state_of_files(self.project, name), time.time()
         if files == state.done and now - state.watched_at <= _WATCH_SECONDS:
             return
         state.watched_at = now
         try:
-            layout = Layout.of(self.project.suite(name))
+            layout = Layout.of(Suite(self.project, name))
             self._watch_nights(layout, state)
             # What waits may have been mended in a file that is not watched, such as a system's code.
             if files != state.done or state.alerts:
@@ -100,15 +100,19 @@ class _Tick:
                 _report_broken(self.context, name, error)
             state.done, state.alerts = files, [alert]
 
-    def _watch_nights(self, layout: Layout, state: _Suite) -> None:
+    def _watch_nights(self, layout: Layout, state: _State) -> None:
         schedule = f"{layout.nightly.cron} {layout.nightly.timezone}" if layout.nightly else ""
         if state.nightly_since is None or state.schedule not in (None, schedule):
             state.nightly_since = state.watched_at
         state.schedule = schedule
         self.alerts += watch.nights(self.context.instance, layout, state.nightly_since)
 
-    def _keep_up(self, layout: Layout, state: _Suite) -> bool:
+    def _keep_up(self, layout: Layout, state: _State) -> bool:
         """Whether nothing is left to do."""
+        loaded = self.context.repository_def
+        keys = [bridge_key(manifest.suite, str(manifest.parent), manifest.version) for manifest in layout.bridges]
+        if loaded and not all(map(loaded.asset_graph.has, keys)):
+            return False  # frozen during this tick; the next one reloads
         add_partitions(self.context.instance, layout)
         caught_up = catch_up(self.context.instance, layout, self.settled, self.deadline)
         due, state.alerts = backfills.due(self.context, layout)

@@ -63,7 +63,7 @@ def waterfall(row: BridgeRow, scale: Scale, old: str, new: str) -> bytes:
         bars = [(f"under {old}", 0.0, row.old_full, INK, scale.score(row.old_full))]
         level = row.old_full
         for name, value in steps.items():
-            cause = f"cases\n{name}" if name in ("added", "removed", "dropped") else f"{name}\nchanged"
+            cause = f"cases\n{name}" if name in ("added", "removed") else name
             bars.append((cause, level, value, UP if value > 0 else DOWN, scale.change(value)))
             level += value
         bars.append((f"under {new}", 0.0, row.new_full, INK, scale.score(row.new_full)))
