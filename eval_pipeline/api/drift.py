@@ -11,7 +11,10 @@ from eval_pipeline.governance.thresholds import sample
 from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.nights import Drift
 from eval_pipeline.records.scores import SCORED, Bounds, slots_of
-from eval_pipeline.stats.intervals import paired_scale
+from eval_pipeline.stats.intervals import LEVEL, paired_scale
+
+# It is asked every night, so a judge that is merely noisy should raise about one false alarm a year, not one a month.
+ALARM_LEVEL = 1 - 1 / 365
 
 
 def judge_drift(grading: Grading, earlier: Scored, size: int, occasion: str) -> list[Drift]:
@@ -30,20 +33,20 @@ def judge_drift(grading: Grading, earlier: Scored, size: int, occasion: str) -> 
         grades = grading.grade(contract, metric, cases, slots // repeats, outputs)
         now = Bounds.of_repeats(grades.spread(slots, len(cases) * repeats, SCORED).score, repeats, scale)
         difference = now - earlier.scores(metric)
-        estimate = groups_of(contract, [places]).estimate(difference, paired_scale(scale))
+        groups = groups_of(contract, [places])
+        estimate, sure = (groups.estimate(difference, paired_scale(scale), level) for level in (LEVEL, ALARM_LEVEL))
         before, served = earlier.run.judge_models[metric], grades.served_models() or []
-        lower, upper = float(estimate.lower[0]), float(estimate.upper[0])
         found.append(
             Drift(
                 metric=metric,
                 n=len(places),
                 delta=number(estimate.mean[0]),
-                lower=lower,
-                upper=upper,
+                lower=float(estimate.lower[0]),
+                upper=float(estimate.upper[0]),
                 changed=int(np.sum(np.abs(difference.values[places]) > 1e-12)),
                 served_before=before,
                 served_now=served,
-                drifted=lower > 0 or upper < 0 or bool(before and set(served) - set(before)),
+                drifted=bool(sure.lower[0] > 0 or sure.upper[0] < 0 or (before and set(served) - set(before))),
             )
         )
     return found
