@@ -14,8 +14,8 @@ from eval_pipeline.governance.decisions import KINDS
 from eval_pipeline.records import git, stored
 from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.results import FreezeResult
 from eval_pipeline.records.rulings import Done
+from eval_pipeline.records.versions import FreezeResult
 
 
 def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:

@@ -52,11 +52,8 @@ class Project:
         return Store.open(self.store_folder)
 
     def suite_names(self) -> list[str]:
-        found = (
-            *self.datasets.glob("*/suite.yaml"),
-            *(path.parent for path in self.datasets.glob("*/v*/manifest.json")),
-        )
-        return sorted({path.parent.name for path in found if not path.parent.name.startswith(".")})
+        folders = self.datasets.glob("[!.]*")
+        return sorted(f.name for f in folders if (f / "suite.yaml").exists() or any(f.glob("v*/manifest.json")))
 
     def suite(self, name: str) -> "Suite":
         """`name` may carry a version, which is ignored."""

@@ -15,8 +15,8 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import publishing_folder, shown
 from eval_pipeline.records.hashing import hash_each
-from eval_pipeline.records.results import InitResult
 from eval_pipeline.records.tables import Table, read_table
+from eval_pipeline.records.versions import InitResult
 
 _USUAL = {
     "id": ["id", "case_id", "example_id", "question_id", "uid"],

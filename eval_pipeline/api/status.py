@@ -9,12 +9,8 @@ from eval_pipeline.governance.outlook import outlook
 from eval_pipeline.governance.proposals import entanglement
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.results import (
-    StatusResult,
-    SuiteStatus,
-    VersionRow,
-)
 from eval_pipeline.records.text import argument
+from eval_pipeline.records.versions import StatusResult, SuiteStatus, VersionRow
 
 
 def status(suite: str | None = None, *, project: Where = None) -> StatusResult:

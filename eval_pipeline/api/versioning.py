@@ -26,16 +26,10 @@ from eval_pipeline.governance.proposals import entanglement, propose
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError, some, suggest
 from eval_pipeline.records.files import read_normalized, shown
-from eval_pipeline.records.results import (
-    ApproveResult,
-    ChangeClass,
-    DiffResult,
-    FreezeResult,
-    Label,
-    Proposal,
-)
+from eval_pipeline.records.results import ChangeClass, Label
 from eval_pipeline.records.tables import Table, read_table
 from eval_pipeline.records.text import argument
+from eval_pipeline.records.versions import ApproveResult, DiffResult, FreezeResult, Proposal
 
 CLAIMS = ("direction", "compatibility", "leakage", "reannotation")
 

@@ -22,8 +22,9 @@ from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_ke
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.results import BridgeResult, FreezeResult
+from eval_pipeline.records.results import BridgeResult
 from eval_pipeline.records.rulings import DemoResult, GateResult, ReleaseResult
+from eval_pipeline.records.versions import FreezeResult
 from eval_pipeline.reports import story
 from eval_pipeline.reports.document import Document
 

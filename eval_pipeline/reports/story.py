@@ -1,8 +1,9 @@
 """The demo's narration. Every figure in it comes from the results."""
 
-from eval_pipeline.records.results import BridgeResult, CompareResult, FreezeResult
+from eval_pipeline.records.results import BridgeResult, CompareResult
 from eval_pipeline.records.rulings import GateResult, ReleaseResult, VerifyResult
 from eval_pipeline.records.text import argument
+from eval_pipeline.records.versions import FreezeResult
 from eval_pipeline.reports.comparisons import flips, split, verdict
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale

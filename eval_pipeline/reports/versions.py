@@ -1,7 +1,8 @@
 """Reports on drafts and snapshots."""
 
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.results import (
+from eval_pipeline.records.text import clipped
+from eval_pipeline.records.versions import (
     ApproveResult,
     DiffResult,
     FreezeResult,
@@ -11,7 +12,6 @@ from eval_pipeline.records.results import (
     StatusResult,
     SuiteStatus,
 )
-from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import calls_made
 
