@@ -17,7 +17,7 @@ from eval_pipeline.stats.intervals import LEVEL, paired_scale
 ALARM_LEVEL = 1 - 1 / 365
 
 
-def judge_drift(grading: Grading, earlier: Scored, size: int, occasion: str) -> list[Drift]:
+def rejudge(grading: Grading, earlier: Scored, size: int, occasion: str) -> list[Drift]:
     contract, repeats = earlier.contract, earlier.contract.spec.runner.repeats
     cases, found = contract.cases, []
     for metric in grading.judges(contract):

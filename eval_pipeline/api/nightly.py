@@ -9,7 +9,7 @@ import msgspec
 from eval_pipeline.api import alerts
 from eval_pipeline.api.bundles import write_bundle
 from eval_pipeline.api.draws import Draws
-from eval_pipeline.api.drift import judge_drift
+from eval_pipeline.api.drift import rejudge
 from eval_pipeline.api.gating import gate_run
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite
@@ -51,7 +51,7 @@ def nightly(suite: str, date: str | datetime.date | None = None, **options: Unpa
     sources = scoring.settle(contracts, lambda: [_source(scoring.history, name, occasion) for name in names])
     # First, so that a judge with a new served model is known before any of its stored verdicts are reused.
     reference, notes = _reference(scoring.history, active), []
-    drift = judge_drift(scoring.runner.grading, reference, settings.drift_sample, occasion) if reference else []
+    drift = rejudge(scoring.runner.grading, reference, settings.drift_sample, occasion) if reference else []
     if reference is None and scoring.runner.grading.judges(active):
         notes.append("The store has no earlier run under this version, so the judges were not checked for drift.")
     runs, gates = [], []

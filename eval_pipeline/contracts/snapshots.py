@@ -15,7 +15,7 @@ from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.records import stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import publish, publishing_folder, read_normalized, reading, shown
-from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.hashing import hash_bytes, hash_without
 
 CASES, MANIFEST, SETTINGS, CHANGELOG = "cases.jsonl", "manifest.json", "suite.yaml", "CHANGELOG.md"
 _FOLDER = re.compile(r"v(\d+)\.(\d+)\.(\d+)")
@@ -80,10 +80,6 @@ def _edited(path: Path) -> EvalError:
     )
 
 
-def _digest(manifest: dict[str, object]) -> str:
-    return hash_value({key: value for key, value in manifest.items() if key != "digest"})
-
-
 def _read_manifest(snapshot: Path) -> Manifest:
     path = snapshot / MANIFEST
     if not path.is_file():
@@ -99,7 +95,7 @@ def _read_manifest(snapshot: Path) -> Manifest:
             f"{snapshot.parent.name} --onto BRANCH"
         )
     manifest = stored.load(content, Manifest, shown(path))
-    if _digest(msgspec.json.decode(content)) != manifest.digest:
+    if hash_without(msgspec.json.decode(content), "digest") != manifest.digest:
         raise _edited(path)
     if snapshot.name != f"v{manifest.version}":
         raise EvalError(f"{shown(snapshot)} holds version {manifest.version}. Give the folder its old name back.")
@@ -181,7 +177,7 @@ def write_snapshot(
             publish(staged / name, content)
         files = {CASES: digest.hexdigest(), **{name: hash_bytes(contents[name]) for name in sorted(contents)}}
         manifest = msgspec.structs.replace(manifest, files=files, sources=copies)
-        manifest.digest = _digest(msgspec.to_builtins(manifest))
+        manifest.digest = hash_without(msgspec.to_builtins(manifest), "digest")
         publish(staged / MANIFEST, stored.dump(manifest))
     return manifest
 

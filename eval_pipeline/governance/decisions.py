@@ -10,7 +10,7 @@ import numpy as np
 from eval_pipeline.records import stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import publish, read_normalized, shown
-from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.hashing import hash_bytes, hash_without
 from eval_pipeline.records.results import ChangeClass, LabelRow
 from eval_pipeline.records.rulings import Attempt, Category, Evidence, GateRow, Verdict
 from eval_pipeline.records.scores import Bounds
@@ -127,10 +127,6 @@ def kind_of(decision: Decision | type[Decision]) -> str:
     return str(decision.__struct_config__.tag)
 
 
-def _id(fields: dict[str, object]) -> str:
-    return hash_value({key: value for key, value in fields.items() if key != "id"})
-
-
 def heads(decisions: list[D]) -> list[D]:
     """Those that no other supersedes. More than one means that two branches each decided."""
     superseded = {earlier for decision in decisions for earlier in decision.supersedes}
@@ -145,7 +141,7 @@ class Decisions:
         return self.folder / f"{kind_of(decision)}-{decision.version}-{decision.id[:12]}.json"
 
     def record(self, decision: D) -> D:
-        decision.id = _id(msgspec.json.decode(msgspec.json.encode(decision)))
+        decision.id = hash_without(msgspec.json.decode(msgspec.json.encode(decision)), "id")
         publish(self.path(decision), stored.dump(decision))
         return decision
 
@@ -155,7 +151,7 @@ class Decisions:
     def read(self, path: Path, kind: type[D]) -> D:
         content = read_normalized(path)
         decision = stored.load(content, kind, shown(path))
-        if _id(msgspec.json.decode(content)) != decision.id or self.path(decision) != path:
+        if hash_without(msgspec.json.decode(content), "id") != decision.id or self.path(decision) != path:
             raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
         return decision
 

@@ -15,23 +15,23 @@ from eval_pipeline.api.project import Suite
 from eval_pipeline.api.scoring import run_result
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.orchestration import internals, outcomes
+from eval_pipeline.orchestration.instance import UNDER_WAY
 from eval_pipeline.orchestration.keys import snapshot_key
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.outcomes import Outcome
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import BridgeResult
+from eval_pipeline.records.stored import timestamp
 from eval_pipeline.store.records import Bridge, Night, Record, Run
 
-_BUSY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 _KINDS: tuple[type[Record], ...] = (Run, Bridge, Night)
 Entry = tuple[str, str, Callable[[], Iterable[Outcome]]]  # when, the record, and what to show of it
 
 
 def settled_before(instance: dg.DagsterInstance) -> str:
     """A record newer than this may be the work of a run that has yet to report it itself."""
-    starts = [record.create_timestamp for record in instance.get_run_records(dg.RunsFilter(statuses=_BUSY))]
-    moment = min(starts, default=datetime.datetime.now(datetime.UTC))
-    return moment.astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    starts = [record.create_timestamp for record in instance.get_run_records(UNDER_WAY)]
+    return timestamp(min(starts, default=datetime.datetime.now(datetime.UTC)))
 
 
 def catch_up(instance: dg.DagsterInstance, layout: Layout, before: str, deadline: float) -> bool:

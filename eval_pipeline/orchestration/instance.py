@@ -8,6 +8,9 @@ from eval_pipeline.api.project import STORE, Project
 from eval_pipeline.orchestration import internals
 from eval_pipeline.records.files import publish
 
+UNDER_WAY = dg.RunsFilter(
+    statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
+)
 _SETTINGS = b"""\
 telemetry:
   enabled: false
@@ -43,8 +46,7 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 
 def fail_orphaned_runs(instance: dg.DagsterInstance) -> None:
     """Before Dagster starts, any run that says it is under way has died. Failing it frees its pool and retries it."""
-    statuses = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-    for run in instance.get_runs(dg.RunsFilter(statuses=statuses)):
+    for run in instance.get_runs(UNDER_WAY):
         if run.status == dg.DagsterRunStatus.CANCELING:
             instance.report_run_canceled(run)
         else:

@@ -18,6 +18,11 @@ def hash_value(value: object) -> str:
     return hash_bytes(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode())
 
 
+def hash_without(fields: dict[str, object], own: str) -> str:
+    """The hash of a record that keeps this very hash in its field `own`."""
+    return hash_value({key: value for key, value in fields.items() if key != own})
+
+
 def hash_each(column: pa.Array) -> pa.Array:
     """A hash per cell: the first 128 bits of its SHA-256, in hex."""
     distinct = pc.dictionary_encode(column)

@@ -16,8 +16,13 @@ class _Header(msgspec.Struct):
     format: int
 
 
+def timestamp(moment: datetime.datetime) -> str:
+    """As records write a time. These sort as text."""
+    return moment.astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
 def now() -> str:
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    return timestamp(datetime.datetime.now(datetime.UTC))
 
 
 def dump(record: object, *, indent: int = 2) -> bytes:

@@ -14,13 +14,9 @@ from eval_pipeline.records.rulings import CaseHistory, CheckResult, HistoryResul
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, Table, table
-from eval_pipeline.reports.figures import Scale
+from eval_pipeline.reports.figures import Scale, minute
 from eval_pipeline.reports.releases import release_report
 from eval_pipeline.store.records import Run
-
-
-def _when(moment: str) -> str:
-    return moment[:16].replace("T", " ")
 
 
 def verify_report(result: VerifyResult) -> Document:
@@ -41,15 +37,15 @@ def check_report(result: CheckResult) -> Document:
 
 
 def history_report(result: HistoryResult) -> Document:
-    title = result.suite + (f" as of {_when(result.as_of)} UTC" if result.as_of else "")
-    events = [(_when(e.at), e.what, e.version, e.by, clipped(e.detail, 90)) for e in result.events[-MOST_ROWS:]]
+    title = result.suite + (f" as of {minute(result.as_of)} UTC" if result.as_of else "")
+    events = [(minute(e.at), e.what, e.version, e.by, clipped(e.detail, 90)) for e in result.events[-MOST_ROWS:]]
     scores = []
     for row in result.rows[-MOST_ROWS:]:
         # A score under another contract may be on another scale.
         limits = result.ranges.get(row.metric, (0, 1))
         scale = Scale((min(limits[0], row.lower), max(limits[1], row.upper)))
         figures = scale.score(row.estimate) or "unscored", scale.interval(row.lower, row.upper)
-        scores.append((_when(row.at), row.run, row.version, row.system, row.metric, *figures, row.label))
+        scores.append((minute(row.at), row.run, row.version, row.system, row.metric, *figures, row.label))
     earlier = ["Earlier entries are in --json."] if max(len(result.events), len(result.rows)) > MOST_ROWS else []
     return [
         Heading(title),
@@ -68,7 +64,7 @@ def case_report(result: CaseHistory) -> Document:
         span = f"{row.version} until {row.until}" if row.until else f"since {row.version}"
         facts = [
             ("reference", "" if row.reference is None else clipped(text_of(row.reference), 200)),
-            ("by", f"{row.author}, {_when(row.at)} UTC: {row.reason}"),
+            ("by", f"{row.author}, {minute(row.at)} UTC: {row.reason}"),
             ("reviewed by", ", ".join(row.reviewers)),
             ("runs", some(row.runs)),
             ("releases", some(row.releases)),

@@ -44,3 +44,8 @@ class Scale:
 def calls_made(calls: Calls) -> str:
     counts = ((calls.system, "system call"), (calls.judge, "judge call"), (calls.python_grader, "Python grader call"))
     return ", ".join(counted(count, noun) for count, noun in counts if count) or "no calls"
+
+
+def minute(moment: str) -> str:
+    """A record's time, to the minute."""
+    return moment[:16].replace("T", " ")

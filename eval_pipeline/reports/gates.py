@@ -6,7 +6,7 @@ from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.rulings import Attempt, GateResult, GateRow
 from eval_pipeline.reports.comparisons import SHOWN_FLIPS, flips
 from eval_pipeline.reports.document import Document, Heading, table
-from eval_pipeline.reports.figures import Scale
+from eval_pipeline.reports.figures import Scale, minute
 
 _TIERS = {
     "full": [],
@@ -77,6 +77,6 @@ def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> 
 def attempts_table(attempts: list[Attempt]) -> Document:
     if not attempts:
         return []
-    lines = [(a.run, a.at[:16].replace("T", " "), a.tier, a.verdict, some(a.slices, 4)) for a in attempts]
+    lines = [(a.run, minute(a.at), a.tier, a.verdict, some(a.slices, 4)) for a in attempts]
     title = f"{counted(len(attempts), 'other attempt')} of this system"
     return [Heading(title), *table(["run", "UTC", "tier", "verdict", "on"], lines, "lllll")]

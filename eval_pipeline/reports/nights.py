@@ -3,7 +3,7 @@
 from eval_pipeline.records.errors import some
 from eval_pipeline.records.nights import NightResult
 from eval_pipeline.reports.document import Document, Heading, table
-from eval_pipeline.reports.figures import Scale, calls_made
+from eval_pipeline.reports.figures import Scale, calls_made, minute
 from eval_pipeline.reports.spending import spending_lines
 
 
@@ -33,7 +33,7 @@ def findings(night: NightResult) -> dict[str, str]:
 
 
 def night_report(night: NightResult) -> Document:
-    ran = f", run late at {night.at[:16].replace('T', ' ')} UTC" if night.late else ""
+    ran = f", run late at {minute(night.at)} UTC" if night.late else ""
     verdicts = {gate.run: gate.verdict for gate in night.gates}
     scores = [
         (

@@ -9,6 +9,7 @@ from eval_pipeline.records.cells import encode_value
 from eval_pipeline.records.rulings import ActivateResult, BlessResult, WaiveResult
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.figures import minute
 from eval_pipeline.reports.gates import attempts_table, gate_tables
 from eval_pipeline.reports.runs import score_tables
 
@@ -41,7 +42,7 @@ def activate_report(result: ActivateResult) -> Document:
 
 
 def bless_report(result: BlessResult) -> Document:
-    start, end = (moment[:16].replace("T", " ") for moment in result.window)
+    start, end = map(minute, result.window)
     return [
         Heading(f"The {'provisional ' * result.provisional}baseline of {result.suite} is now {result.name}"),
         f"{result.run} under {result.version}, {_commit(result.commit)}, measured {start} to {end} UTC.",
@@ -73,7 +74,7 @@ def release_report(record: dict[str, Any]) -> Document:
             f"from {activation.bridged_from}, {activation.bridge}: {labels}" if activation.bridge else "none was run"
         )
     facts = [
-        ("decided by", f"{release.by}, {release.at[:16].replace('T', ' ')} UTC"),
+        ("decided by", f"{release.by}, {minute(release.at)} UTC"),
         ("reason", release.reason or ""),
         ("gate", release.verdict),
         ("contract", f"{release.suite}@{release.version}, digest {release.digest[:12]}, fingerprint {fingerprint}"),
