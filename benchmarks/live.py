@@ -46,7 +46,7 @@ def measure(name: str, repository: Repository, port: int, count: int, accuracy: 
         cases = str(repository.folder / "cases.jsonl")
         command = ["benchmarks.live_peers", name, cases, f"http://127.0.0.1:{port}/v1", str(IN_FLIGHT)]
     environment = {key: value for key, value in os.environ.items() if not key.lower().endswith(("_proxy", "_api_key"))}
-    environment |= {"EVAL_PIPELINE_STORE": str(repository.project.store_folder)}
+    environment |= {"EVAL_PIPELINE_STORE": str(repository.project.local_folder)}
     folder = repository.root if name == OURS else _ROOT
     started = [sys.executable, "-IS", str(_ROOT / "benchmarks" / "usage.py"), "-m", *command]
     done = subprocess.run(started, cwd=folder, env=environment, capture_output=True, text=True)

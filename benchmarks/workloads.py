@@ -46,7 +46,7 @@ class Repository:
         return f"{SUITE}@{frozen.version}"
 
     def empty_store(self) -> None:
-        shutil.rmtree(self.project.store_folder, ignore_errors=True)
+        shutil.rmtree(self.project.local_folder, ignore_errors=True)
 
 
 def orders(count: int) -> list[Row]:

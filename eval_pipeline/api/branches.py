@@ -30,7 +30,7 @@ def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
         own = _own_versions(found, kept, onto)
 
         # What is replaced is moved aside, never deleted, and comes back if the freeze is refused.
-        aside = found.project.store_folder / "renumbered" / f"{found.name}-{stored.now().replace(':', '')}"
+        aside = found.project.local_folder / "renumbered" / f"{found.name}-{stored.now().replace(':', '')}"
         stale = [path for path in folder.glob("v[0-9]*.*.*") if path.is_dir()] + _stranded_decisions(found, kept)
         found.store.create()
         (aside / "decisions").mkdir(parents=True)

@@ -64,7 +64,7 @@ def write_bundle(
     releases = [release] if release else [] if only else suite.decisions.all(Release)
     sources = {f"datasets/{suite.name}/{file.relative_to(suite.folder).as_posix()}": file for file in _committed(suite)}
     runs, names = _results(suite, release, only)
-    sources |= {f"{STORE}/{name}": suite.store.files.path(name) for name in names}
+    sources |= {f"{STORE}/{name}": suite.store.files.local(name) for name in names}
     tools = {name: importlib.metadata.version(name) for name in ("eval-pipeline", "numpy", "pyarrow")}
     commit, dirty = suite.git_state
     shown_releases = [release_result(record, Path(suite.decisions.path(record).name)) for record in releases]

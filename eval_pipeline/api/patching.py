@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.editing import Change, Edits, edited
 from eval_pipeline.contracts.loading import derived_ids, input_cells, read_case_table
-from eval_pipeline.contracts.spec import CaseSource, read_spec
+from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import publish, read_normalized, shown

@@ -30,7 +30,7 @@ STORE = ".eval-pipeline"
 @dataclass(frozen=True)
 class Project:
     root: Path
-    store_folder: Path
+    store_location: Path | str  # a folder, or a URL
 
     @classmethod
     def find(cls, start: "Where" = None) -> "Project":
@@ -40,16 +40,19 @@ class Project:
         here = Path(start or ".").resolve()
         root = next((folder for folder in (here, *here.parents) if _is_root(folder)), here)
         store = os.environ.get("EVAL_PIPELINE_STORE") or STORE
-        if "://" in store:
-            raise EvalError(f"EVAL_PIPELINE_STORE is {store}, but the store must be a folder. Name one.")
-        return cls(root, (root / Path(store).expanduser()).resolve())
+        return cls(root, store if "://" in store else (root / Path(store).expanduser()).resolve())
 
     @property
     def datasets(self) -> Path:
         return self.root / "datasets"
 
+    @property
+    def local_folder(self) -> Path:
+        """For what stays on this machine wherever the store is."""
+        return self.store_location if isinstance(self.store_location, Path) else self.root / STORE
+
     def open_store(self) -> Store:
-        return Store.open(self.store_folder)
+        return Store.open(self.store_location)
 
     def suite_names(self) -> list[str]:
         folders = self.datasets.glob("[!.]*")

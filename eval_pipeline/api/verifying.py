@@ -188,7 +188,7 @@ class Audit:
                 else:
                     absent.append(made.bridge)
         for kind, name in dict.fromkeys(lost):
-            path = shown(store.files.path(store.name(kind, suite.name, name)))
+            path = store.files.shown(store.name(kind, suite.name, name))
             problem = f"{path}, which a decision cites, is gone. Restore it from a backup."
             self.problems.append(Finding(what=name, problem=problem))
         if absent:

@@ -134,7 +134,7 @@ def _undoing(suite: Suite, manifest: Manifest, reasons: dict[str, str]) -> str:
         return advice
     name = f"reasons/{suite.name}-{manifest.digest[:12]}.json"
     suite.store.files.write(name, stored.dump([{"id": case, "reason": why} for case, why in reasons.items()]))
-    return f"{advice} Freeze the data with --reasons {argument(shown(suite.store.files.path(name)))}"
+    return f"{advice} Freeze the data with --reasons {argument(shown(suite.store.files.local(name)))}"
 
 
 def _stage(suite: Suite, stage: str) -> Contract:

@@ -8,7 +8,20 @@ import sys
 
 import typer
 
-from eval_pipeline.cli import auditing, deciding, measuring, operating, versioning
+from eval_pipeline.cli import (
+    auditing,
+    deciding,
+    editors,
+    growing,
+    guarding,
+    importing,
+    labelling,
+    leaking,
+    maintaining,
+    measuring,
+    operating,
+    versioning,
+)
 from eval_pipeline.cli.output import print_json
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.messages import log
@@ -22,8 +35,11 @@ app = typer.Typer(
     no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (versioning.app, measuring.app, deciding.app, auditing.app, operating.app):
-    app.add_typer(commands)
+for commands in (
+    *(versioning, importing, measuring, labelling, deciding, growing, leaking, guarding),
+    *(auditing, operating, maintaining, editors),
+):
+    app.add_typer(commands.app)
 
 
 def _print_version(asked: bool) -> None:

@@ -15,7 +15,10 @@ from eval_pipeline.records.hashing import hash_bytes, hash_each, hash_rows, hash
 
 # Versioned and approved like the rest, but no score depends on them.
 UNSCORED_COMPONENTS = ("thresholds", "notes", "metadata")
-_NOTES = ("decision", "population", "construct", "inclusion", "reference_policy", "role", "review")
+_NOTES = (
+    *("decision", "population", "construct", "inclusion", "reference_policy", "role", "review"),
+    *("provenance", "leakage"),
+)
 _RUNNER_PACING = ("retries", "max_cost", "max_calls")
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.provenance import inherited_families
 from eval_pipeline.contracts.slices import slice_cells
-from eval_pipeline.contracts.spec import CaseSource, SuiteSpec
+from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.contracts.weights import case_weights
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
@@ -58,6 +60,7 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
     if roles["family"]:
         named = pc.utf8_trim_whitespace(cells.as_text(table.columns[roles["family"]]))
         family = pc.if_else(pc.equal(named, ""), ids, named)
+    family = inherited_families(table, ids, family, spec.provenance)
 
     used = {*inputs.values(), *roles.values()}
     metadata = {name: column for name, column in table.columns.items() if name not in used}

@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
 
+from eval_pipeline.contracts.case_source import CaseSource
+from eval_pipeline.contracts.development import Leakage
 from eval_pipeline.contracts.graders import AnyGrader
+from eval_pipeline.contracts.provenance import Provenance
 from eval_pipeline.records.config import Settings, convert, read_yaml
 from eval_pipeline.records.errors import suggest
 from eval_pipeline.records.results import ChangeClass
@@ -13,26 +16,6 @@ from eval_pipeline.records.results import ChangeClass
 ALL = "all"
 NAME = re.compile(r"\w[\w.-]{0,99}")
 NAME_RULE = "Use up to 100 letters, digits, '_', '-' and '.'."
-
-
-class CaseSource(Settings, frozen=True, kw_only=True):
-    """Where the cases are. A column that is not named here is looked for under its role's own name."""
-
-    file: str
-    id: str | None = None
-    input: str | list[str] = "input"
-    reference: str | None = None
-    family: str | None = None
-    json: list[str] | None = None
-    encoding: str | None = None
-
-    def __post_init__(self) -> None:
-        if not self.input:
-            raise ValueError("`input` is empty. Name the column or columns that the system sees.")
-
-    @property
-    def inputs(self) -> list[str]:
-        return [self.input] if isinstance(self.input, str) else self.input
 
 
 class Slice(Settings, frozen=True, kw_only=True):
@@ -157,6 +140,8 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
     schema: str | None = None
     rubric: str | None = None
     cases: CaseSource
+    provenance: Provenance | None = None
+    leakage: Leakage | None = None
     graders: dict[str, AnyGrader]
     slices: dict[str, Slice] = {}
     weights: Weights | None = None

@@ -139,7 +139,7 @@ def _state_of_files(project: Project, suite: str) -> str:
     """Cheap enough for every tick: a folder's time changes when a file is added to it."""
     folder = project.datasets / suite
     paths = [folder, folder / "decisions", folder / "suite.yaml", folder / "systems.yaml"]
-    paths += [project.store_folder / kind / suite for kind in ("runs", "bridges", "nights")]
+    paths += [project.local_folder / kind / suite for kind in ("runs", "bridges", "nights")]
     return hash_value([path.exists() and path.stat().st_mtime_ns for path in paths])[:16]
 
 

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.files import shown
 from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Grades, Indices, slots_of
-from eval_pipeline.store.files import Files
+from eval_pipeline.store.files import Files, open_files
 from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
 from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run, RunHead
 
@@ -38,16 +37,15 @@ class Store:
     files: Files
 
     @classmethod
-    def open(cls, root: Path) -> "Store":
-        files = Files(root)
+    def open(cls, location: str | Path) -> "Store":
+        files = open_files(location)
         if files.exists("format.json"):
-            stored.load(files.read("format.json"), _Marker, shown(files.path("format.json")))
+            stored.load(files.read("format.json"), _Marker, files.shown("format.json"))
         return cls(files)
 
     def create(self) -> None:
         if not self.files.exists("format.json"):
-            if not self.files.root.exists():
-                self.files.write(".gitignore", b"*\n")
+            self.files.create()
             self.files.write("format.json", stored.dump(_Marker()))
 
     def name(self, kind: type[Record], suite: str, record_id: str) -> str:
@@ -58,7 +56,7 @@ class Store:
 
     def get(self, kind: type[R], suite: str, record_id: str) -> R:
         name = self.name(kind, suite, record_id)
-        return stored.unseal(self.files.read(name), kind, shown(self.files.path(name)))
+        return stored.unseal(self.files.read(name), kind, self.files.shown(name))
 
     def has(self, kind: type[R], suite: str, record_id: str) -> bool:
         return self.files.exists(self.name(kind, suite, record_id))

@@ -1,0 +1,5 @@
+"""Commands for editors and shells."""
+
+import typer
+
+app = typer.Typer()

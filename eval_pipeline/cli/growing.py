@@ -1,0 +1,5 @@
+"""Commands that grow a suite."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for sealed and personal data."""
+
+import typer
+
+app = typer.Typer()

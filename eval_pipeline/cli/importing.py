@@ -1,0 +1,5 @@
+"""Commands for other tools' logs."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for people's labels."""
+
+import typer
+
+app = typer.Typer()

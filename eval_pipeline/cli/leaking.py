@@ -1,0 +1,5 @@
+"""Commands that look for leakage."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that look after the store."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,23 @@
+"""The `cases` block of suite.yaml."""
+
+from eval_pipeline.records.config import Settings
+
+
+class CaseSource(Settings, frozen=True, kw_only=True):
+    """Where the cases are. A column that is not named here is looked for under its role's own name."""
+
+    file: str
+    id: str | None = None
+    input: str | list[str] = "input"
+    reference: str | None = None
+    family: str | None = None
+    json: list[str] | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.input:
+            raise ValueError("`input` is empty. Name the column or columns that the system sees.")
+
+    @property
+    def inputs(self) -> list[str]:
+        return [self.input] if isinstance(self.input, str) else self.input

@@ -1,0 +1,1 @@
+"""Finding a suite's cases in other texts."""
