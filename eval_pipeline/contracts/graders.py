@@ -202,6 +202,14 @@ class Recorded(Grader, frozen=True, kw_only=True, tag="recorded"):
     encoding: str | None = None
 
 
+class Imported(Grader, frozen=True, kw_only=True, tag="imported"):
+    """Another tool's scorer. Its scores come with the recorded outputs."""
+
+    tool: str
+    scorer: dict[str, Any] = {}
+    unknown: list[str] = []  # what its logs do not record of it
+
+
 AnyGrader = (
     Exact
     | Contains
@@ -216,4 +224,5 @@ AnyGrader = (
     | Python
     | Judge
     | Recorded
+    | Imported
 )

@@ -1,0 +1,84 @@
+"""Writing a table for a spreadsheet program, in which text stays text."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.files import publish, shown
+
+Cell = str | float | None
+MAX_ROWS, MAX_CELL = 1_048_575, 32_767  # Excel's
+CUT = " [cut]"
+
+
+def write_sheet(
+    path: Path,
+    columns: Mapping[str, Sequence[Cell]],
+    *,
+    choices: Mapping[str, Sequence[str]] | None = None,
+    notes: str = "",
+) -> None:
+    """Write .xlsx, .csv or .tsv. A workbook gets a drop-down list for each of `choices`, and `notes` on a page of
+    their own; a text file has no other page, so there they are the last column."""
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        publish(path, _workbook(path, columns, choices or {}, notes))
+    elif suffix in (".csv", ".tsv"):
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
+        writer.writerow(map(_inert, [*columns, *["notes"] * bool(notes)]))
+        writer.writerows(map(_inert, [*row, *[notes] * bool(notes)]) for row in zip(*columns.values(), strict=True))
+        publish(path, text.getvalue().encode("utf-8-sig"))  # without the mark, Excel takes it for a local encoding
+    else:
+        raise EvalError(f"{shown(path)}: a spreadsheet's name must end in .xlsx, .csv or .tsv.")
+
+
+def fitted(text: str) -> str:
+    """As much of a text as a workbook's cell holds. Excel counts UTF-16 units."""
+    units = text.encode("utf-16-le")
+    return (
+        text if len(units) <= 2 * MAX_CELL else units[: 2 * (MAX_CELL - len(CUT))].decode("utf-16-le", "ignore") + CUT
+    )
+
+
+def _inert(cell: Cell) -> Cell:
+    """A text file cannot say that a cell is text, so what would open as a formula gets an apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _workbook(
+    path: Path, columns: Mapping[str, Sequence[Cell]], choices: Mapping[str, Sequence[str]], notes: str
+) -> bytes:
+    import xlsxwriter
+
+    rows = max(map(len, columns.values()), default=0)
+    if rows > MAX_ROWS:
+        raise EvalError(f"{shown(path)}: a workbook holds {MAX_ROWS:,} rows, and there are {rows:,}. Name a .csv file.")
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
+        sheet, bold = book.add_worksheet("rows"), book.add_format({"bold": True, "bottom": 1})
+        text = book.add_format({"text_wrap": True, "valign": "top", "num_format": "@"})
+        for place, (name, values) in enumerate(columns.items()):
+            widest = max((len(str(value or "")) for value in values[:200]), default=0)
+            sheet.set_column(place, place, min(max(widest + 2, len(name) + 4) if widest else 20, 50), text)
+            sheet.write_string(0, place, name, bold)
+            for row, value in enumerate(values, 1):
+                if isinstance(value, str):
+                    sheet.write_string(row, place, fitted(value), text)
+                elif value is not None:
+                    sheet.write(row, place, value, book.formats[0])
+            listed = list(choices.get(name, ()))
+            if listed and len(",".join(listed)) <= 255 and not set('",') & set("".join(listed)):
+                sheet.data_validation(
+                    1, place, rows, place, {"validate": "list", "source": listed, "show_error": False}
+                )
+        sheet.freeze_panes(1, 0)
+        sheet.autofilter(0, 0, rows, len(columns) - 1)
+        if notes:
+            page = book.add_worksheet("notes")
+            page.set_column(0, 0, 110, text)
+            for row, line in enumerate(notes.splitlines()):
+                page.write_string(row, 0, fitted(line), text)
+    return content.getvalue()
