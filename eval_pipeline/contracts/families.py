@@ -1,0 +1,66 @@
+"""A derived case belongs to its parent's family, however many steps lie between them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.scores import Indices
+from eval_pipeline.records.tables import Table
+
+
+def inherit(table: Table, ids: pa.Array, family: pa.Array, parents: pa.Array) -> pa.Array:
+    """`family` is the case's own id where its row names none, and `parents` is empty where it has none."""
+    places, named = cells.positions(parents, ids), cells.mask(pc.not_equal(family, ids))
+    # A case that names its family may have its parent anywhere.
+    if (orphans := (places < 0) & cells.mask(pc.not_equal(parents, "")) & ~named).any():
+        frozen = _frozen_families(table, parents.filter(orphans))
+        if frozen.null_count:
+            row = np.flatnonzero(orphans)[cells.mask(frozen.is_null())][0]
+            raise EvalError(
+                f"{table.where(row)}: the parent '{str(parents[row])[:80]}' is no case of this suite, now or in an "
+                "earlier version. Check the id. If the parent is kept elsewhere, give this case its family."
+            )
+        family = pc.replace_with_mask(family, orphans, frozen)
+    roots = _roots(table, ids, places)
+    inherited = family.take(roots)
+    if len(strays := np.flatnonzero(named & cells.mask(pc.not_equal(family, inherited)))):
+        row = strays[0]
+        raise EvalError(
+            f"{table.where(row)}: the family is '{family[row]}', but the case derives from '{ids[roots[row]]}', whose "
+            f"family is '{inherited[row]}'. Leave this one empty, or give both the same."
+        )
+    return inherited
+
+
+def _roots(table: Table, ids: pa.Array, parents: Indices) -> Indices:
+    above = np.where(parents < 0, np.arange(len(ids)), parents)
+    for _ in range(len(ids).bit_length()):  # each round doubles the steps taken
+        if not (parents[above] >= 0).any():
+            return above
+        above = above[above]
+    if not len(circling := np.flatnonzero(parents[above] >= 0)):
+        return above
+    circle = [int(above[circling[0]])]
+    while parents[circle[-1]] != circle[0]:
+        circle.append(int(parents[circle[-1]]))
+    raise EvalError(
+        f"{table.where(circle[0])}: the case derives from itself, by way of {some(ids.take(circle).to_pylist())}. "
+        "Empty the parent of the one that came first."
+    )
+
+
+def _frozen_families(table: Table, ids: pa.Array) -> pa.Array:
+    """The family that each of these dropped cases last had, or null."""
+    from eval_pipeline.contracts.snapshots import SETTINGS, load_snapshot, read_line
+
+    families = cells.filled(None, len(ids))
+    # The path is the suite's folder and then `cases.file` as written, even where that climbs out of it.
+    if folder := next((path for path in table.files[0].parents if (path / SETTINGS).is_file()), None):
+        for manifest in reversed(read_line(folder)):
+            cases = load_snapshot(folder, manifest, lambda _: None).cases
+            families = pc.coalesce(families, cases.family.take(pc.index_in(ids, value_set=cases.id)))
+            if not families.null_count:
+                break
+    return families
