@@ -1,1 +1,1 @@
-"""Finding a suite's cases in other texts."""
+"""Finding a suite's cases in the data that development has seen."""

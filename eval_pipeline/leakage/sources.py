@@ -1,0 +1,212 @@
+"""Sources of development data: files of any kind, a suite's cases, or texts at hand. Each is read in batches."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.contracts.development import DevelopmentSource
+from eval_pipeline.contracts.metadata import column_texts
+from eval_pipeline.contracts.provenance import Provenance
+from eval_pipeline.contracts.sources import relative
+from eval_pipeline.contracts.spec import SuiteSpec
+from eval_pipeline.leakage.inputs import Input
+from eval_pipeline.leakage.passages import Passages
+from eval_pipeline.records import cells, tables
+from eval_pipeline.records.dates import Days, read_days
+from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.files import reading, shown
+from eval_pipeline.records.globs import matching, users_own
+from eval_pipeline.records.sheets import fold
+
+_TEXTS = (
+    "input",
+    "text",
+    "prompt",
+    "question",
+    "query",
+    "instruction",
+    "system",
+    "messages",
+    "conversations",
+    "contents",
+)
+_LABELS = ("reference", "label", "answer", "completion", "target", "output", "response")
+_CODE = (".py", ".js", ".ts", ".json", ".yaml", ".yml", ".toml")
+_ESCAPE = re.compile(r"\\[nrt]")
+_DATE_ORDER = "`dates: day-first` or `dates: month-first` under `provenance:`"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    read: Callable[[Passages], Iterable[pa.Table]]
+    fields: tuple[str, ...] = ()  # where it has only some of the cases' input columns, those
+    until: str | None = None
+
+
+def text_source(name: str, text: str) -> Source:
+    return Source(name, lambda passages: passages.document(text.splitlines()))
+
+
+def row_source(name: str, inputs: pa.Array, facts: dict[str, pa.Array], until: str | None = None) -> Source:
+    """`inputs` are JSON cells."""
+
+    def read(passages: Passages) -> Iterator[pa.Table]:
+        for number, batch in enumerate(cells.batches(inputs)):
+            own = {fact: column.slice(number * cells.BATCH_ROWS, len(batch)) for fact, column in facts.items()}
+            yield passages.rows(cells.decode(batch), own)
+
+    return Source(name, read, until=until)
+
+
+def days_of(texts: pa.Array, spec: SuiteSpec, where: Callable[[int], str]) -> tuple[Days, Days]:
+    return read_days(texts, (spec.provenance or Provenance()).dates, where, _DATE_ORDER)
+
+
+@dataclass
+class Files:
+    """What a path, folder or glob holds. `spec` is the suite's, whose names for columns are the defaults."""
+
+    folder: Path
+    settings: DevelopmentSource
+    spec: SuiteSpec
+    discovered: bool = False  # nobody named it as a source, so it may be no text at all
+
+    def source(self, name: str) -> Source:
+        inputs, fields = self.spec.cases.inputs, tuple[str, ...]()
+        if len(inputs) > 1:
+            chosen = {tuple(self._text_columns(header)) for path in self._paths if (header := self._header(path))}
+            if len(chosen) == 1 and all(map(_is_table, self._paths)) and set(*chosen) < set(inputs):
+                fields = chosen.pop()
+        return Source(name, self._read, fields, self.settings.until)
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        pattern, found = self.settings.file or "", list[Path]()
+        for match in matching(self.folder, pattern):
+            inside = (p for p in sorted(match.rglob("*")) if not any(map(_is_hidden, p.relative_to(match).parts)))
+            found += [path for path in inside if path.is_file()] if match.is_dir() else [match]
+        if not (found := users_own(dict.fromkeys(found), pattern)):
+            raise EvalError(f"No file matches {shown(self.folder / pattern)}. Check the path of this source.")
+        return found
+
+    def _batches(self, path: Path) -> Iterator[tables.Batch]:
+        cases, settings = self.spec.cases, self.settings
+        expected = [
+            *(settings.columns or [*cases.inputs, *_TEXTS]),
+            settings.id or "id",
+            cases.reference or "reference",
+        ]
+        return (
+            batch for batch in tables._read(path, expected, tables._codec(path, settings.encoding)) if len(batch[0])
+        )
+
+    def _header(self, path: Path) -> tables.Table | None:
+        first = next(self._batches(path), None) if _is_table(path) else None
+        return first and _named(path, first[1])
+
+    def _read(self, passages: Passages) -> Iterator[pa.Table]:
+        skipped = []
+        for path in self._paths:
+            name = f"{relative(path, self.folder)}, " if len(self._paths) > 1 else ""
+            if _is_table(path):
+                for numbers, columns in self._batches(path):
+                    yield self._rows(passages, path, name, numbers, columns)
+                continue
+            with reading(path), path.open("rb") as file:
+                binary = b"\0" in (start := file.read(8_000)) or start.startswith(b"%PDF")
+            if binary and not self.settings.encoding:
+                skipped.append(shown(path))
+                continue
+            with reading(path), path.open(encoding=tables._codec(path, self.settings.encoding)) as lines:
+                code = path.suffix.lower() in _CODE
+                yield from passages.document((_ESCAPE.sub(" ", line) for line in lines) if code else lines, name)
+        if skipped:
+            passages.notes[f"Not compared, being neither UTF-8 text nor a table: {some(skipped)}."] = None
+        if not passages.records and not self.discovered:
+            raise EvalError(
+                f"{shown(self.folder / (self.settings.file or ''))} holds no text to compare. Name a table with rows "
+                "or a UTF-8 text file, or state its `encoding:` under `leakage.sources`."
+            )
+
+    def _text_columns(self, table: tables.Table) -> dict[str, str]:
+        """By the suite's name for each, where it has one. Empty if none is known."""
+        inputs = {fold(name): name for name in self.spec.cases.inputs}
+        if self.settings.columns:
+            return {inputs.get(fold(name), name): table.require(name, "--column") for name in self.settings.columns}
+        complete = len(inputs) > 1 and all(map(table.find, inputs))
+        names = inputs if complete else {name: name for name in _TEXTS} | inputs
+        return {name: column for name in names.values() if (column := table.find(name))}
+
+    def _rows(
+        self, passages: Passages, path: Path, name: str, numbers: Sequence[int], columns: dict[str, Sequence[Any]]
+    ) -> pa.Table:
+        table, settings, cases = _named(path, columns), self.settings, self.spec.cases
+        texts = self._text_columns(table)
+
+        def fact(setting: str, *defaults: str | None) -> pa.Array | None:
+            named = getattr(settings, setting)
+            usual = (column for default in defaults if default and (column := table.find(default)))
+            found = (
+                table.require(named, setting) if named else next((c for c in usual if c not in texts.values()), None)
+            )
+            return cells.encode(columns[found]) if found else None
+
+        rows = cells.join("row ", pa.array(np.asarray(numbers)).cast(cells.TEXT))
+        if (ids := fact("id", cases.id, "id")) is not None:
+            rows = pc.if_else(cells.is_empty(ids), rows, cells.as_text(ids))
+        facts = {"id": cells.join(name, rows)}
+        if (labels := fact("label", cases.reference, *_LABELS)) is not None:
+            facts["label"] = labels
+        if (families := fact("family", cases.family, "family")) is not None:
+            facts["family"] = column_texts(families)
+        provenance = self.spec.provenance or Provenance()
+        for default in (provenance.collected_until, provenance.collected_at):
+            if (dates := fact("collected", default)) is not None:
+                days = days_of(
+                    column_texts(dates), self.spec, lambda row: f"{shown(path)}, row {numbers[row]}: the date"
+                )
+                facts["until"] = pc.coalesce(facts.get("until", days[1]), pa.array(days[1]))
+        if not texts and len(columns) > 1:
+            passages.notes[f"Every column of {shown(path)} was compared. Name the one with the text: --column."] = None
+        texts = texts or {column: column for column in columns}
+        if len(texts) == 1:
+            return passages.rows(columns[next(iter(texts.values()))], facts)
+        grid = zip(*(columns[column] for column in texts.values()), strict=True)
+        return passages.rows([dict(zip(texts, row, strict=True)) for row in grid] or [None] * len(numbers), facts)
+
+
+def _named(path: Path, columns: dict[str, Any]) -> tables.Table:
+    return tables.Table(shown(path), [path], dict.fromkeys(columns))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"
+
+
+def _is_table(path: Path) -> bool:
+    """JSON that is no list of rows, such as a prompt's settings, is read as a document."""
+    if path.suffix.lower() != ".json":
+        return path.suffix.lower() in tables.FORMATS
+    try:
+        with reading(path):
+            document = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))
+    except (ValueError, RecursionError):
+        return True  # for the table reader to say what is wrong
+    if isinstance(document, dict) and len(document) == 1:
+        (document,) = document.values()
+    return isinstance(document, list) and all(isinstance(row, dict) for row in document)
+
+
+def value_source(name: str, value: Any) -> Source:
+    """The texts in a block of settings."""
+    given = Input.of(value)
+    return text_source(name, "\n\n".join(given.instructions + given.parts + given.answer))
