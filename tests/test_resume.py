@@ -15,7 +15,7 @@ import pytest
 
 from eval_pipeline.records.progress import Task, tracking
 from eval_pipeline.records.results import Usage
-from eval_pipeline.store.files import Files
+from eval_pipeline.store.files import open_files
 from eval_pipeline.store.ledger import VERDICTS, Ledger
 from tests.conftest import row
 from tests.endpoint import echo_cases, matching_judge
@@ -158,4 +158,5 @@ def test_the_running_score_keeps_errors_in_the_denominator():
 def test_a_journal_torn_in_the_middle_keeps_its_other_lines(tmp_path):
     (tmp_path / "verdicts").mkdir()
     (tmp_path / "verdicts" / "a.journal").write_bytes(b'["a","t",1.0]\n["b",\0\0\0\n["c","t",0.0]\n')
-    assert Ledger(Files(tmp_path), "verdicts", VERDICTS).everything(recover=True)["key"].to_pylist() == ["a", "c"]
+    ledger = Ledger(open_files(tmp_path), "verdicts", VERDICTS)
+    assert ledger.everything(recover=True)["key"].to_pylist() == ["a", "c"]

@@ -16,6 +16,7 @@ from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Done
 from eval_pipeline.records.versions import FreezeResult
+from eval_pipeline.store.files import open_files
 
 
 def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
@@ -33,6 +34,7 @@ def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
         aside = found.project.local_folder / "renumbered" / f"{found.name}-{stored.now().replace(':', '')}"
         stale = [path for path in folder.glob("v[0-9]*.*.*") if path.is_dir()] + _stranded_decisions(found, kept)
         found.store.create()
+        open_files(found.project.local_folder).create()
         (aside / "decisions").mkdir(parents=True)
         for path in stale:
             shutil.move(path, aside / path.relative_to(folder))

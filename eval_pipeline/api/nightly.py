@@ -22,6 +22,7 @@ from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.nights import NightGate, NightResult, NightRow
 from eval_pipeline.store.records import Draw, Night, new_id
+from eval_pipeline.store.scratch import scratch
 
 NIGHT_DRAW = "draw-night-"
 
@@ -140,6 +141,8 @@ def _reference(history: History, active: Contract) -> Scored | None:
 def _publish(suite: Suite, result: NightResult, runs: list[Scored]) -> None:
     if not result.unfinished:
         result.bundle = f"bundles/{suite.name}/{result.date}-{result.night}.zip"
-        write_bundle(suite, suite.store.files.path(result.bundle), only={scored.run.id for scored in runs})
+        with scratch() as folder:
+            write_bundle(suite, folder / "night.zip", only={scored.run.id for scored in runs})
+            suite.store.files.write(result.bundle, (folder / "night.zip").read_bytes())
     suite.store.save(Night(id=result.night, suite=suite.name, created_at=result.at, date=result.date, result=result))
     alerts.send(suite.store, alerts.of_night(result))

@@ -20,6 +20,7 @@ from eval_pipeline.orchestration.layout import Layout, signature
 from eval_pipeline.orchestration.releases import cited_partitions
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_value
+from eval_pipeline.store.files import open_files
 
 WEBSERVER = "EVAL_PIPELINE_DAGSTER_URL"
 INTERVAL = 5
@@ -40,6 +41,8 @@ class _State(msgspec.Struct):
 def keeping_up(project: Project, loaded: str) -> dg.SensorDefinition:
     """`loaded` is the signature of the repository when its definitions were read."""
     loaded_at = time.monotonic()
+    if _out_of_reach(project):
+        loaded = ""  # no suite could be read, so all are loaded again once the store is back
 
     @dg.sensor(
         name="eval_pipeline",
@@ -50,6 +53,8 @@ def keeping_up(project: Project, loaded: str) -> dg.SensorDefinition:
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         time.sleep(max(0, loaded_at + _SETTLE_SECONDS - time.monotonic()) if os.environ.get(WEBSERVER) else 0)
+        if reason := _out_of_reach(project):
+            return dg.SensorResult(skip_reason=reason)
         if signature(project) != loaded:
             return dg.SensorResult(skip_reason=_reload(context))
         return tick(context, project)
@@ -139,8 +144,17 @@ def _state_of_files(project: Project, suite: str) -> str:
     """Cheap enough for every tick: a folder's time changes when a file is added to it."""
     folder = project.datasets / suite
     paths = [folder, folder / "decisions", folder / "suite.yaml", folder / "systems.yaml"]
-    paths += [project.local_folder / kind / suite for kind in ("runs", "bridges", "nights")]
-    return hash_value([path.exists() and path.stat().st_mtime_ns for path in paths])[:16]
+    files = open_files(project.store_location)
+    stamps = [files.stamp(f"{kind}/{suite}") for kind in ("runs", "bridges", "nights")]
+    return hash_value([*stamps, *(path.exists() and path.stat().st_mtime_ns for path in paths)])[:16]
+
+
+def _out_of_reach(project: Project) -> str | None:
+    try:
+        project.open_store()
+    except (OSError, EvalError) as error:
+        return str(error)
+    return None
 
 
 def _report_broken(context: dg.SensorEvaluationContext, suite: str, error: EvalError) -> None:

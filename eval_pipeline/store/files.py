@@ -1,66 +1,113 @@
-"""The one layer through which the store touches its file system."""
+"""The one layer through which the store touches its files, whether they are in a folder or on S3."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.files import publish, reading, shown
 from eval_pipeline.records.hashing import hash_bytes
-from eval_pipeline.records.messages import log
+
+T = TypeVar("T")
+MARKER = "format.json"
+WAITING = "Waiting for another process that is working on %s."
 
 
-@dataclass(frozen=True)
-class Files:
-    root: Path
+class StoreError(OSError):
+    """The store is out of reach. Like a full disk, this says nothing about the input or about what is stored."""
 
-    def path(self, name: str) -> Path:
-        return self.root / name
 
+class MissingError(EvalError):
+    """The store has no file of this name."""
+
+
+class Entry(NamedTuple):
+    name: str
+    size: int
+    modified: float  # by the store's clock: compare it with `Files.now`
+
+
+class Files(ABC):
+    """A name is a path with forward slashes, from the store's top."""
+
+    @abstractmethod
     def shown(self, name: str = "") -> str:
         """Where a file is, for a message."""
-        return shown(self.path(name))
 
+    @abstractmethod
     def create(self, *, private: bool = False) -> None:
         """Make the location if it is not there, hidden from git and, if `private`, from other users."""
-        if not self.root.exists():
-            self.root.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
-            self.write(".gitignore", b"*\n")
 
+    @abstractmethod
+    def names(self, folder: str, suffix: str) -> list[str]:
+        """The files and folders directly in a folder."""
+
+    @abstractmethod
+    def entries(self, folder: str) -> list[Entry]:
+        """Every file below a folder, in order, hidden ones too."""
+
+    @abstractmethod
+    def entry(self, name: str) -> Entry | None: ...
+
+    @abstractmethod
+    def exists(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def stamp(self, folder: str) -> object:
+        """Changes whenever a file is added to the folder."""
+
+    @abstractmethod
+    def now(self) -> float:
+        """The time by the clock that dates the files."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def write(self, name: str, content: bytes | memoryview) -> None:
+        """The file appears whole or not at all."""
+
+    @abstractmethod
+    def delete(self, *names: str) -> None: ...
+
+    @abstractmethod
     def local(self, name: str) -> Path:
-        """A file on this machine with this content, for a library that takes only paths."""
-        return self.path(name)
+        """The file on this machine, for a library that takes only paths. A copy ends with the process."""
+
+    @abstractmethod
+    def at_hand(self, names: Sequence[str]) -> AbstractContextManager[Path]:
+        """A folder on this machine that has these files, under their names, for the length of the block."""
+
+    @abstractmethod
+    def holding(self, name: str) -> AbstractContextManager[None]:
+        """Wait until no other process holds this name, and hold it. One that dies lets go."""
+
+    @abstractmethod
+    def remove_lock(self, name: str, *, dry: bool) -> bool:
+        """Remove a file of `locks/`, unless it is held."""
+
+    @abstractmethod
+    def appending(self, journal: str) -> AbstractContextManager[Callable[[bytes], None]]:
+        """Keep whole lines as they come, in `JOURNAL.journal` or in pieces named `JOURNAL.NUMBER.journal`."""
+
+    @abstractmethod
+    def claiming(self, journal: str, *, wait: bool) -> AbstractContextManager[bool]:
+        """Whether what the journal has so far may be sealed and deleted during the block."""
+
+    def each(self, work: Callable[[str], T], names: Sequence[str]) -> list[T]:
+        """Work on many files, side by side where each is a request."""
+        return [work(name) for name in names]
+
+    def read_many(self, names: Sequence[str]) -> list[bytes]:
+        return self.each(self.read, names)
 
     def walk(self, folder: str) -> list[str]:
         """Every file below a folder."""
-        found = (path for path in self.path(folder).rglob("[!.]*") if path.is_file())
-        return sorted(path.relative_to(self.root).as_posix() for path in found)
-
-    def delete(self, name: str) -> None:
-        self.path(name).unlink(missing_ok=True)
-
-    def stamp(self, folder: str) -> object:
-        """Changes whenever a file is added to the folder."""
-        path = self.path(folder)
-        return path.stat().st_mtime_ns if path.exists() else None
-
-    def names(self, folder: str, suffix: str) -> list[str]:
-        return sorted(f"{folder}/{path.name}" for path in self.path(folder).glob(f"[!.]*{suffix}"))
-
-    def exists(self, name: str) -> bool:
-        return self.path(name).exists()
-
-    def read(self, name: str) -> bytes:
-        with reading(self.path(name)):
-            return self.path(name).read_bytes()
-
-    def write(self, name: str, content: bytes | memoryview) -> None:
-        publish(self.path(name), content)
+        return [entry.name for entry in self.entries(folder) if not entry.name.rpartition("/")[2].startswith(".")]
 
     def write_table(self, folder: str, table: pa.Table) -> str:
         """Publish a table under its own checksum, and return its name."""
@@ -87,28 +134,32 @@ class Files:
             raise EvalError(f"{self.shown(name)} was changed after it was stored. Restore it from a backup.")
         return content
 
-    def lock(self, name: str) -> filelock.BaseFileLock:
-        """A lock that the operating system frees when its process dies."""
-        return filelock.FileLock(self.path(f"locks/{hash_bytes(name.encode())[:32]}"))
+    def _missing(self, name: str) -> MissingError:
+        return MissingError(f"{self.shown(name)} cannot be read: No such file or directory. Check the path.")
 
-    @contextmanager
-    def holding(self, name: str) -> Iterator[None]:
-        lock = self.lock(name)
-        try:
-            lock.acquire(timeout=2)
-        except filelock.Timeout:
-            log.info("Waiting for another process that is working on %s.", name)
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+    def _gone(self) -> StoreError:
+        return StoreError(f"The store {self.shown()} has gone away: it was unmounted, moved or removed")
 
 
 def open_files(location: str | Path) -> Files:
-    if "://" in str(location):
-        raise EvalError(f"{location} is not a folder, and the store must be a folder. Name one.")
-    return Files(Path(location))
+    if "://" not in str(location):
+        from eval_pipeline.store.folder import Folder
+
+        return Folder(Path(location))
+    if not str(location).startswith("s3://"):
+        scheme = str(location).partition("://")[0]
+        raise EvalError(f"A store cannot be at a {scheme}:// URL. Name a folder, or s3://BUCKET/PREFIX.")
+    try:
+        from eval_pipeline.store.bucket import Bucket
+    except ModuleNotFoundError as error:
+        raise EvalError(
+            f"A store on S3 needs {error.name}. Install eval-pipeline with its extra: pip install '.[s3]'"
+        ) from None
+    return Bucket(str(location))
+
+
+def lock_name(name: str) -> str:
+    return f"locks/{hash_bytes(name.encode())[:32]}"
 
 
 def _parquet(table: pa.Table) -> memoryview:

@@ -1,22 +1,23 @@
 """Rows that cost something to get: each reaches disk as it arrives, and none is ever rewritten."""
 
+import io
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-import filelock
 import msgspec
 import pyarrow as pa
 
 from eval_pipeline.records.cells import TEXT
 from eval_pipeline.records.scores import DETAILS
-from eval_pipeline.store.files import Files
+from eval_pipeline.store.files import Files, MissingError, StoreError
 
 # A row may stop short, and the rest of it is null.
 Append = Callable[[Sequence[Sequence[Any]]], None]
+_PIECES = b"journal"
 
 OUTPUTS = pa.schema(
     {
@@ -49,7 +50,7 @@ class Ledger:
         return self.files.names(self.folder, ".parquet")
 
     def read(self, parts: Sequence[str]) -> pa.Table:
-        return pa.concat_tables([self.files.read_table(part) for part in parts] or [self.schema.empty_table()])
+        return pa.concat_tables(self.files.each(self.files.read_table, parts) or [self.schema.empty_table()])
 
     def add(self, table: pa.Table) -> None:
         if len(table):
@@ -57,61 +58,76 @@ class Ledger:
 
     def stamp(self) -> list[tuple[str, int]]:
         """Changes whenever the rows do."""
-        stamp = []
-        for journal in self.files.names(self.folder, ".journal"):
-            with suppress(FileNotFoundError):
-                stamp.append((journal, self.files.path(journal).stat().st_size))
-        return stamp + [(part, 0) for part in self.parts()]
+        journals = filter(None, self.files.each(self.files.entry, self._pieces()))
+        return [(entry.name, entry.size) for entry in journals] + [(part, 0) for part in self.parts()]
 
     def everything(self, *, recover: bool) -> pa.Table:
         """All rows, those in journals too. `recover` first seals the journals that killed processes left."""
-        unsealed = []
-        for journal in self.files.names(self.folder, ".journal"):
-            with suppress(FileNotFoundError):  # its writer has just sealed it
-                if not (recover and self._recover(journal)):
-                    unsealed.append(self._read_journal(journal))
-        return pa.concat_tables([self.read(self.parts()), *unsealed])
-
-    def _recover(self, journal: str) -> bool:
-        with suppress(filelock.Timeout), self.files.lock(journal).acquire(blocking=False):
-            self._seal(journal)
-            return True
-        return False
+        pieces = self._pieces()
+        if recover and pieces:
+            for journal in sorted(set(map(_journal_of, pieces))):
+                with self.files.claiming(journal, wait=False) as claimed:
+                    if claimed:
+                        self._seal(journal, self._sealed())
+            pieces = self._pieces()
+        unsealed = self._read_pieces(pieces)  # first: a piece that has gone is in a part by now
+        return pa.concat_tables([self.read(self.parts()), unsealed])
 
     @contextmanager
     def appending(self) -> Iterator[Append]:
-        journal = f"{self.folder}/{os.urandom(8).hex()}.journal"
-        path = self.files.path(journal)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        encode = msgspec.json.Encoder().encode_lines
-        with self.files.lock(journal):
+        journal, encode = f"{self.folder}/{os.urandom(8).hex()}", msgspec.json.Encoder().encode_lines
+        with self.files.claiming(journal, wait=True):
             try:
-                with path.open("xb") as file:
-
-                    def append(rows: Sequence[Sequence[Any]]) -> None:
-                        file.write(encode(rows))
-                        file.flush()
-
-                    yield append
-            finally:
+                with self.files.appending(journal) as write:
+                    yield lambda rows: write(encode(rows))
+            except StoreError:
+                raise  # sealing would only wait for the same error
+            except BaseException:
                 self._seal(journal)
+                raise
+            self._seal(journal)
 
-    def _read_journal(self, journal: str) -> pa.Table:
+    def _pieces(self) -> list[str]:
+        return self.files.names(self.folder, ".journal")
+
+    def _seal(self, journal: str, sealed: Container[str] = ()) -> None:
+        pieces = [piece for piece in self._pieces() if _journal_of(piece) == journal]
+        fresh = [piece for piece in pieces if piece not in sealed]
+        table = self._read_pieces(fresh)
+        # A kill can leave some of the pieces. Sealed again they would be another file, and their rows there twice.
+        self.add(table.replace_schema_metadata({_PIECES: "\n".join(fresh)}) if len(fresh) > 1 else table)
+        if pieces:
+            self.files.delete(*pieces)
+
+    def _sealed(self) -> set[str]:
+        """The pieces whose rows are in a part."""
+        notes = self.files.each(lambda part: self.files.read_table(part).schema.metadata or {}, self.parts())
+        return {piece for note in notes for piece in note.get(_PIECES, b"").decode().splitlines()}
+
+    def _read_piece(self, piece: str) -> bytes:
+        with suppress(MissingError):  # another process has just sealed it
+            content = self.files.read(piece)
+            return content[: content.rfind(b"\n") + 1]  # a kill can cut the last line short
+        return b""
+
+    def _read_pieces(self, pieces: Sequence[str]) -> pa.Table:
         tables = [self.schema.empty_table()]
+        if not pieces:
+            return tables[0]
         # Rows that the garbage collector tracks would take several times as long to read.
         row = msgspec.defstruct("Row", [(name, Any, None) for name in self.schema.names], array_like=True, gc=False)
         decode = msgspec.json.Decoder(row).decode_lines
-        with self.files.path(journal).open("rb") as file:
-            while chunk := file.read(2_000_000) + file.readline():
-                # A kill can cut the last line short.
-                if rows := _whole_rows(decode, chunk[: chunk.rfind(b"\n") + 1]):
-                    columns = [list(map(attrgetter(name), rows)) for name in self.schema.names]
-                    tables.append(pa.table(columns, schema=self.schema))
+        file = io.BytesIO(b"".join(self.files.each(self._read_piece, pieces)))
+        while chunk := file.read(2_000_000) + file.readline():
+            if rows := _whole_rows(decode, chunk):
+                columns = [list(map(attrgetter(name), rows)) for name in self.schema.names]
+                tables.append(pa.table(columns, schema=self.schema))
         return pa.concat_tables(tables)
 
-    def _seal(self, journal: str) -> None:
-        self.add(self._read_journal(journal))
-        self.files.path(journal).unlink()
+
+def _journal_of(piece: str) -> str:
+    folder, _, name = piece.rpartition("/")
+    return f"{folder}/{name.partition('.')[0]}"
 
 
 def _whole_rows(decode: Callable[[bytes], list[Any]], lines: bytes) -> list[Any]:

@@ -59,21 +59,35 @@ class Views:
         self._store, self._manifests, self._load = store, manifests, load
 
     def query(self, sql: str) -> pa.Table:
-        root = self._store.files.root
-        folders = [str(root / "outputs"), str(root / "grades")]
+        # A view costs time to build, so only those that the query names are.
+        wanted = [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)] or VIEWS
+        owners = {name: self._owners(name) for name in wanted}
+        with self._store.files.at_hand(sorted({owner[0] for found in owners.values() for owner in found})) as root:
+            located = {name: [(str(root / file), *rest) for file, *rest in found] for name, found in owners.items()}
+            return self._query(sql, located, [str(root / "outputs"), str(root / "grades")])
+
+    def _owners(self, view: str) -> list[tuple[str, ...]]:
+        """Each Parquet file that a view reads, with the columns of the record that owns it."""
+        if view == "outputs":
+            draws = {self._store.outputs(draw).folder: draw for draw in self._all(Draw)}
+            parts = [(name, draws.get(name.rpartition("/")[0])) for name in self._store.files.walk("outputs")]
+            return [(name, d.suite, d.id, d.system) for name, d in parts if d and name.endswith(".parquet")]
+        runs = self._all(Run) if view == "grades" else []
+        return [(run.grades, run.id, run.suite, run.version, run.system, run.draw) for run in runs]
+
+    def _query(self, sql: str, views: dict[str, list[Any]], folders: list[str]) -> pa.Table:
         with connect([*folders, *map(glob.escape, folders)]) as database:
             try:
                 statements = database.extract_statements(sql)
                 if len(statements) != 1 or not _only_reads(statements[0]):
                     raise EvalError("The store can only be read. Give one SELECT statement.")
-                # A view costs time to build, so only those that the query names are.
-                for name in [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)] or VIEWS:
-                    self._create(database, name)
+                for name, owners in views.items():
+                    self._create(database, name, owners)
                 return database.sql(sql).to_arrow_table()
             except duckdb.Error as error:
                 raise EvalError(f"{error}\nMend the query. The views are {', '.join(VIEWS)}.") from None
 
-    def _create(self, database: duckdb.DuckDBPyConnection, name: str) -> None:
+    def _create(self, database: duckdb.DuckDBPyConnection, name: str, owners: list[Any]) -> None:
         if name in _RECORD_VIEWS:
             typed = {c.rstrip("#.?@"): _TYPES.get(c[-1], "VARCHAR") for c in _RECORD_VIEWS[name].split()}
             database.register(f"_{name}", pa.table({"record": cells.encode(list(self._records(name)))}))
@@ -84,13 +98,10 @@ class Views:
             body = """SELECT suite, version, id AS case_id, input->>'$' AS input, reference->>'$' AS reference, family,
                 metadata::JSON AS metadata, slices::JSON::VARCHAR[] AS slices, weight, input_hash FROM _cases"""
         elif name == "outputs":
-            draws = [draw for suite in self._store.suites() for draw in self._store.all(Draw, suite)]
-            owners = [(p, d.suite, d.id, d.system) for d in draws for p in self._store.outputs(d).parts()]
             body = self._over_files(database, name, owners, ["suite", "draw", "system"], OUTPUTS)
             body = f"SELECT * REPLACE (output->>'$' AS output) FROM ({body})"
         else:
-            graded = [(run.grades, run.id, run.suite, run.version, run.system, run.draw) for run in self._all(Run)]
-            body = self._over_files(database, name, graded, ["run", "suite", "version", "system", "draw"], _GRADES)
+            body = self._over_files(database, name, owners, ["run", "suite", "version", "system", "draw"], _GRADES)
         database.execute(f"CREATE VIEW {name} AS {body}")
 
     def _all(self, kind: Any) -> list[Any]:
@@ -127,7 +138,7 @@ class Views:
         self, database: duckdb.DuckDBPyConnection, name: str, owners: list[Any], columns: list[str], schema: pa.Schema
     ) -> str:
         """A query for the rows of Parquet files, each beside the columns of the record that owns the file."""
-        paths = [str(self._store.files.path(owner[0])) for owner in owners]
+        paths = [owner[0] for owner in owners]
         table = {column: cells.texts([owner[place] for owner in owners]) for place, column in enumerate(columns, 1)}
         database.register(f"_{name}_owners", pa.table({"filename": cells.texts(paths), **table}))
         if paths:

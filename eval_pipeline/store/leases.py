@@ -1,0 +1,121 @@
+"""Locks on S3: a file that its holder keeps rewriting, and that anyone may take once it has stood still.
+
+Every write is conditional on the one before, so one process wins each turn. Each side measures lengths of time on its
+own clock, and none compares its clock with another's.
+"""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from eval_pipeline.records.errors import EvalError, UnfinishedError
+from eval_pipeline.store.files import StoreError
+from eval_pipeline.store.s3 import Client
+
+SETTING = "EVAL_PIPELINE_LEASE_SECONDS"
+
+
+class _Turn(msgspec.Struct):
+    token: str  # never the same twice, and so neither is the file's ETag
+    seconds: float  # how long it holds without being renewed; 0 once it is given up
+
+
+def lease_seconds() -> float:
+    with suppress(ValueError):
+        if 1 <= (seconds := float(os.environ.get(SETTING) or 20)) <= 3600:
+            return seconds
+    raise EvalError(f"{SETTING} must be a number from 1 to 3600.")
+
+
+class Lease:
+    def __init__(self, client: Client, name: str, about: str) -> None:
+        self._client, self._name, self._about, self._seconds = client, name, about, lease_seconds()
+        self._tag: str | None = None
+        self._sent: set[bytes] = set()  # the writes that may have arrived although no reply said so
+        self._renewed = 0.0, 0.0
+        self._lost = False
+        self._turn, self._released = threading.Lock(), threading.Event()
+
+    def acquire(self, waiting: Callable[[], None]) -> None:
+        """`waiting` is called once, if this takes long."""
+        started, told, pause = time.monotonic(), False, 0.02
+        watched, since = None, 0.0
+        while True:
+            content, tag = self._client.get(self._name) or (b"", None)
+            if tag != watched:
+                watched, since = tag, time.monotonic()
+            if (tag is None or time.monotonic() - since >= self._length(content)) and self._write(tag, self._seconds):
+                threading.Thread(target=self._keep, daemon=True).start()
+                return
+            if not told and time.monotonic() - started > 2:
+                told = True
+                waiting()
+            pause = min(pause * 1.5, 1, self._seconds / 5)
+            time.sleep(random.uniform(pause / 2, pause))
+
+    def remove(self) -> bool:
+        """Delete the file, whoever wrote it last, unless it changes first."""
+        found = self._client.get(self._name)
+        if found and self._write(found[1], self._seconds):
+            self._client.delete([self._name])
+            return True
+        return False
+
+    def require(self) -> None:
+        """Raise unless it is still held. After a pause or an outage only the server can say."""
+        if self._age() > self._seconds / 2:
+            self._renew()
+        if self._lost:
+            raise UnfinishedError(
+                f"This process was out of touch with {self._client.url} for so long that it lost its lock on "
+                f"{self._about}, so it has stopped. Finished work is kept, and the same command continues it."
+            )
+
+    def release(self) -> None:
+        self._released.set()
+        # Not a delete, which S3 cannot be relied on to make conditional. If this fails, the lease runs out.
+        with self._turn, suppress(StoreError, EvalError):
+            if not self._lost:
+                self._write(self._tag, 0)
+
+    def _length(self, content: bytes) -> float:
+        try:
+            return msgspec.json.decode(content, type=_Turn).seconds
+        except msgspec.DecodeError:
+            return self._seconds
+
+    def _age(self) -> float:
+        # The steady clock stands still while a laptop sleeps, and the other can be set back.
+        return max(time.monotonic() - self._renewed[0], time.time() - self._renewed[1])
+
+    def _keep(self) -> None:
+        while not self._released.wait(self._seconds / 5) and not self._lost:
+            with suppress(StoreError, EvalError):  # `require` reports it, if it lasts
+                self._renew()
+
+    def _renew(self) -> None:
+        with self._turn:
+            if not (self._lost or self._released.is_set()):
+                self._lost = not self._write(self._tag, self._seconds)
+
+    def _write(self, over: str | None, seconds: float) -> bool:
+        while True:
+            sent_at, content = (
+                (time.monotonic(), time.time()),
+                msgspec.json.encode(_Turn(os.urandom(16).hex(), seconds)),
+            )
+            self._sent.add(content)
+            if tag := self._client.swap(self._name, content, over):
+                self._tag, self._renewed = tag, sent_at
+                self._sent.clear()
+                return True
+            # A request whose reply was lost is sent again, and is then refused because of its own first try.
+            found = self._client.get(self._name)
+            if not found or found[0] not in self._sent or found[1] == over:
+                return False
+            over = found[1]
