@@ -73,7 +73,7 @@ def test_a_workbook_with_a_title_numbers_and_dates(repo):
     assert list(pairs(repo)) == ["1", "2"]
     book["empty"].append(["input", "reference"])
     book.save(repo.folder / "c.xlsx")
-    says(refusal(repo), "c.xlsx", "several filled sheets", "its own file")
+    says(refusal(repo), "c.xlsx", "several filled sheets", "c.xlsx#Sheet")
 
 
 def test_a_cell_merged_downwards_counts_for_each_row(repo):

@@ -12,11 +12,14 @@ class CaseSource(Settings, frozen=True, kw_only=True):
     reference: str | None = None
     family: str | None = None
     json: list[str] | None = None
+    split: dict[str, str] = {}  # for each column of joined lists, its separator
     encoding: str | None = None
 
     def __post_init__(self) -> None:
         if not self.input:
             raise ValueError("`input` is empty. Name the column or columns that the system sees.")
+        if not all(self.split.values()):
+            raise ValueError("a separator under `split` is empty. Write it in quotes, as in {answers: ';'}.")
 
     @property
     def inputs(self) -> list[str]:

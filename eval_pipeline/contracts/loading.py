@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 
 from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.graders import Numeric, ReferenceGrader
 from eval_pipeline.contracts.provenance import inherited_families
 from eval_pipeline.contracts.slices import slice_cells
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.contracts.weights import case_weights
 from eval_pipeline.records import cells
+from eval_pipeline.records.decimals import has_commas
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.tables import Table, parse_nested, read_table
@@ -22,6 +24,7 @@ def read_case_table(folder: Path, source: CaseSource) -> Table:
     expected = [source.id or "id", *source.inputs, source.reference or "reference"]
     table = read_table(folder, source.file, expected, source.encoding)
     table.parse_json(source.json or [], "cases.json")
+    table.split(source.split, "cases.split")
     return table
 
 
@@ -52,9 +55,10 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
         table.refuse_repeats(given, "input", "Remove one, or add an id column to tell them apart.")
         ids = derived_ids(input_hash)
 
+    columns = table.columns | _numeric_references(table, spec, roles["reference"])
     reference = cells.filled(cells.NULL, len(table))
     if roles["reference"]:
-        column = table.columns[roles["reference"]]
+        column = columns[roles["reference"]]
         reference = pc.if_else(cells.is_empty(column), reference, column)
     family = ids
     if roles["family"]:
@@ -63,7 +67,7 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
     family = inherited_families(table, ids, family, spec.provenance)
 
     used = {*inputs.values(), *roles.values()}
-    metadata = {name: column for name, column in table.columns.items() if name not in used}
+    metadata = {name: column for name, column in columns.items() if name not in used}
     # Slices and weights may name a column as the file does, or by its role.
     extra = {}
     if spec.slices or spec.weights:
@@ -89,6 +93,17 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
 def _role(table: Table, source: CaseSource, role: str) -> str | None:
     named: str | None = getattr(source, role)
     return table.require(named, f"cases.{role}") if named else table.find(role)
+
+
+def _numeric_references(table: Table, spec: SuiteSpec, reference: str | None) -> dict[str, pa.Array]:
+    """Points for the decimal commas in columns that graders read only as numbers with a point."""
+    numeric: dict[str, bool] = {}
+    for grader in spec.graders.values():
+        reads = isinstance(grader, ReferenceGrader) and grader.needs_reference and (grader.reference or reference)
+        if reads and (column := table.find(reads)):
+            numeric[column] = numeric.get(column, True) and isinstance(grader, Numeric) and grader.decimal == "."
+    # To such a grader 1,234 is a thousand, unless another cell shows that the column's commas are decimal.
+    return {name: table.with_points(name) for name in numeric if numeric[name] and has_commas(table.columns[name])}
 
 
 def input_cells(table: Table, inputs: dict[str, str], *, several: bool) -> pa.Array:

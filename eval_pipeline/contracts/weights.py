@@ -1,7 +1,5 @@
 """How much each case counts."""
 
-import math
-
 import numpy as np
 import pyarrow.compute as pc
 
@@ -17,18 +15,18 @@ def case_weights(table: Table, rule: Weights | None) -> Floats:
     if rule is None:
         return np.ones(len(table))
     column = table.require(rule.by or rule.column or "", "weights.by" if rule.by else "weights.column")
-    distinct = pc.dictionary_encode(table.columns[column])
-    codes = np.asarray(distinct.indices)
-    values = [group_name(value) for value in cells.decode(distinct.dictionary)]
     if rule.by:
+        distinct = pc.dictionary_encode(table.columns[column])
+        values = [group_name(value) for value in cells.decode(distinct.dictionary)]
         groups, group_of_value = np.unique(values, return_inverse=True)
-        group = group_of_value[codes]
+        group = group_of_value[np.asarray(distinct.indices)]
         return np.asarray(_shares(table, rule, groups.tolist())[group] / np.bincount(group)[group])
-    weights: Floats = np.array([_number(value) for value in values], np.float64)[codes]
+    weights = table.numbers(column)
     if len(bad := np.flatnonzero(~((weights > 0) & np.isfinite(weights)))):
+        typed = group_name(cells.decode_value(table.columns[column][bad[0]].as_py()))
         raise EvalError(
-            f"{table.where(bad[0])}: the weight '{values[codes[bad[0]]]}' in '{column}' is not a number above 0. "
-            "Write one such as 1 or 0.5, with a decimal point."
+            f"{table.where(bad[0])}: the weight '{typed[:60]}' in '{column}' is not a number above 0. "
+            "Write one such as 1 or 0.5."
         )
     return weights
 
@@ -42,10 +40,3 @@ def _shares(table: Table, rule: Weights, groups: list[str]) -> Floats:
     if unused := sorted(rule.shares.keys() - set(groups)):
         raise EvalError(f"{where}: no case in {table.name} has {rule.by} {some(unused)}. Remove its share.")
     return np.array([rule.shares[group] for group in groups])
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan

@@ -1,7 +1,7 @@
 """A `recorded` system: outputs that were made elsewhere, joined to the cases."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -107,8 +107,11 @@ def _keys(known_by: pa.Array, repeat: Indices) -> pa.Array:
 
 
 def read_recording(table: Table, name: str, spec: RecordedSystem, snapshots: Callable[[], list[Contract]]) -> Recording:
+    table = replace(table, columns=dict(table.columns))  # other systems may read the same file in their own way
     if spec.json:
         table.parse_json([spec.output], f"{name}.json")
+    if spec.split:
+        table.split({spec.output: spec.split}, f"{name}.output")
     outputs = table.columns[table.require(spec.output, f"{name}.output")]
     # An empty cell is an empty answer, however the file's format spells it.
     outputs = pc.if_else(pc.equal(outputs, cells.NULL), cells.EMPTY, outputs)

@@ -29,6 +29,7 @@ class RecordedSystem(SystemSpec, frozen=True, kw_only=True, tag="recorded"):
     outputs: str | list[str] | None = None  # a system per matching column, named after it
     repeat: str | None = None
     json: bool = False
+    split: str | None = None  # the separator, where each output is a joined list
     encoding: str | None = None
     recorded_for: str | None = None
 

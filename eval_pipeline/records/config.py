@@ -8,10 +8,13 @@ import msgspec
 from msgspec import inspect
 
 from eval_pipeline.records.errors import EvalError, suggest
-from eval_pipeline.records.files import read_text, shown
+from eval_pipeline.records.files import read_text, reading, shown
 
 T = TypeVar("T")
 MAX_VALUES = 100_000
+MAX_BYTES = 4 * 10**6
+MAX_DEPTH = 100
+_TOO_DEEP = f"nested over {MAX_DEPTH} levels deep"
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -38,15 +41,27 @@ def read_yaml(path: Path) -> Any:
         return value if str(value) == node.value else _Number(value, node.value)
 
     class Constructor(SafeConstructor):
-        pass
+        def construct_document(self, node: Any) -> Any:
+            _check_expanded(node)
+            return super().construct_document(node)
 
     for kind in ("int", "float"):
         Constructor.add_constructor(f"tag:yaml.org,2002:{kind}", number)
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = Constructor
     try:
-        return _plain(yaml.load(read_text(path)), [MAX_VALUES])
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        with reading(path):
+            if path.stat().st_size > MAX_BYTES:
+                raise _TooMuchError(f"over {MAX_BYTES // 10**6} MB")
+        return _plain(yaml.load(read_text(path)))
+    except (_TooMuchError, RecursionError) as error:
+        excess = error if isinstance(error, _TooMuchError) else _TOO_DEEP
+        raise EvalError(
+            f"{shown(path)}: {excess}, which is the limit. Check the indentation and aliases, and move long texts and "
+            "data into files of their own."
+        ) from None
+    # ruamel's constructors let their own failures through, as for `!!bool maybe` or `!!int ''`.
+    except (YAMLError, ValueError, TypeError, LookupError, AttributeError, AssertionError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{shown(path)}, line {mark.line + 1}" if mark else shown(path)
         problem = getattr(error, "problem", None) or error
@@ -55,15 +70,35 @@ def read_yaml(path: Path) -> Any:
         ) from None
 
 
-def _plain(value: Any, budget: list[int]) -> Any:
-    """YAML's values as JSON's. The budget stops aliases that multiply without end."""
-    budget[0] -= 1
-    if budget[0] < 0:
-        raise ValueError(f"more than {MAX_VALUES:,} values")
+class _TooMuchError(Exception):
+    pass
+
+
+def _check_expanded(document: Any) -> None:
+    """Measure the document with its aliases written out, before they multiply without end."""
+    waiting, values, characters = [(document, 0)], 1, 0
+    while waiting:
+        node, depth = waiting.pop()
+        if isinstance(node.value, str):
+            characters += len(node.value)
+        else:
+            inner = [part for item in node.value for part in (item if isinstance(item, tuple) else [item])]
+            values += len(inner)
+            waiting += [(part, depth + 1) for part in inner]
+        if depth > MAX_DEPTH:
+            raise _TooMuchError(_TOO_DEEP)
+        if values > MAX_VALUES:
+            raise _TooMuchError(f"more than {MAX_VALUES:,} values")
+        if characters > 10 * MAX_BYTES:
+            raise _TooMuchError(f"over {MAX_BYTES // 10**5} MB with its aliases written out")
+
+
+def _plain(value: Any) -> Any:
+    """YAML's values as JSON's."""
     if isinstance(value, dict):
-        return {_plain(_as_typed(k), budget): _plain(v, budget) for k, v in value.items()}
+        return {_plain(_as_typed(k)): _plain(v) for k, v in value.items()}
     if isinstance(value, list):
-        return [_plain(item, budget) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, str):  # JSON, which is YAML too, escapes an emoji as two halves
         return value.encode("utf-16", "surrogatepass").decode("utf-16")
     if isinstance(value, set | bytes):

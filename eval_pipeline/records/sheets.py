@@ -1,14 +1,16 @@
 """CSV, TSV and XLSX files as rows of text, with the header found wherever people put it."""
 
 import csv
-import datetime
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records import limits
+from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.files import shown
+from eval_pipeline.records.xlsx import Grid, read_grids
 
 Rows = Iterator[tuple[int, list[str]]]
 HEADER_WITHIN = 30
@@ -20,11 +22,11 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().replace("_", " ").split())
 
 
-def read_sheet(path: Path, expected: Sequence[str], encoding: str) -> tuple[list[str], Rows]:
+def read_sheet(path: Path, expected: Sequence[str], encoding: str, sheet: str | None = None) -> tuple[list[str], Rows]:
     """The header, and each filled row below it with the number that a spreadsheet shows beside it."""
     readings: list[Callable[..., Rows]]
     if path.suffix.lower() == ".xlsx":
-        grid = _workbook(path, expected)
+        grid = _workbook(path, expected, sheet)
         readings = [lambda **_: enumerate(grid, 1)]
     else:
         order = "\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS
@@ -75,55 +77,42 @@ def _body(path: Path, rows: Rows, header: list[str]) -> Rows:
 
 def _delimited(path: Path, delimiter: str, encoding: str) -> Callable[..., Rows]:
     def read(*, strict: bool = False, spaced: bool = False) -> Rows:
-        csv.field_size_limit(2**31 - 1)
+        """Until the separator is settled nothing is `strict`, since the fault may be the separator's."""
+        csv.field_size_limit(limits.ROW_BYTES)
         number = 0
         with path.open(encoding=encoding) as file:
             try:
-                reader = csv.reader(file, delimiter=delimiter, strict=strict, skipinitialspace=spaced)
+                reader = csv.reader(_lines(file, path), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
                 for number, row in enumerate(reader, 1):
-                    yield number, row
+                    yield number, row if strict else row[: limits.COLUMNS + 1]
             except csv.Error as error:
-                raise EvalError(
-                    f"{shown(path)}, row {number + 1}: a quoted cell is not closed properly ({error}). "
-                    'Put the whole cell in double quotes, and write "" for a quote inside it.'
-                ) from None
+                where = f"{shown(path)}, row {number + 1}"
+                if strict and "field limit" in str(error):
+                    raise EvalError(f"{limits.row_too_large(where)} A quote may have been left open.") from None
+                if strict:
+                    raise EvalError(
+                        f"{where}: a quoted cell is not closed properly ({error}). "
+                        'Put the whole cell in double quotes, and write "" for a quote inside it.'
+                    ) from None
 
     return read
 
 
-def _workbook(path: Path, expected: Sequence[str]) -> list[list[str]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(partial(file.readline, limits.ROW_BYTES + 1), ""), 1):
+        if len(line) > limits.ROW_BYTES:
+            raise limits.row_too_large(f"{shown(path)}, line {number}")
+        yield line
 
-    try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
-            grids = {name: _grid(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
-    except CalamineError as error:
-        raise EvalError(f"{shown(path)} is not a readable workbook ({error}). Save it again as .xlsx.") from None
-    filled = {name: [[_cell_text(cell) for cell in row] for row in grid] for name, grid in grids.items() if grid}
+
+def _workbook(path: Path, expected: Sequence[str], sheet: str | None) -> Grid:
+    filled = read_grids(path, sheet)
     # A sheet of notes is passed over where another has a header with two or more of the columns asked for.
     named = {name: _header_row(list(enumerate(g[:HEADER_WITHIN], 1)), expected)[0][0] for name, g in filled.items()}
     filled = {name: grid for name, grid in filled.items() if named[name] > 1} or filled
     if len(filled) > 1:
         raise EvalError(
-            f"{shown(path)} has several filled sheets ({', '.join(filled)}). Save the one you mean as its own file."
+            f"{shown(path)} has several filled sheets ({some(list(filled), 20)}). Name the one you mean after the "
+            f"file, as in '{path.name}#{next(iter(filled))}'."
         )
     return next(iter(filled.values()), [])
-
-
-def _grid(sheet: Any) -> list[list[object]]:
-    grid: list[list[object]] = sheet.to_python(skip_empty_area=False)
-    # A cell merged downwards speaks for each row that it spans, though the file keeps it in the first alone.
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in grid[top + 1 : bottom + 1]:
-            if column < len(row) and any(cell != "" for cell in row):
-                row[column] = grid[top][column]
-    return grid
-
-
-def _cell_text(cell: object) -> str:
-    if isinstance(cell, bool):
-        return str(cell).lower()
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return cell.isoformat() if isinstance(cell, datetime.date) else str(cell).replace("\r\n", "\n")

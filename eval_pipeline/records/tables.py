@@ -4,31 +4,30 @@ import ast
 import codecs
 import io
 import json
+import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eval_pipeline.records import cells
+from eval_pipeline.records import cells, limits
+from eval_pipeline.records.decimals import with_points
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import reading, shown
+from eval_pipeline.records.formats import SHEETS, read_batches
 from eval_pipeline.records.globs import matching
-from eval_pipeline.records.sheets import fold, read_sheet
+from eval_pipeline.records.sheets import fold
 
-SHEETS = (".csv", ".tsv", ".xlsx")
-FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", *SHEETS)
 # A quoted string, and the gap to another if nothing but white space stands between them.
-_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
-Batch = tuple[Sequence[int], dict[str, Sequence[Any]]]
+_QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
+_SHEET = re.compile(r"(.*\.xlsx)#(.+)", re.IGNORECASE)
 
 
 @dataclass
@@ -98,6 +97,53 @@ class Table:
                             f"out of `{setting}`."
                         )
             self.columns[column] = cells.encode(values)
+            self.check_depth(column)
+
+    def split(self, separators: Mapping[str, str], setting: str) -> None:
+        """Read as lists the cells of these columns, each joined by its separator. Lists and empty cells stay."""
+        for name, separator in separators.items():
+            column = self.require(name, setting)
+            self.columns[column] = cells.concat(
+                [
+                    cells.encode([_items(value, separator) for value in cells.decode(batch)])
+                    for batch in cells.batches(self.columns[column])
+                ]
+            )
+
+    def with_points(self, column: str) -> pa.Array:
+        """The cells of a column that should hold numbers, with points for decimal commas. Other cells stay."""
+        pointed, doubtful = with_points(self.columns[column])
+        if doubtful is not None:
+            typed = cells.decode_value(self.columns[column][doubtful].as_py()).strip()
+            whole, fraction = re.split("[.,]", typed)
+            raise EvalError(
+                f"{self.where(doubtful)}: '{typed}' in '{column}' could be {whole}{fraction} or a number with "
+                f"decimals. Write {whole}{fraction} or {typed}0."
+            )
+        return pointed
+
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        """A column as numbers, written with decimal points or commas. NaN where a cell is empty or no number."""
+        distinct = pc.dictionary_encode(self.with_points(column))
+        values = np.array([_number(value) for value in cells.decode(distinct.dictionary)], np.float64)
+        return values.take(np.asarray(distinct.indices))
+
+    def check_depth(self, column: str) -> None:
+        if (deep := limits.first_too_deep(self.columns[column])) is not None:
+            raise limits.too_deep(f"{self.where(deep)}, column '{column}'")
+
+
+def _items(value: object, separator: str) -> object:
+    if value is None or value == "" or isinstance(value, list | dict):
+        return value
+    return [item for item in map(str.strip, cells.text_of(value).split(separator)) if item]
+
+
+def _number(value: object) -> float:
+    try:
+        return float(cells.text_of(value))
+    except ValueError:
+        return math.nan
 
 
 def parse_nested(text: str) -> list[Any] | dict[str, Any] | None:
@@ -119,22 +165,50 @@ def _python_literal(text: str) -> Any:
 
 
 def read_table(folder: Path, pattern: str, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
-    """Read a file, or all that a glob matches. `expected` names the columns by which a header is known."""
-    whole = folder / pattern
-    table = Table(shown(whole), matching(folder, pattern) or [whole])
+    """Read a file, `FILE.xlsx#SHEET`, or all that a glob matches. A header is known by the `expected` columns."""
+    name, sheet = shown(folder / pattern), None
+    with reading(folder / pattern):
+        if (named := _SHEET.fullmatch(pattern)) and not (folder / pattern).exists():
+            pattern, sheet = named.groups()
+        table = Table(name, matching(folder, pattern) or [folder / pattern])
+    limits.check_bytes(name, sum(map(_size, table.files)), limits.FILE_BYTES)
+    try:
+        _fill(table, expected, encoding, sheet)
+    except MemoryError:
+        raise EvalError(f"{name} does not fit in memory. Drop columns, or use part of the rows.") from None
+    lengths = sum((np.asarray(pc.binary_length(column)) for column in table.columns.values()), np.zeros(1, np.int64))
+    if lengths.max() > limits.ROW_BYTES:
+        raise limits.row_too_large(table.where(int(lengths.argmax())))
+    for column in table.columns:
+        table.check_depth(column)
+    return table
+
+
+def _size(path: Path) -> int:
+    with reading(path):
+        size = path.stat().st_size
+    if not path.is_file():
+        what = "a folder" if path.is_dir() else "not a regular file"
+        raise EvalError(f"{shown(path)} is {what}. Name a file, or several with a glob such as '*.jsonl'.")
+    return size
+
+
+def _fill(table: Table, expected: Sequence[str], encoding: str | None, sheet: str | None) -> None:
     pieces: dict[str, list[pa.Array]] = {}
     numbers: list[NDArray[np.int64]] = []
     sources: list[NDArray[np.int32]] = []
+    count = 0
     for index, path in enumerate(table.files):
-        for rows, columns in _read(path, expected, _codec(path, encoding)):
-            _append(pieces, columns, len(rows), sum(map(len, numbers)), path)
+        for rows, columns in read_batches(path, expected, _codec(path, encoding), sheet):
+            limits.check_shape(table.name, count + len(rows), len(pieces.keys() | columns.keys()))
+            _append(pieces, columns, len(rows), count, path)
+            count += len(rows)
             numbers.append(np.asarray(rows, np.int64))
             sources.append(np.full(len(rows), index, np.int32))
-    if not sum(map(len, numbers)):
+    if not count:
         raise EvalError(f"{table.name} has no rows. Add some below the header, or name another file.")
     table.columns = {name: cells.concat(pieces.pop(name)) for name in list(pieces)}
     table.row_numbers, table.file_of_row = np.concatenate(numbers), np.concatenate(sources)
-    return table
 
 
 def _codec(path: Path, encoding: str | None) -> str:
@@ -156,7 +230,9 @@ def _append(
         name = given if given in pieces else spelling.pop(fold(given), given)
         try:
             encoded = cells.encode(values)
-        except (TypeError, UnicodeError, RecursionError) as error:
+        except RecursionError:
+            raise limits.too_deep(f"{shown(path)}, column '{given}'") from None
+        except (TypeError, ValueError) as error:
             raise EvalError(
                 f"{shown(path)}: column '{given}' holds a value that is not text or JSON ({error}). Convert or drop it."
             ) from None
@@ -164,107 +240,3 @@ def _append(
         added.add(name)
     for name in pieces.keys() - added:
         pieces[name].append(cells.filled(cells.NULL, rows))
-
-
-def _read(path: Path, expected: Sequence[str], encoding: str) -> Iterator[Batch]:
-    suffix = path.suffix.lower()
-    with reading(path):
-        path.stat()
-        if path.is_dir():
-            raise EvalError(f"{shown(path)} is a folder. Name a file, or several with a glob such as '*.jsonl'.")
-        if suffix in SHEETS:
-            yield from _sheet(path, expected, encoding)
-        elif suffix == ".parquet":
-            yield from _parquet(path)
-        elif suffix == ".json":
-            yield from _json(path, encoding)
-        elif suffix in FORMATS:
-            yield from _jsonl(path, encoding)
-        else:
-            raise EvalError(f"{shown(path)}: unknown format. Save it as one of {', '.join(FORMATS)}.")
-
-
-def _sheet(path: Path, expected: Sequence[str], encoding: str) -> Iterator[Batch]:
-    header, rows = read_sheet(path, expected, encoding)
-    folded = [fold(name) for name in header if name]
-    if twice := next((name for name in header if folded.count(fold(name)) > 1), None):
-        raise EvalError(f"{shown(path)}: the header has '{twice}' twice. Rename one of them.")
-    while batch := list(islice(rows, cells.BATCH_ROWS)):
-        numbers, grid = zip(*batch, strict=True)
-        columns = enumerate(zip(header, zip(*grid, strict=True), strict=True), 1)
-        yield numbers, {name or f"column_{place}": values for place, (name, values) in columns if name or any(values)}
-
-
-def _parquet(path: Path) -> Iterator[Batch]:
-    import pyarrow.parquet as pq
-
-    try:
-        start = 1
-        for batch in pq.ParquetFile(path).iter_batches(cells.BATCH_ROWS):
-            columns = batch.to_pydict(maps_as_pydicts="lossy")
-            columns.pop("__index_level_0__", None)  # the row numbers that pandas saves
-            yield range(start, start + batch.num_rows), columns
-            start += batch.num_rows
-    except (pa.ArrowException, OSError) as error:  # damaged pages come as OSError
-        raise EvalError(f"{shown(path)} is not readable Parquet ({error}). Export it again.") from None
-
-
-def _json(path: Path, encoding: str) -> Iterator[Batch]:
-    document = _parse(path.read_text(encoding), path, 1)
-    if isinstance(document, dict) and len(lists := [v for v in document.values() if isinstance(v, list)]) == 1:
-        document = lists[0]
-    if not isinstance(document, list):
-        raise EvalError(f"{shown(path)} does not hold a list. Write a JSON list with an object per row.")
-    yield _objects(range(1, len(document) + 1), document, path)
-
-
-def _jsonl(path: Path, encoding: str) -> Iterator[Batch]:
-    decode = msgspec.json.Decoder().decode
-    start = 1
-    with path.open(encoding=encoding) as file:
-        while lines := file.readlines(8_000_000):
-            numbers: Sequence[int] = range(start, start + len(lines))
-            try:
-                rows = list(map(decode, lines))
-            except (msgspec.DecodeError, RecursionError):  # a blank line, a NaN or a real fault: go line by line
-                numbers = [number for number in numbers if lines[number - start].strip()]
-                rows = [_parse(lines[number - start].rstrip(), path, number) for number in numbers]
-            yield _objects(numbers, rows, path)
-            start += len(lines)
-
-
-def _parse(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        if path.suffix.lower() != ".json" and text.strip() in ("[", "{"):
-            raise EvalError(
-                f"{shown(path)}, line {first_line}: a value goes on over several lines. Write one object per line or, "
-                "if the file is one JSON list, name it .json."
-            ) from None
-        hint = (
-            "write one object per line" if path.suffix.lower() != ".json" else "name it .jsonl if it has a row a line"
-        )
-        raise EvalError(
-            f"{shown(path)}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}, character "
-            f"{error.colno}). Mend it, or {hint}."
-        ) from None
-    except (RecursionError, ValueError):
-        raise EvalError(f"{shown(path)}, line {first_line}: a value is too deep or too large. Simplify it.") from None
-
-
-def _objects(numbers: Sequence[int], rows: list[Any], path: Path) -> Batch:
-    if set(map(type, rows)) - {dict}:
-        number = next(number for number, row in zip(numbers, rows, strict=True) if not isinstance(row, dict))
-        raise EvalError(f'{shown(path)}, row {number}: not an object. Write each row like {{"id": …, "input": …}}.')
-    columns: dict[str, Sequence[Any]] = {}
-    spelling: dict[str, str] = {}
-    for name in dict.fromkeys(chain.from_iterable(rows)):
-        values = [row.get(name) for row in rows]
-        # `Reference` in some rows and `reference` in others is one column, unless a row has both.
-        twin = spelling.setdefault(fold(name), name)
-        if twin == name or any(name in row and twin in row for row in rows):
-            columns[name] = values
-        else:
-            columns[twin] = [old if new is None else new for old, new in zip(columns[twin], values, strict=True)]
-    return numbers, columns
