@@ -3,11 +3,13 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from eval_pipeline.api.editors import schema, schema_comment
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.contracts.loading import derived_ids, holds_lists, input_cells, load_cases
 from eval_pipeline.contracts.spec import ALL, NAME, NAME_RULE, read_spec
@@ -16,6 +18,7 @@ from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import publishing_folder, shown
 from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.tables import Table, read_table
+from eval_pipeline.records.text import argument
 from eval_pipeline.records.versions import InitResult
 
 _USUAL = {
@@ -57,6 +60,7 @@ def init(
     reference: str | None = None,
     family: str | None = None,
     decision: str | None = None,
+    split: Mapping[str, str] | None = None,
     encoding: str | None = None,
     project: Where = None,
 ) -> InitResult:
@@ -65,7 +69,10 @@ def init(
         raise EvalError(f"'{suite}' cannot name a suite. {NAME_RULE}")
     folder = Project.find(project).datasets / suite
     if folder.exists():
-        raise EvalError(f"{shown(folder)} exists already. Edit its draft, or choose another name.")
+        raise EvalError(
+            f"{shown(folder)} exists already. To bring this file's edits into its draft, run: eval-pipeline init "
+            f"{suite} --from {argument(str(source))} --update. Otherwise choose another name."
+        )
     inputs = [input] if isinstance(input, str) else list(input)
     named = [name for name in (id, *inputs, reference, family) if name]
     table = read_table(Path.cwd(), str(source), named + [name for names in _USUAL.values() for name in names], encoding)
@@ -78,6 +85,9 @@ def init(
             "your own file and add `json: []`."
         )
         notes.append(f"'{column}' holds lists." + meaning * (column in found.get("reference", ())))
+    separators = {table.require(name, "--split"): mark for name, mark in (split or {}).items()}
+    table.split(separators, "--split")
+    notes += _joined_notes(table, [name for name in table.columns if name not in found["input"]])
     given = input_cells(table, {name: name for name in found["input"]}, several=len(found["input"]) > 1)
     if "id" in found:
         table.refuse_repeats(table.ids(found["id"][0]), "id", "Give each case its own id.")
@@ -103,13 +113,15 @@ def init(
     with publishing_folder(folder) as staged:
         settings = _SUITE.format(
             decision=_yaml((decision or "").strip() or f"Is the system good enough on {suite} to release?"),
-            columns="".join(f"  {role}: {_yaml(names)}\n" for role, names in columns.items()),
+            columns="".join(f"  {role}: {_yaml(names)}\n" for role, names in columns.items())
+            + f"  split: {_yaml(separators)}    # lists joined in one cell\n" * bool(separators),
             example=next((name for name in spare if NAME.fullmatch(name) and name != ALL), "topic"),
         )
-        (staged / "suite.yaml").write_text(settings, encoding="utf-8")
-        (staged / "systems.yaml").write_text(_SYSTEMS, encoding="utf-8")
-        _write_cases(staged / "cases.jsonl", table)
+        (staged / "suite.yaml").write_text(schema_comment("suite") + settings, encoding="utf-8")
+        (staged / "systems.yaml").write_text(schema_comment("systems") + _SYSTEMS, encoding="utf-8")
+        (staged / "cases.jsonl").write_bytes(table.to_jsonl())
         load_cases(table, read_spec(staged / "suite.yaml"))
+    schema(write=True, project=project)
     return InitResult(
         suite=suite,
         path=shown(folder),
@@ -154,14 +166,25 @@ def _stable_ids(table: Table, inputs: pa.Array) -> pa.Array:
     return cells.texts(unique)
 
 
-def _write_cases(path: Path, table: Table) -> None:
-    pieces = [
-        piece for name, column in table.columns.items() for piece in (", ", f"{cells.encode_value(name)}: ", column)
-    ]
-    path.write_bytes(cells.content(cells.join("{", *pieces[1:], "}\n")))
+def _joined_notes(table: Table, names: list[str]) -> list[str]:
+    """A separator in half of a column's cells is seldom punctuation. Still, only the user can know."""
+    found = {}
+    for name in names:
+        sample = table.columns[name][:1000]
+        sample = sample.filter(~cells.is_empty(sample))
+        for mark in "|;":
+            joined = pc.and_(pc.starts_with(sample, '"'), pc.match_substring(sample, mark))
+            if len(sample) and cells.mask(joined).mean() >= 0.5:
+                found[name] = mark
+    return [
+        f"Kept as text, though they look like joined lists: {some(list(found))}. For lists, add this under `cases:` "
+        f"in its suite.yaml:\n  split: {_yaml(found)}"
+    ] * bool(found)
 
 
-def _yaml(value: str | list[str]) -> str:
+def _yaml(value: str | list[str] | dict[str, str]) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_yaml(name)}: {_yaml(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
     plain = re.fullmatch(r"[A-Za-z][\w -]*[\w?]", value) and value.lower() not in ("true", "false", "null")

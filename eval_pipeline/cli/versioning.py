@@ -22,18 +22,46 @@ def _pairs(entries: list[str] | None, option: str, form: str) -> dict[str, str]:
 @app.command()
 def init(
     suite: Suite,
-    source: Annotated[Path, typer.Option("--from", metavar="FILE", help="CSV, TSV, XLSX, JSONL, JSON or Parquet.")],
+    source: Annotated[
+        Path, typer.Option("--from", metavar="FILE", help="CSV, TSV, XLSX[#SHEET], JSONL, JSON or Parquet.")
+    ],
     id: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of ids.")] = None,
     input: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="What the system sees. Repeatable.")] = None,
     reference: Annotated[str | None, typer.Option(metavar="COLUMN", help="The right answers.")] = None,
     family: Annotated[str | None, typer.Option(metavar="COLUMN", help="What groups related cases.")] = None,
     decision: Annotated[str | None, typer.Option(metavar="TEXT", help="The question that the suite answers.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="The file's encoding, if not UTF-8.")] = None,
+    split: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=MARK", help="Lists joined in one cell, as in 'answers=;'. Repeatable."),
+    ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Replace an existing draft's cases, keeping their ids.")
+    ] = False,
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="This proposed match, or `all`, is the same case reworded.")
+    ] = None,
+    refuse: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="This proposed match, or `all`, is another case.")
+    ] = None,
     as_json: Json = False,
 ) -> int:
-    """Start a suite from a spreadsheet or any file of cases."""
+    """Start a suite from a spreadsheet or any file of cases, or update its draft from one."""
     from eval_pipeline.reports.versions import init_report
 
+    separators = _pairs(split, "--split", "COLUMN=;")
+    if update:
+        from eval_pipeline.api import updating
+        from eval_pipeline.reports.updates import update_report
+
+        if id or input or reference or family or decision:
+            raise EvalError("--update takes the columns and the decision from suite.yaml. Change them there.")
+        updated = updating.update(
+            suite, source, accept=accept or (), refuse=refuse or (), split=separators, encoding=encoding
+        )
+        return finish(updated, as_json, update_report)
+    if accept or refuse:
+        raise EvalError("--accept and --refuse answer the matches that --update proposes. Add --update.")
     result = api.init(
         suite,
         source,
@@ -42,6 +70,7 @@ def init(
         reference=reference,
         family=family,
         decision=decision,
+        split=separators,
         encoding=encoding,
     )
     return finish(result, as_json, init_report)

@@ -19,7 +19,7 @@ FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", *SHEETS)
 Batch = tuple[Sequence[int], dict[str, Sequence[Any]]]
 
 
-def read_batches(path: Path, expected: Sequence[str], encoding: str, sheet: str | None) -> Iterator[Batch]:
+def read_batches(path: Path, expected: Sequence[str], encoding: str, sheet: str | None = None) -> Iterator[Batch]:
     suffix = path.suffix.lower()
     with reading(path):
         if suffix in SHEETS:
@@ -109,7 +109,7 @@ def _objects(numbers: Sequence[int], rows: list[Any], path: Path) -> Batch:
     columns: dict[str, Sequence[Any]] = {}
     spelling: dict[str, str] = {}
     names = dict.fromkeys(chain.from_iterable(rows))
-    limits.check_shape(shown(path), numbers[-1] if numbers else 0, len(names))
+    limits.check_shape(shown(path), len(rows), len(names))
     for name in names:
         values = [row.get(name) for row in rows]
         # `Reference` in some rows and `reference` in others is one column, unless a row has both.

@@ -21,13 +21,16 @@ from eval_pipeline.records import cells, limits
 from eval_pipeline.records.decimals import with_points
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import reading, shown
+from eval_pipeline.records.formats import FORMATS as FORMATS
 from eval_pipeline.records.formats import SHEETS, read_batches
+from eval_pipeline.records.formats import Batch as Batch
 from eval_pipeline.records.globs import matching
 from eval_pipeline.records.sheets import fold
 
 # A quoted string, and the gap to another if nothing but white space stands between them.
 _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
 _SHEET = re.compile(r"(.*\.xlsx)#(.+)", re.IGNORECASE)
+_read = read_batches  # leakage streams its sources through this name
 
 
 @dataclass
@@ -103,6 +106,8 @@ class Table:
         """Read as lists the cells of these columns, each joined by its separator. Lists and empty cells stay."""
         for name, separator in separators.items():
             column = self.require(name, setting)
+            if not separator:
+                raise EvalError(f"`{setting}` gives '{name}' no separator. Name one, such as ';'.")
             self.columns[column] = cells.concat(
                 [
                     cells.encode([_items(value, separator) for value in cells.decode(batch)])
@@ -127,6 +132,12 @@ class Table:
         distinct = pc.dictionary_encode(self.with_points(column))
         values = np.array([_number(value) for value in cells.decode(distinct.dictionary)], np.float64)
         return values.take(np.asarray(distinct.indices))
+
+    def to_jsonl(self) -> memoryview:
+        pieces = [
+            piece for name, column in self.columns.items() for piece in (", ", f"{cells.encode_value(name)}: ", column)
+        ]
+        return cells.content(cells.join("{", *pieces[1:], "}\n"))
 
     def check_depth(self, column: str) -> None:
         if (deep := limits.first_too_deep(self.columns[column])) is not None:
