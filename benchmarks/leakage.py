@@ -138,7 +138,7 @@ def against_peers(corpus: Corpus) -> Findings:
         "the same cases and similarities as an exhaustive search", f"{recall['eval-pipeline']:.1%}", found == truth
     )
     if "rensa" in best:
-        yield Target.faster("against rensa", taken, best["rensa"].seconds, 1)
+        yield Target.faster("against rensa", taken, best["rensa"].seconds, 2)
 
 
 def command(cases: list[str], batches: Iterator[list[str]]) -> tuple[int, float, float]:

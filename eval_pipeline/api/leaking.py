@@ -24,7 +24,8 @@ from eval_pipeline.records.files import shown
 from eval_pipeline.records.leaks import KINDS, LeakageResult, Match, SourceRow
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-MOST_REVIEWED = 10  # matches per case and source, in one round
+SHEET_DEPTH = 10  # matches per case and source, in one round of review
+MOST_DECIDED = 200_000  # matches per source that one command holds, unless the depth of a sheet is more
 
 
 def _readable(suite: Suite, contract: Contract) -> Contract:
@@ -72,7 +73,10 @@ def leakage(
     given = Verdicts(Path(verdicts) if verdicts else None, accept, dismiss, kind, below, reason)
     citing = found.citing(contract, found.project.person(by)) if given else {}
     scored = runs_to_split(found, check.contract, runs)
-    findings = check.run({path: DevelopmentSource(file=path, column=columns) for path in paths}, bool(review or given))
+    depth = (
+        max(SHEET_DEPTH, min(MOST_DECIDED // contract.manifest.cases, 500)) if given else SHEET_DEPTH if review else 1
+    )
+    findings = check.run({path: DevelopmentSource(file=path, column=columns) for path in paths}, depth)
     if not findings:
         raise EvalError(
             f"{found.name} has no development source to compare with. Pass --against FILE, or list some in "
@@ -93,7 +97,7 @@ def leakage(
 def holdout_check(suite: Suite, contract: Contract) -> str:
     """A line for the version's proposal, or an error if any match is a leak or has not been reviewed."""
     check = _Check(suite, contract, settings_today(suite, contract))
-    result = check.result(check.run({}, reviewing=False))
+    result = check.result(check.run({}, depth=1))
     if not result.sources:
         return "Leakage: not checked, since no development source is registered."
     ids: dict[bool, dict[str, None]] = {False: {}, True: {}}
@@ -153,17 +157,17 @@ class _Check:
         self.reviews = Reviews(suite.decisions)
         self._matcher = Matcher(self.contract, settings, self.reviews, suite.folder, holdout=self.holdout)
 
-    def run(self, against: dict[str, DevelopmentSource], reviewing: bool) -> list[Findings]:
+    def run(self, against: dict[str, DevelopmentSource], depth: int) -> list[Findings]:
         with self._discreetly():
             self._sources = [Files(Path(), entry, self.contract.spec).source(name) for name, entry in against.items()]
             if not against:
                 self._sources += registered(self.suite, self.contract, self.settings, holdout=self.holdout)
-            return [self._matcher.check(source, MOST_REVIEWED if reviewing else 1) for source in self._sources]
+            return [self._matcher.check(source, depth) for source in self._sources]
 
     def again(self, findings: list[Findings]) -> list[Findings]:
         """After a review. Only a source in which all of some case's matches are dismissed is read again."""
         return [
-            self._matcher.check(source, MOST_REVIEWED)
+            self._matcher.check(source, SHEET_DEPTH)
             if any(
                 _strongest(case).status == "dismissed" or _strongest(case).similarity is None for case in found.cases
             )

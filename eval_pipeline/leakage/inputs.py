@@ -1,7 +1,8 @@
 """The text in an input, which may be plain, JSON or chat messages."""
 
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ import pyarrow.compute as pc
 
 from eval_pipeline.leakage.arrays import offsets_of
 from eval_pipeline.records import cells
-from eval_pipeline.records.scores import Indices
+from eval_pipeline.records.scores import Indices, Mask
 from eval_pipeline.records.tables import parse_nested
 
+_SHORTEST_FRAME = 8  # words
 _INSTRUCTING = ("system", "developer")
 _ANSWERING = ("assistant", "gpt", "model")
 # OpenAI and Anthropic, Gemini, and ShareGPT.
@@ -68,12 +70,23 @@ def is_plain(texts: pa.Array) -> bool:
     return not pc.any(pc.match_substring_regex(texts, r"""^(\[[{'"]|\{")""")).as_py()
 
 
+def _common_lines(texts: pa.Array) -> str:
+    """The whole lines with which every text starts."""
+    ends = pc.min_max(texts).as_py()
+    common: str = os.path.commonprefix([ends["min"], ends["max"]])  # noqa: RUF071 - these are no paths
+    return common[: common.rfind("\n") + 1]
+
+
 @dataclass(frozen=True)
 class CaseTexts:
+    """What every case has says nothing of any, so it is left out: `shared` fields and messages, and a `frame` of
+    first and last lines, such as a system prompt written into each input."""
+
     whole: pa.Array
     parts: pa.Array
     first_part: Indices  # of each case, and the end of the last
-    shared: frozenset[str] = frozenset()  # the fields and messages that every case has, which say nothing of any
+    shared: frozenset[str] = frozenset()
+    frame: tuple[str, ...] = ()
 
     @classmethod
     def plain(cls, texts: pa.Array) -> "CaseTexts":
@@ -83,16 +96,39 @@ class CaseTexts:
     def of(cls, inputs: pa.Array, fields: tuple[str, ...] = ()) -> "CaseTexts":
         """`inputs` are JSON cells. With `fields`, only those of each are read."""
         if pc.all(pc.starts_with(inputs, '"')).as_py() and is_plain(texts := cells.as_text(inputs)):
-            return cls.plain(texts)
+            return cls.plain(texts)._unframed()
         values = cells.decode(inputs)
-        if fields:
-            values = [{name: value.get(name) for name in fields} for value in values]
-        parts = [Input.of(value).parts for value in values]
-        shared = frozenset(parts[0]).intersection(*parts) if len(parts) > 1 else frozenset()
-        parts = [[text for text in own if text not in shared] or own for own in parts]
+        given = [Input.of({name: value.get(name) for name in fields} if fields else value) for value in values]
+        everything = [frozenset(one.parts + one.instructions) for one in given]
+        shared = frozenset.intersection(*everything) if len(given) > 1 else frozenset()
+        parts = [
+            [text for text in one.parts if text not in shared]
+            or [text for text in one.instructions if text not in shared]
+            or one.parts
+            for one in given
+        ]
         return cls(
             cells.texts(["\n".join(own) for own in parts]),
             cells.texts([text for own in parts for text in own]),
             offsets_of(np.array([len(own) for own in parts])),
             shared,
-        )
+        )._unframed()
+
+    def _unframed(self) -> "CaseTexts":
+        if len(self.whole) < 2 or len(self.parts) > len(self.whole):
+            return self
+        lines = _common_lines(self.whole), _common_lines(pc.utf8_reverse(self.whole))[::-1]
+        framed = replace(self, frame=tuple(line for line in lines if len(line.split()) >= _SHORTEST_FRAME))
+        whole = framed.without_frame(self.whole)
+        if not framed.frame or is_blank(whole).any():
+            return self
+        return replace(framed, whole=whole, parts=whole)
+
+    def without_frame(self, texts: pa.Array) -> pa.Array:
+        for lines in self.frame:
+            texts = pc.replace_substring(texts, lines, "", max_replacements=1)
+        return texts
+
+
+def is_blank(texts: pa.Array) -> Mask:
+    return cells.mask(pc.or_(pc.utf8_is_space(texts), pc.equal(texts, "")))

@@ -18,7 +18,7 @@ from eval_pipeline.contracts.development import Leakage
 from eval_pipeline.contracts.metadata import metadata_texts
 from eval_pipeline.contracts.provenance import collection_days
 from eval_pipeline.leakage.inputs import CaseTexts
-from eval_pipeline.leakage.passages import Passages, with_text
+from eval_pipeline.leakage.passages import Passages
 from eval_pipeline.leakage.reviews import Reviews
 from eval_pipeline.leakage.search import Hit, Index
 from eval_pipeline.leakage.semantic import Embedder
@@ -89,7 +89,7 @@ class Matcher:
         index, most = self._indexes[source.fields], wanted + 20 * bool(self._reviews)
         while True:
             passages, related = Passages(index.texts.shared), _Related(self._families)
-            hits = index.search(map(with_text, related.watching(source.read(passages))), most)
+            hits = index.search(related.watching(source.read(passages)), most)
             cases, deep_enough = {}, True
             for case, group in groupby(hits, lambda hit: hit.case):
                 own = list(group)

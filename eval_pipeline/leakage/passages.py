@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from eval_pipeline.leakage.inputs import Input, is_plain
 from eval_pipeline.records import cells
 
 _BLOCK = 200_000  # characters of a document that are compared as one text
-_OVERLAP = 4_000
+_OVERLAP = 50  # lines that a block repeats of the last, for a run that crosses from one to the next
 # How prompts mark an example: "Q: …", "- …", "1. …", or quotes, a table's cell or a tag around it.
 _LEAD = re.compile(r"[\s>#*+-]*(?:\d+[.)]\s+)?(?:[^\s:]{1,20}(?: [^\s:]{1,20}){0,2}:[\s*]+)?(.*?)(?: (?:[-=]>|→) .*)?$")
 _ENCLOSED = re.compile(r'"([^"]+)"|“([^“”]+)”|`([^`]+)`|(?<!\w)\'((?:[^\']|\'(?=\w))+)\'|\|([^|]+)(?=\|)|>([^<>]+)</')
@@ -59,17 +58,17 @@ class Passages:
     def document(self, lines: Iterable[str], name: str = "") -> Iterator[pa.Table]:
         """`name` goes before the line numbers, where a source has several documents."""
         block: list[tuple[int, str]] = []
-        size, before = 0, ""
+        size, before = 0, list[tuple[int, str]]()
         for number, line in enumerate(lines, 1):
             block.append((number, line.rstrip("\r\n")))
             size += len(line)
             if size > _BLOCK:
                 yield self._block(block, before, name)
-                before, block, size = "\n".join(text for _, text in block)[-_OVERLAP:] + "\n", [], 0
+                before, block, size = block[-_OVERLAP:], [], 0
         if block:
             yield self._block(block, before, name)
 
-    def _block(self, lines: list[tuple[int, str]], before: str, name: str) -> pa.Table:
+    def _block(self, lines: list[tuple[int, str]], before: list[tuple[int, str]], name: str) -> pa.Table:
         filled = [(number, line) for number, line in lines if line.strip()]
         self.records += len(filled)
         found = [(text, number, number) for number, line in filled for text in _examples(line)]
@@ -77,7 +76,7 @@ class Passages:
             numbers, texts = zip(*group, strict=True)
             if written and len(numbers) > 1:
                 found.append(("\n".join(texts), numbers[0], numbers[-1]))
-        found.append(((before + "\n".join(text for _, text in lines)).strip(), lines[0][0], lines[-1][0]))
+        found.append(("\n".join(text for _, text in before + lines).strip(), (before or lines)[0][0], lines[-1][0]))
         texts, first, last = zip(*found, strict=True)
         ids = [name + (f"line {a}" if a == b else f"lines {a} to {b}") for a, b in zip(first, last, strict=True)]
         columns = {"text": cells.texts(texts), "id": cells.texts(ids)}
@@ -96,8 +95,3 @@ def _examples(line: str) -> Iterable[str]:
     led = _LEAD.match(line)
     enclosed = ("".join(groups) for groups in _ENCLOSED.findall(line))
     return dict.fromkeys(text.strip() for text in (line, led[1] if led else "", *enclosed) if text.strip())
-
-
-def with_text(table: pa.Table) -> pa.Table:
-    blank = pc.or_(pc.utf8_is_space(table["text"]), pc.equal(table["text"], ""))
-    return table.filter(pc.invert(blank)) if pc.any(blank).as_py() else table

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.development import Leakage
 from eval_pipeline.leakage.arrays import Hashes, Lookup, Pairs, firsts, portions
 from eval_pipeline.leakage.contained import Contained
-from eval_pipeline.leakage.inputs import CaseTexts
+from eval_pipeline.leakage.inputs import CaseTexts, is_blank
 from eval_pipeline.leakage.near import Near
 from eval_pipeline.leakage.semantic import Embedder, Paraphrases
 from eval_pipeline.leakage.words import Words
@@ -81,12 +81,13 @@ class Index:
         self._equal = Lookup(words.fingerprints(texts.whole))
         self._near = None if "near" in settings.skip else Near(words, settings.threshold, settings.ngram)
         self._contained = None if "contained" in settings.skip else Contained(words, parts, family, settings.run)
-        self.paraphrases = settings.semantic and embed and Paraphrases(texts.whole, embed, settings.semantic.threshold)
+        semantic = settings.semantic
+        self.paraphrases = Paraphrases(texts.whole, embed, semantic.threshold) if semantic and embed else None
 
     def search(self, source: Iterable[pa.Table], most: int = 1) -> list[Hit]:
-        """Up to `most` hits per case, strongest first. Each table has a column `text` with no blank cell."""
+        """Up to `most` hits per case, strongest first. Each table has a column `text`."""
         strongest, first_row = _Strongest(len(self.texts.whole), most), 0
-        for batch in _batches(source):
+        for batch in _batches(map(self._comparable, source)):
             texts = cells.column_of(batch, "text")
             words = Words.of(texts)
             fingerprints = words.fingerprints(texts)
@@ -95,6 +96,11 @@ class Index:
             strongest.hold(batch, first_row)
             first_row += len(batch)
         return strongest.hits()
+
+    def _comparable(self, table: pa.Table) -> pa.Table:
+        texts = self.texts.without_frame(cells.column_of(table, "text"))
+        table, blank = table.set_column(table.column_names.index("text"), "text", texts), is_blank(texts)
+        return table.filter(~blank) if blank.any() else table
 
     def _pairs(
         self, texts: pa.Array, words: Words, fingerprints: Hashes, strongest: _Strongest

@@ -42,7 +42,7 @@ class Embedder:
                 else hub.hf_hub_download(settings.model, name, revision=settings.revision)
                 for name in ("tokenizer.json", "onnx/model.onnx")
             )
-            self._tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
+            tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
             self._session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
         except Exception as error:  # noqa: BLE001 - these libraries raise plain exceptions
             raise EvalError(
@@ -50,8 +50,8 @@ class Embedder:
                 "`leakage.semantic.model`, name a Hugging Face model or a folder that has tokenizer.json and "
                 "onnx/model.onnx."
             ) from None
-        self._tokenizer.enable_truncation(MOST_TOKENS)
-        self._tokenizer.enable_padding()
+        tokenizer.truncation, tokenizer.padding = tokenizers.Truncation(MOST_TOKENS), tokenizers.Padding()
+        self._tokenizer = tokenizer.compile()
 
     def __call__(self, texts: list[str]) -> NDArray[np.float32]:
         """Vectors of length 1."""
@@ -65,13 +65,12 @@ class Embedder:
             mask = np.array([one.attention_mask for one in encoded], np.int64)
             known = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
             states = self._session.run(None, {given.name: known[given.name] for given in self._session.get_inputs()})[0]
+            tokens = map(self._tokenizer.decode_tokens, encoded)
+            unknown = np.array([some.count("[UNK]") + some.count("<unk>") for some in tokens])
             # Unknown tokens all look alike, so a text in a script that the model lacks would match every other.
-            readable = [
-                2 * sum(token in ("[UNK]", "<unk>") for token in one.tokens) < sum(one.attention_mask) - 2
-                for one in encoded
-            ]
+            readable = 2 * unknown < mask.sum(axis=1) - 2
             summed = np.einsum("btd,bt->bd", states, mask.astype(np.float32))
-            vectors.append(summed / np.linalg.norm(summed, axis=1, keepdims=True) * np.array(readable)[:, None])
+            vectors.append(summed / np.linalg.norm(summed, axis=1, keepdims=True) * readable[:, None])
         return np.concatenate(vectors)[np.argsort(order)]
 
 

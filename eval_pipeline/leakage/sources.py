@@ -83,8 +83,8 @@ class Files:
     def source(self, name: str) -> Source:
         inputs, fields = self.spec.cases.inputs, tuple[str, ...]()
         if len(inputs) > 1:
-            chosen = {tuple(self._text_columns(header)) for path in self._paths if (header := self._header(path))}
-            if len(chosen) == 1 and all(map(_is_table, self._paths)) and set(*chosen) < set(inputs):
+            chosen = {self._first_columns(path) for path in self._paths}
+            if len(chosen) == 1 and set(*chosen) < set(inputs):
                 fields = chosen.pop()
         return Source(name, self._read, fields, self.settings.until)
 
@@ -109,9 +109,9 @@ class Files:
             batch for batch in tables._read(path, expected, tables._codec(path, settings.encoding)) if len(batch[0])
         )
 
-    def _header(self, path: Path) -> tables.Table | None:
+    def _first_columns(self, path: Path) -> tuple[str, ...]:
         first = next(self._batches(path), None) if _is_table(path) else None
-        return first and _named(path, first[1])
+        return tuple(self._text_columns(_named(path, first[1]))) if first else ()
 
     def _read(self, passages: Passages) -> Iterator[pa.Table]:
         skipped = []
