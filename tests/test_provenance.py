@@ -111,3 +111,65 @@ def test_a_family_keeps_its_id_when_its_ancestors_are_dropped(repo):
     )
     repo.freeze("extension")
     assert families(repo, "2.1.0") == {"c": "thread", "d": "thread", "y": "x", "z": "x", "e": "f"}
+
+
+def days_ago(days):
+    return str(datetime.datetime.now(datetime.UTC).date() - datetime.timedelta(days))
+
+
+def makeup(repo):
+    return repo.json("status", "qa")["rows"][0]["makeup"]
+
+
+def test_status_says_nothing_where_there_is_nothing_to_say(repo):
+    repo.draft([case("a"), case("b")])
+    plain = repo.cli("status", "qa").out
+    repo.draft([case("a", origin="Paris", retain_until="dusk"), case("b", nested={"collected_at": "2020-01-01"})])
+    assert repo.cli("status", "qa").out == plain and "origin" not in plain
+
+
+@pytest.mark.parametrize("block", [{}, {"provenance": {}}])
+def test_status_gives_age_origins_and_what_is_past_retention(repo, block):
+    rows = [
+        case("a", collected_at=days_ago(400), collected_until=days_ago(300), origin="Production"),
+        case("b", collected_at=days_ago(20), origin="production", retain_until=days_ago(1)),
+        case("c", collected_at=days_ago(10), origin="synthetic", retain_until=days_ago(0)),
+        case("d"),
+    ]
+    repo.draft(rows, **block)
+    found = makeup(repo)
+    assert found["age"] == {"dated": 3, "first": days_ago(400), "last": days_ago(10), "median_days": 20}
+    assert found["origins"] == {"production": 2, "synthetic": 1, "unknown": 1}
+    assert found["past_retention"] == ["b"]
+    printed = repo.cli("status", "qa").out
+    assert "50% production, 25% synthetic, 25% unknown" in printed and "1 case to erase: b" in printed
+
+
+def test_coverage_is_against_the_sample(repo):
+    repo.write(
+        "sample.csv", [{"input": "x" * n, "Language": code} for n, code in enumerate(["en", "en", "de", "fr"], 1)]
+    )
+    rows = [case(n, input=text, language="en") for n, text in zip("abcd", ["a", "\n", "é", "long"], strict=True)]
+    repo.draft([*rows, case("e", input="ab", language="de")], provenance={"sample": "sample.csv"})
+    length, language = makeup(repo)["coverage"]
+    shares = {row["value"]: (row["suite"], row["production"]) for row in language["rows"]}
+    assert shares == {"en": (0.8, 0.5), "de": (0.2, 0.25), "fr": (0, 0.25)}
+    assert language["distance"] == pytest.approx(0.3)
+    assert {row["value"].removesuffix(" characters"): row["suite"] for row in length["rows"]} == {
+        "1 to 1": 0.6,
+        "2 to 2": 0.2,
+        "3 to 3": 0,
+        "over 3": 0.2,
+    }
+    assert "fr: 0% here, 25% in production" in repo.cli("status", "qa").out
+    (repo.folder / "sample.csv").unlink()
+    assert "sample.csv cannot be read" in makeup(repo)["notes"][0]
+
+
+def test_the_coverage_of_a_holdout_names_none_of_its_cells(repo):
+    repo.write("sample.csv", [{"input": "hello", "reference": "yes", "note": "plain"}])
+    rows = [case("a", input="MARKER", reference="MARKER", note="MARKER"), case("b", note="plain")]
+    repo.draft(rows, role="holdout", provenance={"sample": "sample.csv", "coverage": ["length", "reference", "note"]})
+    found = makeup(repo)
+    assert [each["distance"] for each in found["coverage"]] == [1, 0.5, 0.5]
+    assert "MARKER" not in json.dumps(found) + repo.cli("status", "qa").out

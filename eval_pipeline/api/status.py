@@ -2,6 +2,7 @@
 
 from eval_pipeline.api.bridging import bridge_calls
 from eval_pipeline.api.history import History
+from eval_pipeline.api.makeup import makeup
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.contracts.classes import summarize
 from eval_pipeline.contracts.contract import Contract
@@ -29,7 +30,7 @@ def status(suite: str | None = None, *, project: Where = None) -> StatusResult:
 
 def _status(suite: Suite) -> SuiteStatus:
     row, draft = SuiteStatus(suite=suite.name, changed=True), suite.draft
-    row.outlook = outlook(draft)
+    row.outlook, row.makeup = outlook(draft), makeup(suite)
     if not suite.line:
         row.next_step = f'eval-pipeline freeze {suite.name} --reason "First version"'
         return row

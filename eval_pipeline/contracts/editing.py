@@ -1,21 +1,24 @@
-"""Changing single cells and rows of the draft's case file. All else keeps its bytes."""
+"""Changing, dropping and adding rows of the draft's case file. All else keeps its bytes."""
 
 import codecs
 import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.files import shown
+from eval_pipeline.records.files import publish, shown
 from eval_pipeline.records.sheets import DELIMITERS, HEADER_WITHIN, fold, read_sheet
 
 Change = dict[str, Any]  # the new values, by column
 Edits = dict[int, Change | None]  # by row number; None drops the row
+
+TEXT_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 
 # For each family of encodings, the byte order marks that say which of them a file is in.
 _MARKS = {
@@ -35,25 +38,86 @@ class _Span(NamedTuple):
 def edited(path: Path, edits: Edits, expected: Sequence[str], encoding: str | None) -> bytes:
     """The file's new content. `expected` names the columns by which a header is known."""
     suffix = path.suffix.lower()
-    if suffix not in (".jsonl", ".ndjson", ".json", ".csv", ".tsv"):
+    if suffix not in TEXT_FORMATS:
         raise EvalError(f"{shown(path)} is not a text file. Edit it yourself, and freeze with --case 'ID=the reason'.")
-    content, codec = path.read_bytes(), codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
-    mark, exact = next((found for found in _MARKS.get(codec, {}).items() if content.startswith(found[0])), (b"", codec))
-    text = content[len(mark) :].decode(exact)
+    file = _TextFile(path, encoding)
     if suffix == ".json":
-        text = _json(text, edits)
-    elif suffix in (".csv", ".tsv"):
-        header, _ = read_sheet(path, expected, "utf-8-sig" if codec == "utf-8" else codec)
-        text = "".join(_sheet(_lines(text), edits, header, path))
-    else:
-        lines = _lines(text)
-        for number, change in edits.items():
-            lines[number - 1] = "" if change is None else _object(lines[number - 1], change)
-        text = "".join(lines)
+        return file.holding(_json(file.text, edits))
+    lines = _lines(file.text)
+    if suffix in (".csv", ".tsv"):
+        return file.holding("".join(_sheet(lines, edits, file.header(expected), path)))
+    for number, change in edits.items():
+        lines[number - 1] = "" if change is None else _object(lines[number - 1], change)
+    return file.holding("".join(lines))
+
+
+def appended(path: Path, rows: list[Change], expected: Sequence[str], encoding: str | None) -> bytes:
+    """The file with these rows at its end. A sheet's header gains the columns that it lacks."""
+    require_text(path, "add cases to")
+    file, suffix = _TextFile(path, encoding), path.suffix.lower()
+    text, objects = file.text, [json.dumps(row, ensure_ascii=False) for row in rows]
+    newline = found[0] if (found := re.search(r"\r\n|\n|\r", text)) else "\n"
+    if suffix == ".json":
+        last = _rows(text)[-1]
+        before = text[: last.start]
+        comma = "," + (before[len(before.rstrip()) :] or " ")
+        return file.holding(text[: last.end] + "".join(comma + row for row in objects) + text[last.end :])
+    if suffix in (".csv", ".tsv"):
+        text, objects = _widened(text, rows, file.header(expected), path)
+    text += "" if text.endswith(("\n", "\r")) else newline
+    return file.holding(text + "".join(row + newline for row in objects))
+
+
+def require_text(path: Path, to: str) -> None:
+    if path.suffix.lower() not in TEXT_FORMATS:
+        raise EvalError(
+            f"{shown(path)} is not a text file, and there is no way to {to} it and keep the rest as it is. Save the "
+            "cases as .jsonl or .csv, and name that file in `cases.file`. The fingerprint stays the same."
+        )
+
+
+@contextmanager
+def trying(contents: Mapping[Path, bytes]) -> Iterator[None]:
+    """Write these files, and put back what was there if the block fails."""
+    earlier = {path: path.read_bytes() if path.exists() else None for path in contents}
     try:
-        return mark + text.encode(exact)
-    except UnicodeError:
-        raise EvalError(f"{shown(path)} is in {codec}, which cannot hold the new text. Save it as UTF-8.") from None
+        for path, content in contents.items():
+            rewrite(path, content)
+        yield
+    except BaseException:
+        for path, old in earlier.items():
+            if old is None:
+                path.unlink(missing_ok=True)
+            else:
+                rewrite(path, old)
+        raise
+
+
+def rewrite(path: Path, content: bytes) -> None:
+    """A link stays a link, and the file keeps its permissions."""
+    mode = path.stat().st_mode if path.exists() else None
+    publish(path.resolve(), content)
+    if mode:
+        path.chmod(mode)
+
+
+class _TextFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        content, self._codec = path.read_bytes(), codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
+        marks = (found for found in _MARKS.get(self._codec, {}).items() if content.startswith(found[0]))
+        self._path, (self._mark, self._exact) = path, next(marks, (b"", self._codec))
+        self.text = content[len(self._mark) :].decode(self._exact)
+
+    def header(self, expected: Sequence[str]) -> list[str]:
+        return read_sheet(self._path, expected, "utf-8-sig" if self._codec == "utf-8" else self._codec)[0]
+
+    def holding(self, text: str) -> bytes:
+        try:
+            return self._mark + text.encode(self._exact)
+        except UnicodeError:
+            raise EvalError(
+                f"{shown(self._path)} is in {self._codec}, which cannot hold the new text. Save it as UTF-8."
+            ) from None
 
 
 def _lines(text: str) -> list[str]:
@@ -86,9 +150,13 @@ def _object(text: str, change: Change) -> str:
     return text
 
 
-def _json(text: str, edits: Edits) -> str:
+def _rows(text: str) -> list[_Span]:
     start = 0 if text.lstrip()[0] == "[" else next(span.start for span in _items(text) if text[span.start] == "[")
-    rows = _items(text, start)
+    return _items(text, start)
+
+
+def _json(text: str, edits: Edits) -> str:
+    rows = _rows(text)
     pieces: list[str] = []
     for number, row in enumerate(rows, 1):
         if (change := edits.get(number, {})) is not None:
@@ -122,6 +190,24 @@ def _sheet(lines: list[str], edits: Edits, header: list[str], path: Path) -> Ite
                 raise EvalError(f"{shown(path)} has no column '{strays[0]}'. Add it to the header first.")
             values = {columns.index(fold(name)): value for name, value in change.items()}
             yield _record(record, values, delimiter, spaced)
+
+
+def _widened(text: str, rows: list[Change], header: list[str], path: Path) -> tuple[str, list[str]]:
+    """A sheet under a header with all these rows' columns, and the rows as its records."""
+    lines = _lines(text)
+    delimiter, spaced = _dialect(lines, header, path)
+    places = {fold(name or f"column_{place + 1}"): place for place, name in enumerate(header)}
+    missing = {fold(name): name for row in rows for name in row if fold(name) not in places}
+    if missing:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced)
+        end = next(reader.line_num for row in reader if [name.strip() for name in row] == header) - 1
+        body, gap = lines[end].rstrip("\r\n"), delimiter + " " * spaced
+        names = "".join(gap + _record("", {0: name}, delimiter, False) for name in missing.values())
+        lines[end] = body + names + lines[end][len(body) :]
+        places |= {name: place for place, name in enumerate(missing, len(header))}
+    blank = delimiter * (len(header) + len(missing) - 1)
+    records = [_record(blank, {places[fold(name)]: row[name] for name in row}, delimiter, spaced) for row in rows]
+    return "".join(lines), records
 
 
 def _record(record: str, values: dict[int, Any], delimiter: str, spaced: bool) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +17,7 @@ from eval_pipeline.records.tables import Table
 
 ORIGINS = ("production", "written", "synthetic")
 DATES = ("collected_at", "collected_until", "retain_until")
-FACTS = ("source", "origin", "parent", "transformations", "annotation", "privacy", "purpose", *DATES)
+FACTS = ("source", "origin", "parent", "transformations", "annotation", "privacy", "purpose", "batch", *DATES)
 
 
 class Provenance(Settings, frozen=True, kw_only=True):
@@ -32,6 +33,7 @@ class Provenance(Settings, frozen=True, kw_only=True):
     privacy: str | None = "privacy"
     purpose: str | None = "purpose"
     retain_until: str | None = "retain_until"
+    batch: str | None = "batch"
     dates: Order | None = None
     sample: str | None = None  # a table of production's inputs, for `status` to compare with
     coverage: list[str] = []  # columns, or `length`
@@ -76,6 +78,23 @@ class Provenance(Settings, frozen=True, kw_only=True):
                 "means something else, add `origin: null` under `provenance:`."
             )
         return origins
+
+
+def fitting(facts: Mapping[str, pa.Array]) -> Provenance:
+    """For a suite without the block: the usual columns, less any that plainly means something else."""
+    rules = Provenance()
+    checks: dict[tuple[str, ...], Callable[[], object]] = {
+        ("collected_at", "collected_until"): lambda: rules.collected(facts, str),
+        ("retain_until",): lambda: rules.days(facts, "retain_until", str),
+        ("origin",): lambda: rules.origins(facts, str),
+    }
+    for group, check in checks.items():
+        try:
+            if facts.keys() & set(group):
+                check()
+        except EvalError:
+            rules = msgspec.structs.replace(rules, **dict.fromkeys(group))
+    return rules
 
 
 def collection_days(metadata: pa.Array, ids: pa.Array, provenance: Provenance | None) -> tuple[Days, Days] | None:

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from eval_pipeline.records.errors import some
+from eval_pipeline.records.growth import Makeup
 from eval_pipeline.records.results import Calls, ChangeClass, Label, Result, Row
 
 
@@ -125,6 +126,7 @@ class SuiteStatus(Row, kw_only=True):
     bridge_calls: Calls | None = None
     baseline: str | None = None
     outlook: Outlook | None = None
+    makeup: Makeup | None = None
     notes: list[str] = []
     next_step: str | None = None
     error: str | None = None

@@ -14,6 +14,7 @@ from eval_pipeline.records.versions import (
 )
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import calls_made
+from eval_pipeline.reports.growth import makeup_report
 
 
 def init_report(result: InitResult) -> Document:
@@ -124,4 +125,5 @@ def _suite_status(status: SuiteStatus) -> Document:
     else:
         state = f"The draft is the same as {status.latest}." if status.latest else "The draft has never been frozen."
     state += f" The baseline is {status.baseline}." if status.baseline else ""
+    document += makeup_report(status.suite, status.makeup) if status.makeup else []
     return [*document, *_outlook(status.outlook), *status.notes, f"{state}\nNext: {status.next_step}"]

@@ -1,0 +1,72 @@
+"""The settings of a second suite that measures with the first one's files."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from eval_pipeline.records.files import read_text
+from eval_pipeline.records.globs import matching
+
+_PATH_KEYS = ("rubric", "schema", "prompt", "system", "examples", "call", "file", "depends_on", "sample")
+
+
+def holdout_settings(folder: Path, case_file: str) -> dict[str, bytes]:
+    """suite.yaml and systems.yaml for a holdout in a folder beside this one."""
+    suite = _load(folder / "suite.yaml")
+    for key in ("nightly", "leakage"):
+        suite.pop(key, None)
+    _repoint(suite, folder)
+    suite["role"], suite["cases"]["file"] = "holdout", case_file
+    suite["cases"].pop("encoding", None)
+    suite["leakage"] = {"sources": {folder.name: {"suite": folder.name}}}
+    files = {"suite.yaml": _dump(suite)}
+    if (path := folder / "systems.yaml").exists():
+        systems = _load(path)
+        _repoint(systems, folder)
+        files["systems.yaml"] = _dump(systems) if systems else read_text(path).encode()
+    return files
+
+
+def as_development(folder: Path) -> bytes | None:
+    """suite.yaml with `role: development`, unless it states a role."""
+    suite = _load(folder / "suite.yaml")
+    if "role" in suite:
+        return None
+    if suite.fa.flow_style():
+        return _dump({**suite, "role": "development"})
+    return (folder / "suite.yaml").read_bytes().rstrip(b"\r\n") + b"\nrole: development\n"
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 120
+    return yaml
+
+
+def _load(path: Path) -> Any:
+    return _yaml().load(read_text(path))
+
+
+def _dump(document: Any) -> bytes:
+    _yaml().dump(document, content := io.BytesIO())
+    return content.getvalue()
+
+
+def _repoint(block: Any, folder: Path) -> None:
+    if not isinstance(block, dict):
+        return
+    for key, value in block.items():
+        if isinstance(value, dict):
+            # What goes into a request, or checks one, is not ours to read.
+            _repoint(None if key in ("settings", "body", "headers", "schema") else value, folder)
+        elif key in _PATH_KEYS:
+            block[key] = [_moved(item, folder) for item in value] if isinstance(value, list) else _moved(value, folder)
+
+
+def _moved(value: Any, folder: Path) -> Any:
+    if not isinstance(value, str) or not value or "\n" in value or len(value) > 200 or value.startswith(("/", "../")):
+        return value
+    named = matching(folder, value) or matching(folder, value.rpartition(":")[0] or value)
+    return f"../{folder.name}/{value}" if named else value
