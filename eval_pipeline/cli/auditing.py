@@ -7,6 +7,7 @@ import typer
 
 import eval_pipeline as api
 from eval_pipeline.cli.output import Json, Junit, Markdown, finish, finish_plainly, write_report
+from eval_pipeline.records.errors import EvalError
 
 app = typer.Typer()
 
@@ -47,14 +48,20 @@ def history(
         str | None, typer.Option(metavar="DATE", help="As it stood at the end of that day, in UTC.")
     ] = None,
     case: Annotated[str | None, typer.Option(metavar="ID", help="One case's labels over time.")] = None,
+    slices: Annotated[bool, typer.Option("--slices", help="Also the scores of every slice.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the scores as .csv, .tsv, .xlsx or .parquet.")
+    ] = None,
     as_json: Json = False,
 ) -> int:
     """List versions, decisions and scores over time."""
     from eval_pipeline.reports.audit import case_report, history_report
 
     if case is not None:
+        if out or slices:
+            raise EvalError("--case lists one case's labels, and --out and --slices are for scores. Drop one.")
         return finish(api.case_history(suite, case, as_of=as_of), as_json, case_report)
-    return finish(api.history(suite, as_of=as_of), as_json, history_report)
+    return finish(api.history(suite, as_of=as_of, slices=slices, out=out), as_json, history_report)
 
 
 @app.command()

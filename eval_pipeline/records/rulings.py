@@ -190,17 +190,27 @@ class Event(Row, kw_only=True):
 
 
 class TrendRow(Row, kw_only=True):
-    """`label` says how the score relates to the version that was active."""
+    """`label` says how the score relates to the version that was active, where the metric is called `active_metric`.
+
+    A bridged row is an estimate under that version, made from the run's score under `bridged_from`.
+    """
 
     at: str
     run: str
     version: str
     system: str
     metric: str
+    slice: str = "all"
+    n: int = 0
     estimate: float | None
     lower: float
     upper: float
     label: str
+    reason: str = ""
+    kind: str = "run"  # `restated` where earlier outputs were scored again, and `bridged` for an estimate
+    draw: str = ""
+    active_metric: str | None = None
+    bridged_from: str | None = None
 
 
 class CaseLabel(Row, kw_only=True):
@@ -226,6 +236,17 @@ class HistoryResult(Result, kw_only=True):
     events: list[Event]
     rows: list[TrendRow]
     ranges: dict[str, tuple[float, float]]
+    path: str | None = None  # where the rows were written
+
+
+class ReportResult(Result, kw_only=True):
+    suite: str
+    path: str
+    bytes: int
+    verdict: Verdict | None  # the gate's, where there was something to gate
+    summary: str
+    candidate: str | None
+    left_out: list[str]
 
 
 class CaseHistory(Result, kw_only=True):

@@ -37,6 +37,9 @@ def check_report(result: CheckResult) -> Document:
 
 
 def history_report(result: HistoryResult) -> Document:
+    if result.path:
+        return [f"Wrote {result.path}: {counted(len(result.rows), 'score')} of {result.suite}."]
+    sliced = any(row.slice != "all" for row in result.rows)
     title = result.suite + (f" as of {minute(result.as_of)} UTC" if result.as_of else "")
     events = [(minute(e.at), e.what, e.version, e.by, clipped(e.detail, 90)) for e in result.events[-MOST_ROWS:]]
     scores = []
@@ -45,16 +48,16 @@ def history_report(result: HistoryResult) -> Document:
         limits = result.ranges.get(row.metric, (0, 1))
         scale = Scale((min(limits[0], row.lower), max(limits[1], row.upper)))
         figures = scale.score(row.estimate) or "unscored", scale.interval(row.lower, row.upper)
-        scores.append((minute(row.at), row.run, row.version, row.system, row.metric, *figures, row.label))
-    earlier = ["Earlier entries are in --json."] if max(len(result.events), len(result.rows)) > MOST_ROWS else []
+        names = row.run, row.version, row.system, row.metric, row.slice * sliced
+        scores.append((minute(row.at), *names, *figures, row.label))
+    header = ["UTC", "run", "version", "system", "metric", "slice", "score", "95% interval", "against active"]
+    cut = max(len(result.events), len(result.rows)) > MOST_ROWS
     return [
         Heading(title),
         f"Active version: {result.active or 'none'}. Baseline: {result.baseline or 'none'}",
         *table(["UTC", "what", "version", "by", ""], events, "lllll"),
-        *table(
-            ["UTC", "run", "version", "system", "metric", "score", "95% interval", "against active"], scores, "lllllrrl"
-        ),
-        *earlier,
+        *table(header, scores, "llllllrrl"),
+        *["Earlier entries are in --json, and every score is in --out FILE."] * cut,
     ]
 
 

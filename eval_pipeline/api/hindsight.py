@@ -1,0 +1,43 @@
+"""What the verbs that look back share: which suite, until when, and how much of it may be seen."""
+
+import datetime
+
+from eval_pipeline.api.project import Project, Suite
+from eval_pipeline.governance.decisions import Baseline, Release
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.store.records import Run
+
+ALWAYS = "9999"
+
+
+def last_moment(as_of: str | datetime.date | None) -> str:
+    """The last moment that counts, as records write it. A date means the end of that day, in UTC."""
+    if as_of is None:
+        return ALWAYS
+    text = str(as_of)
+    try:
+        moment = datetime.datetime.fromisoformat(text if len(text) > 10 else f"{text}T23:59:59.999999")
+        moment = moment.astimezone(datetime.UTC) if moment.tzinfo else moment
+    except (ValueError, OverflowError):
+        raise EvalError(f"--as-of '{text}' is not a date. Write it like 2026-03-31 or 2026-03-31T14:00.") from None
+    return moment.replace(tzinfo=None).isoformat(timespec="microseconds") + "Z"
+
+
+def only_suite(project: Project, name: str | None) -> Suite:
+    names = project.suite_names()
+    if name is None and len(names) != 1:
+        raise EvalError(f"Name a suite. This repository has: {', '.join(names) or 'none'}.")
+    return project.suite(name or names[0])
+
+
+def is_holdout(suite: Suite) -> bool:
+    """Versions share cases, so the role of today covers the whole line: the active version's, or a later one's."""
+    active = {head.digest for head in suite.activation_heads}
+    first = next((place for place, manifest in enumerate(suite.line) if manifest.digest in active), 0)
+    return any(manifest.settings.get("role") == "holdout" for manifest in suite.line[first:])
+
+
+def cited_runs(suite: Suite, until: str) -> list[Run]:
+    """Decisions bring their runs with them, so a fresh clone knows those."""
+    baselines = [found.measured.run for found in suite.decisions.all(Baseline) if found.at <= until]
+    return baselines + [found.candidate.run for found in suite.decisions.all(Release) if found.at <= until]

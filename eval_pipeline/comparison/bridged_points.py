@@ -1,0 +1,69 @@
+"""A bridged point of the trend: an old score on the core, plus the anchors' mean shift. It is never gated on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from eval_pipeline.comparison.compare import Comparison
+from eval_pipeline.comparison.frame import Frame
+from eval_pipeline.comparison.labels import Link, link
+from eval_pipeline.records.scores import Bounds, Floats, Indices, Mask
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """One metric's way from an old contract to a new one. Worked out once, it carries any number of old scores.
+
+    Scores come as three rows (estimate, lower, upper) with a column per slice.
+    """
+
+    frame: Frame
+    metric: str
+    link: Link
+    spread: Floats  # a row per anchor: its old score on each slice's core
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> "Crossing | None":
+        """None where no slice can be bridged."""
+        frame = comparison.frame
+        anchors = {} if comparison.unfit else comparison.anchors()
+        linked = link(frame, comparison.metric, anchors, comparison.unfit)
+        if all(linked.obstacles):
+            return None
+        cores = [(old[frame.diff.old_core], new[frame.diff.new_core]) for old, new in anchors.values()]
+        # As in `link`: an anchor with gaps vouches for nothing, where two others can.
+        whole = [old for old, new in cores if (new - old).known.all()]
+        olds = whole if len(whole) >= 2 else [old for old, _ in cores]
+        return cls(frame, comparison.metric, linked, np.array([frame.core.mean(old.values) for old in olds]))
+
+    @cached_property
+    def open(self) -> Mask:
+        """The slices that the anchors can bridge."""
+        return np.array([obstacle is None for obstacle in self.link.obstacles])
+
+    @cached_property
+    def whole(self) -> Mask:
+        """The slices whose old score is their core's: no case has left, and weights and families are as they were."""
+        frame, diff = self.frame, self.frame.diff
+        reweighted = np.array([diff.weights_changed(core) for core in frame.cores])
+        same: Mask = (frame.core.sizes == frame.old_full.sizes) & (frame.core.tally(diff.family_changed) == 0)
+        same &= ~reweighted & (not diff.component_changed("aggregation"))
+        return same
+
+    def core_scores(self, scores: Bounds) -> Floats:
+        frame = self.frame
+        found = frame.core.estimate(scores[frame.diff.old_core], frame.old.ranges[frame.diff.metrics[self.metric]])
+        return np.array([found.mean, found.lower, found.upper])
+
+    def carry(self, old: Floats, slices: Indices) -> Floats:
+        """NaN where the old score is unknown, or too unlike the anchors' for their shift to speak for it."""
+        assert self.link.shift
+        (score, lower, upper), shift = old, self.link.shift
+        margin, spread = self.frame.margin(self.metric), self.spread[:, slices]
+        within = (score >= spread.min(axis=0) - margin) & (score <= spread.max(axis=0) + margin)
+        point = np.where(within, score + shift.mean[slices], np.nan)
+        doubt = np.hypot(shift.reach[slices], margin)
+        ends = point - np.hypot(score - lower, doubt), point + np.hypot(upper - score, doubt)
+        carried: Floats = np.clip([point, *ends], *self.frame.new.ranges[self.metric])
+        return carried
