@@ -138,7 +138,9 @@ def test_documents_are_searched_by_line_and_paragraph_in_folders_and_globs(repo)
 def test_a_case_is_found_where_a_long_document_is_cut(repo):
     repo.draft(CASES)
     repo.write("long.txt", "x" * 199_990 + "\nCan I change the\naddress on my account by phone, please\n")
-    assert kinds(check(repo, "--against", "datasets/qa/long.txt")) == {"inside": "contained"}
+    (match,) = check(repo, "--against", "datasets/qa/long.txt")["matches"]
+    assert (match["id"], match["kind"]) == ("inside", "contained")
+    assert "address on my account" in match["source_text"] and len(match["source_text"]) < 2_100
 
 
 def test_what_the_repository_shows_is_registered_without_being_listed(repo):
@@ -313,6 +315,8 @@ def test_a_holdout_is_checked_without_giving_a_case_away(repo):
         (["--against", "missing/*.jsonl"], "No file matches"),
         (["--against", FILE, "--column", "inpt"], "Did you mean 'input'"),
         (["--against", "datasets/qa/empty.csv"], "holds no text"),
+        (["--against", "datasets/qa/blank.csv"], "holds no text"),
+        (["--against", "datasets/qa/half.jsonl"], "half.jsonl, rows 1 to 1"),
         (["--column", "input"], "goes with --against"),
         (["--threshold", "80"], "--threshold is a share"),
         (["--threshold", "nan"], "--threshold is a share"),
@@ -327,6 +331,8 @@ def test_a_holdout_is_checked_without_giving_a_case_away(repo):
 def test_bad_input_is_refused(repo, arguments, message):
     start(repo)
     repo.write("empty.csv", "input\n")
+    repo.write("blank.csv", "id,input\n1,\n")
+    repo.write("half.jsonl", [{"input": "half an emoji: \ud83d"}])
     assert message in repo.refused("leakage", "qa", *arguments)
 
 

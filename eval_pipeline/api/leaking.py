@@ -193,7 +193,15 @@ class _Check:
             counts = Counter(match.kind for match in best if match.status != "dismissed")
             kinds = {kind: counts[kind] for kind in KINDS}
             dismissed = len(best) - counts.total()
-            sources.append(SourceRow(source=source.source, records=source.records, kinds=kinds, dismissed=dismissed))
+            sources.append(
+                SourceRow(
+                    source=source.source,
+                    records=source.records,
+                    columns=source.columns,
+                    kinds=kinds,
+                    dismissed=dismissed,
+                )
+            )
             matches += best
         matches.sort(key=lambda m: (m.status == "dismissed", KINDS.index(m.kind), -(m.similarity or 0), m.id))
         standing = [match for match in matches if match.status != "dismissed"]

@@ -1,11 +1,11 @@
 """From hits to matches: all kinds together, with what reviewers have found, and without what a holdout must hide."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
+from string import punctuation
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,7 @@ def named_families(cases: Cases) -> Mask:
 class Findings:
     source: str
     records: int
+    columns: list[str]
     notes: list[str]
     cases: list[list[Match]]  # per case that has any, its matches from the strongest on
 
@@ -106,7 +107,8 @@ class Matcher:
         notes = list(passages.notes)
         if index.paraphrases and (unreadable := index.paraphrases.unreadable):
             notes.append(f"The embedding model cannot read {counted(unreadable, 'case')}. Name a multilingual one.")
-        return Findings(source.name, passages.records, notes, [cases[case] for case in sorted(cases)])
+        found = [cases[case] for case in sorted(cases)]
+        return Findings(source.name, passages.records, list(passages.columns), notes, found)
 
     def _match(self, source: Source, index: Index, hit: Hit) -> Match:
         cases, passage = self._cases, hit.passage
@@ -114,7 +116,9 @@ class Matcher:
             fact = passage["family" if hit.kind == "family" else "until"]
             other, shown = hash_value([source.name, hit.kind, str(fact)]), f"{hit.kind}: {fact}"
         else:
-            other, shown = hash_bytes(passage["text"].encode()), passage["text"]
+            if "hash" not in passage:  # one long text may hold every case
+                passage["hash"] = hash_bytes(passage["text"].encode())
+            other, shown = passage["hash"], passage["text"]
         match = Match(
             id=cases.id[hit.case].as_py(),
             source=source.name,
@@ -160,11 +164,10 @@ def _excerpt(text: str, other: str) -> str:
     """Of a long text, the part around the first words that it shares with the other."""
     if len(text) <= MOST_SHOWN:
         return text
-    words = re.findall(r"\w+", other[:MOST_SHOWN].lower())
-    runs = set(zip(words, words[1:], words[2:], words[3:], strict=False))
-    opening = "|".join(r"\W+".join(run) for run in sorted(runs)[:: len(runs) // 8 + 1])
-    found = re.search(opening, text.lower())
-    start = max(found.start() - MOST_SHOWN // 4, 0) if found else 0
+    words = other[:MOST_SHOWN].split()
+    phrases = (" ".join(words[place : place + 4]) for place in range(0, len(words), len(words) // 10 + 1))
+    found = (text.find(phrase.strip(punctuation)[1:]) for phrase in phrases)  # the first letter's case may differ
+    start = max(next((place for place in found if place >= 0), 0) - MOST_SHOWN // 4, 0)
     return "…" * bool(start) + clipped(text[start : start + 2 * MOST_SHOWN], MOST_SHOWN)
 
 

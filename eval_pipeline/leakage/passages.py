@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from eval_pipeline.leakage.inputs import Input, is_plain
+from eval_pipeline.leakage.inputs import Input, is_blank, is_plain
 from eval_pipeline.records import cells
 
 _BLOCK = 200_000  # characters of a document that are compared as one text
@@ -29,15 +29,16 @@ class Passages:
     """Makes one source's tables, and keeps what is learnt in reading it."""
 
     shared: frozenset[str] = frozenset()
-    records: int = 0
+    records: int = 0  # rows and lines that have any text
+    columns: dict[str, None] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     _next: int = 0
 
     def rows(self, values: Sequence[Any], facts: dict[str, pa.Array]) -> pa.Table:
         """`facts` has each row's `id`, and may have its `label` (a JSON cell), `family` and `until`."""
-        self.records += len(values)
         if set(map(type, values)) == {str} and is_plain(texts := cells.texts(values)):
             places = np.arange(len(values))
+            self.records += int((~is_blank(texts)).sum())
             return self._table({"text": texts, **facts}, places, places)
         found: list[tuple[str, int, int, int]] = []
         answers, instructions = [], set(self.shared)
@@ -45,6 +46,7 @@ class Passages:
             given, first = Input.of(value, self.shared), len(found)
             pieces = given.parts + given.answer + [text for text in given.instructions if text not in instructions]
             instructions.update(given.instructions)
+            self.records += bool(pieces)
             found += [(text, row, place, place) for place, text in enumerate(pieces or [""], first)]
             if len(given.parts) > 1:
                 found.append(("\n".join(given.parts), row, first, first + len(given.parts) - 1))

@@ -27,16 +27,8 @@ from eval_pipeline.records.globs import matching, users_own
 from eval_pipeline.records.sheets import fold
 
 _TEXTS = (
-    "input",
-    "text",
-    "prompt",
-    "question",
-    "query",
-    "instruction",
-    "system",
-    "messages",
-    "conversations",
-    "contents",
+    *("input", "text", "prompt", "question", "query", "instruction", "user", "utterance", "message"),
+    *("system", "messages", "conversations", "contents"),
 )
 _LABELS = ("reference", "label", "answer", "completion", "target", "output", "response")
 _CODE = (".py", ".js", ".ts", ".json", ".yaml", ".yml", ".toml")
@@ -105,9 +97,7 @@ class Files:
             settings.id or "id",
             cases.reference or "reference",
         ]
-        return (
-            batch for batch in tables._read(path, expected, tables._codec(path, settings.encoding)) if len(batch[0])
-        )
+        return (batch for batch in tables._read(path, expected, tables._codec(path, settings.encoding)) if batch[1])
 
     def _first_columns(self, path: Path) -> tuple[str, ...]:
         first = next(self._batches(path), None) if _is_table(path) else None
@@ -119,7 +109,13 @@ class Files:
             name = f"{relative(path, self.folder)}, " if len(self._paths) > 1 else ""
             if _is_table(path):
                 for numbers, columns in self._batches(path):
-                    yield self._rows(passages, path, name, numbers, columns)
+                    try:
+                        yield self._rows(passages, path, name, numbers, columns)
+                    except (TypeError, UnicodeError, RecursionError):
+                        raise EvalError(
+                            f"{shown(path)}, rows {numbers[0]} to {numbers[-1]}: a value is too deep, or is neither "
+                            "Unicode text nor JSON. Mend or drop it."
+                        ) from None
                 continue
             with reading(path), path.open("rb") as file:
                 binary = b"\0" in (start := file.read(8_000)) or start.startswith(b"%PDF")
@@ -133,7 +129,7 @@ class Files:
             passages.notes[f"Not compared, being neither UTF-8 text nor a table: {some(skipped)}."] = None
         if not passages.records and not self.discovered:
             raise EvalError(
-                f"{shown(self.folder / (self.settings.file or ''))} holds no text to compare. Name a table with rows "
+                f"{shown(self.folder / (self.settings.file or ''))} holds no text to compare. Name a filled column "
                 "or a UTF-8 text file, or state its `encoding:` under `leakage.sources`."
             )
 
@@ -177,11 +173,12 @@ class Files:
                 facts["until"] = pc.coalesce(facts.get("until", days[1]), pa.array(days[1]))
         if not texts and len(columns) > 1:
             passages.notes[f"Every column of {shown(path)} was compared. Name the one with the text: --column."] = None
+        passages.columns |= dict.fromkeys(texts.values())
         texts = texts or {column: column for column in columns}
         if len(texts) == 1:
             return passages.rows(columns[next(iter(texts.values()))], facts)
         grid = zip(*(columns[column] for column in texts.values()), strict=True)
-        return passages.rows([dict(zip(texts, row, strict=True)) for row in grid] or [None] * len(numbers), facts)
+        return passages.rows([dict(zip(texts, row, strict=True)) for row in grid], facts)
 
 
 def _named(path: Path, columns: dict[str, Any]) -> tables.Table:

@@ -36,6 +36,7 @@ class SourceRow(Row, kw_only=True):
 
     source: str
     records: int
+    columns: list[str]  # those of a table that were compared, unless all were
     kinds: dict[Kind, int]
     dismissed: int
 

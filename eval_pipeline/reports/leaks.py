@@ -16,11 +16,12 @@ def leakage_report(result: LeakageResult) -> Document:
     standing = [match for match in result.matches if match.status != "dismissed"]
     found = f"{result.leaked:,} of {counted(result.n, 'case')}" if standing else f"none of {counted(result.n, 'case')}"
     rows = [
-        [row.source, f"{row.records:,}", *(f"{n:,}" if n else "" for n in (*row.kinds.values(), row.dismissed))]
+        [row.source, ", ".join(row.columns), f"{row.records:,}"]
+        + [f"{n:,}" if n else "" for n in (*row.kinds.values(), row.dismissed)]
         for row in result.sources
     ]
     document: Document = [Heading(f"{result.suite}@{result.version}: {found} found in development data")]
-    document += table(["Source", "Records", *KINDS, "dismissed"], rows, "l" + "r" * (len(KINDS) + 2))
+    document += table(["Source", "Columns", "Records", *KINDS, "dismissed"], rows, "ll" + "r" * (len(KINDS) + 2))
     if standing:
         document += [Heading("Strongest matches"), *_matches(standing, several=len(result.sources) > 1)]
     if conflicts := [match for match in standing if match.conflict]:
