@@ -12,16 +12,23 @@ if TYPE_CHECKING:
     from eval_pipeline.api.branches import renumber, tag
     from eval_pipeline.api.bridging import bridge
     from eval_pipeline.api.bundles import export
+    from eval_pipeline.api.calibrating import calibrate
     from eval_pipeline.api.checking import check
     from eval_pipeline.api.comparing import compare
+    from eval_pipeline.api.erasing import erase
+    from eval_pipeline.api.estimating import estimate
     from eval_pipeline.api.gating import gate
+    from eval_pipeline.api.labelling import review_import
     from eval_pipeline.api.nightly import nightly
     from eval_pipeline.api.patching import drop, patch
     from eval_pipeline.api.project import Project
     from eval_pipeline.api.querying import sql
     from eval_pipeline.api.releasing import release, waive
     from eval_pipeline.api.restating import restate
+    from eval_pipeline.api.revealing import reveal
+    from eval_pipeline.api.reviewing import review_collect, review_status
     from eval_pipeline.api.running import run
+    from eval_pipeline.api.sheets import review_adjudicate, review_export
     from eval_pipeline.api.starting import init
     from eval_pipeline.api.status import status
     from eval_pipeline.api.timeline import case_history, history, show
@@ -36,11 +43,14 @@ __all__ = [
     "approve",
     "bless",
     "bridge",
+    "calibrate",
     "case_history",
     "check",
     "compare",
     "diff",
     "drop",
+    "erase",
+    "estimate",
     "export",
     "freeze",
     "gate",
@@ -51,6 +61,12 @@ __all__ = [
     "release",
     "renumber",
     "restate",
+    "reveal",
+    "review_adjudicate",
+    "review_collect",
+    "review_export",
+    "review_import",
+    "review_status",
     "run",
     "show",
     "sql",
@@ -67,16 +83,23 @@ _MODULES = {
     "api.branches": ("renumber", "tag"),
     "api.bridging": ("bridge",),
     "api.bundles": ("export",),
+    "api.calibrating": ("calibrate",),
     "api.checking": ("check",),
     "api.comparing": ("compare",),
+    "api.erasing": ("erase",),
+    "api.estimating": ("estimate",),
     "api.gating": ("gate",),
+    "api.labelling": ("review_import",),
     "api.nightly": ("nightly",),
     "api.patching": ("drop", "patch"),
     "api.project": ("Project",),
     "api.querying": ("sql",),
     "api.releasing": ("release", "waive"),
     "api.restating": ("restate",),
+    "api.revealing": ("reveal",),
+    "api.reviewing": ("review_collect", "review_status"),
     "api.running": ("run",),
+    "api.sheets": ("review_adjudicate", "review_export"),
     "api.starting": ("init",),
     "api.status": ("status",),
     "api.timeline": ("case_history", "history", "show"),

@@ -103,7 +103,6 @@ def test_a_named_file_must_exist(repo, key):
         ({"graders": {"g": {"kind": "python", "call": "g.py:f", "columns": ["reference"]}}}, "case.reference"),
         ({"gate": {"metrics": {"corect": {"minimum": 0.9}}}}, "Did you mean 'correct'"),
         ({"gate": {"slices": {"topic=c": {"margin": 0.1}}}, "slices": {"topic": {"by": "topic"}}}, "no such slice"),
-        ({"role": "holdout"}, "git"),
     ],
 )
 def test_settings_that_would_silently_do_nothing_are_refused(repo, settings, expected):

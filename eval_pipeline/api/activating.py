@@ -4,6 +4,7 @@ from typing import Literal, Unpack
 
 import msgspec
 
+from eval_pipeline.api.accepting import require_calibration
 from eval_pipeline.api.baselines import Consent, keep, require_consent, system_errors
 from eval_pipeline.api.bridging import cross, default_anchors, pin, run_bridge
 from eval_pipeline.api.draws import Draws
@@ -16,10 +17,10 @@ from eval_pipeline.governance.approval import class_of, steps_between
 from eval_pipeline.governance.decisions import Activation, Approval, Baseline, Break
 from eval_pipeline.governance.thresholds import evidence_needed
 from eval_pipeline.records import stored
+from eval_pipeline.records.calibration import Activated
 from eval_pipeline.records.errors import EvalError, UnfinishedError, counted
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.results import BridgeResult
-from eval_pipeline.records.rulings import ActivateResult
 from eval_pipeline.records.text import argument
 from eval_pipeline.reports.figures import calls_made
 from eval_pipeline.store.records import Draw
@@ -29,7 +30,7 @@ _BREAK = 'To start a new series without it, pass --break "the reason", and bless
 
 def activate(
     version: str, *, break_reason: str | None = None, yes: Consent = False, **options: Unpack[CallOptions]
-) -> ActivateResult:
+) -> Activated:
     """Make a snapshot the default. `break_reason` ends the baseline instead of restating it; `yes` allows calls."""
     suite = Project.find(options.get("project")).suite(version)
     if "@" not in version:
@@ -52,7 +53,7 @@ def activate(
     carried = baseline if differs and not break_reason else None
     outcome: Literal["none", "unchanged", "restated", "break"]
     outcome = "none" if not baseline else "break" if break_reason else "restated" if carried else "unchanged"
-    result = ActivateResult(
+    result = Activated(
         suite=suite.name,
         version=target.version,
         digest=target.manifest.digest,
@@ -69,6 +70,7 @@ def activate(
 
     person = suite.project.person(options.get("by"))
     start = origin if carried else current
+    result.calibrations = require_calibration(suite, current, target, yes, options)
     if carried or (needed == "bridge" and start is not target):
         result.bridge = _evidence(suite, start, target, carried, yes, options)
     history = History(suite)
@@ -102,6 +104,7 @@ def activate(
                 bridged_from=start.version if result.bridge else None,
                 anchors=[anchor.name for anchor in result.bridge.anchors] if result.bridge else [],
                 labels=result.bridge.labels if result.bridge else [],
+                calibrations=[found.record for found in result.calibrations if found.record],
             )
         )
     result.path, result.rerun = shown(suite.decisions.folder), candidates_to_rerun(history, current, target)

@@ -7,6 +7,7 @@ from typing import Literal, Unpack, overload
 import msgspec
 
 from eval_pipeline.api.draws import Draws
+from eval_pipeline.api.estimating import subset_rows
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite
 from eval_pipeline.api.scoring import CallOptions, Scoring
@@ -24,6 +25,7 @@ from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.execution.systems import Source
 from eval_pipeline.governance.approval import class_of, steps_between, unfit_to_bridge
 from eval_pipeline.governance.proposals import claims
+from eval_pipeline.records.calibration import Bridged
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.results import Anchor, BridgeResult, Calls, Plan
 from eval_pipeline.store.records import Bridge, new_id
@@ -68,12 +70,13 @@ def bridge(
 
 def run_bridge(scoring: Scoring, before: Contract, after: Contract, sources: list[Source]) -> BridgeResult:
     suite = scoring.suite
-    pinned, scores, notes = [], [], []
+    pinned, scores, notes, crossed = [], [], [], {}
     drift: dict[str, str] = {}
     for source in sources:
         old_run, new_run, scored = cross(scoring, source, before, after)
         pinned.append(Anchor(name=source.name, draw=source.draw.id, old_run=old_run.run.id, new_run=new_run.run.id))
         scores.append(scored)
+        crossed[source.name] = old_run, new_run
         notes += gap_notes(source, new_run if new_run.run.unscored else old_run)
         drift |= judge_drift(suite.diff(before, after), old_run.run.judge_models, new_run.run.judge_models)
 
@@ -81,7 +84,7 @@ def run_bridge(scoring: Scoring, before: Contract, after: Contract, sources: lis
     steps = steps_between(suite.line, before.manifest, after.manifest)
     unfit = unfit_to_bridge(steps, suite.approved)
     by_metric = {metric: [bridge_rows(frame, metric, anchor) for anchor in scores] for metric in after.spec.graders}
-    result = BridgeResult(
+    result = Bridged(
         **scoring.spending(),
         bridge=new_id("bridge"),
         suite=suite.name,
@@ -100,7 +103,12 @@ def run_bridge(scoring: Scoring, before: Contract, after: Contract, sources: lis
         ranges=after.ranges,
         unfinished=scoring.unfinished,
         notes=notes,
+        subsets=[row for name, runs in crossed.items() for row in subset_rows(frame, name, *runs)],
     )
+    # People's labels on a sample are all that a bridge between two rubrics asks for.
+    settled = {row.metric for row in result.subsets} - {row.metric for row in result.subsets if row.shift is None}
+    gaps = {row.metric for runs in crossed.values() for side in runs for row in side.run.rows if row.estimate is None}
+    result.unfinished &= not (settled and gaps <= settled)
     # A proposal speaks of its own step alone.
     moving = [step for step in steps if step.change_class != "metadata"] or steps
     if len(moving) == 1 and moving[0].proposal and steps[-1] is after.manifest:

@@ -53,7 +53,12 @@ def export(suite: str, out: Path | str | None = None, *, release: str | None = N
 
     runs = write_bundle(found, path, release=named)
     held = f"{counted(len(found.line), 'snapshot')} and {counted(len(runs), 'run')}"
-    return Done(message=f"Wrote {shown(path)}: {held}. It holds the cases and outputs in full.", path=str(path))
+    text = (
+        "It holds scores and hashes, and no sealed text."
+        if found.is_holdout
+        else "It holds the cases and outputs in full."
+    )
+    return Done(message=f"Wrote {shown(path)}: {held}. {text}", path=str(path))
 
 
 def write_bundle(
@@ -116,9 +121,15 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
     runs = [store.get(Run, suite.name, head.id) for head in heads]
     names = {store.name(Bridge, suite.name, bridge.id) for bridge in bridges}
     for run in runs:
-        names |= {store.name(Run, suite.name, run.id), store.name(Draw, suite.name, run.draw), run.grades, *run.outputs}
+        names |= {store.name(Run, suite.name, run.id), store.name(Draw, suite.name, run.draw), run.grades}
+        names |= set() if suite.is_holdout else set(run.outputs)
+    for manifest in () if suite.is_holdout else suite.line:
+        names |= {name for hashed in manifest.stored.values() for name in store.keep(suite.name).names(hashed)}
+    if not only:
+        names |= set(store.files.walk(f"annotations/{suite.name}"))
     if not (release or only):  # the grades that only a bridge's split used
         names |= {name for name in store.tables() if name.startswith(f"verdicts/{suite.name}/")}
+    names |= {f"{name}.erased" for name in names if suite.erasures and store.files.exists(f"{name}.erased")}
     return runs, sorted(names)
 
 

@@ -7,13 +7,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.verifying import Audit
 from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.classes import summarize
+from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.endpoints import PACING
 from eval_pipeline.contracts.manifest import Manifest
-from eval_pipeline.contracts.snapshots import MANIFEST, read_line, snapshot_folder
+from eval_pipeline.contracts.snapshots import MANIFEST, SETTINGS, read_line, snapshot_folder
+from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.contracts.templates import is_inline
 from eval_pipeline.execution.system_spec import AnySystem
 from eval_pipeline.execution.systems import read_entries
@@ -60,13 +64,26 @@ def check(base: str | None = None, *, approvals: bool = True, project: Where = N
 def _require_frozen(suite: Suite) -> None:
     if not suite.line:
         raise EvalError(f'{suite.name} has never been frozen. Run: eval-pipeline freeze {suite.name} --reason "…"')
-    summary = summarize(suite.diff(suite.load(suite.line[-1]), suite.draft))
+    summary = summarize(suite.diff(suite.load(suite.line[-1]), _draft(suite)))
     if summary.components:
         raise EvalError(
             f"The draft of {suite.name} has changed ({', '.join(summary.components)}) with no new version and "
             f'changelog. Run: eval-pipeline freeze {suite.name} --class {summary.suggested_class} --reason "…"'
         )
     _ = suite.active, suite.baseline  # either raises where a merge left two
+
+
+def _draft(suite: Suite) -> Contract:
+    """Without access to a holdout, its draft can be compared only by its settings."""
+    if suite.has_draft:
+        return suite.draft
+    latest = suite.load(suite.line[-1])
+    frozen, now = (
+        read_spec(folder / SETTINGS) for folder in (snapshot_folder(suite.folder, latest.version), suite.folder)
+    )
+    if msgspec.structs.replace(now, nightly=frozen.nightly) != frozen:
+        raise EvalError(f"The settings of the holdout {suite.name} have changed. Someone with access must freeze them.")
+    return latest
 
 
 def _definition(entry: dict[str, Any]) -> dict[str, Any]:
@@ -111,7 +128,7 @@ class _Base:
         line, before = self._lines.get(suite.name), self._systems.get(suite.name, {})
         changes: Changes = {}
         if line:
-            changes[None] = contract_triggers(line[-1].components, suite.draft.manifest.components)
+            changes[None] = contract_triggers(line[-1].components, _draft(suite).manifest.components)
         for name, spec in read_entries(suite.systems.path).items():
             if name not in before:
                 changes[name] = {"system": ["new"]}
@@ -139,7 +156,7 @@ class _Base:
 def _since_baseline(suite: Suite) -> Changes:
     if not suite.line:
         return {}
-    changes: Changes = {None: contract_triggers(suite.active.components, suite.draft.manifest.components)}
+    changes: Changes = {None: contract_triggers(suite.active.components, _draft(suite).manifest.components)}
     if (baseline := suite.baseline) is None:
         return changes
     draw, name = baseline.measured.draw, baseline.measured.run.system

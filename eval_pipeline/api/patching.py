@@ -45,8 +45,9 @@ def _edit(name: str, ids: list[str], change: Change | None, reason: str, project
     if not reason.strip():
         raise EvalError("--reason is empty. Say what was wrong with the case; it goes into the changelog.")
     source = read_spec(suite.folder / "suite.yaml").cases
-    table = read_case_table(suite.folder, source)
-    places = cells.positions(cells.texts(ids), _ids(table, source))
+    with suite.discreetly():
+        table = read_case_table(suite.home(source.file), source)
+        places = cells.positions(cells.texts(ids), case_ids(table, source))
     if strays := [ids[index] for index in np.flatnonzero(places < 0)]:
         raise EvalError(f"{table.name} has no case {some(strays)}. Check the id.")
     if change:
@@ -58,17 +59,15 @@ def _edit(name: str, ids: list[str], change: Change | None, reason: str, project
         by_file.setdefault(table.files[table.file_of_row[place]], {})[int(table.row_numbers[place])] = change
     expected = [source.id or "id", *source.inputs, source.reference or "reference"]
     contents = {path: edited(path, edits, expected, source.encoding) for path, edits in by_file.items()}
-    _note(suite, ids, reason.strip())
+    note_reason(suite, ids, reason.strip())
     for path, content in contents.items():
-        mode = path.stat().st_mode
-        publish(path.resolve(), content)
-        path.chmod(mode)
+        rewrite(path, content)
     did = f"{'Changed' if change else 'Dropped'} {counted(len(ids), 'case')} in {some([shown(p) for p in contents])}"
     step = f'eval-pipeline freeze {suite.name} --class correction --reason "…"'
     return Done(message=f"{did}. The reason goes into the next changelog.\nNext: {step}", path=table.name)
 
 
-def _ids(table: Table, source: CaseSource) -> pa.Array:
+def case_ids(table: Table, source: CaseSource) -> pa.Array:
     if source.id or table.find("id"):
         ids = table.ids(table.require(source.id or "id", "cases.id"))
     else:
@@ -107,8 +106,16 @@ def _like(cell: str, value: Any) -> Any:
         return parse_nested(value) or value
 
 
-def _note(suite: Suite, ids: list[str], reason: str) -> None:
+def rewrite(path: Path, content: bytes) -> None:
+    """A user's file keeps its permissions, and a link stays one."""
+    mode = path.stat().st_mode
+    publish(path.resolve(), content)
+    path.chmod(mode)
+
+
+def note_reason(suite: Suite, ids: list[str], reason: str, *, replace: bool = False) -> None:
     path = suite.folder / PENDING
     lines = read_normalized(path).splitlines() if path.exists() else []
+    lines = [line for line in lines if not (replace and line.strip() and cells.decode_value(line)["id"] in ids)]
     lines += [cells.encode_value({"id": case, "reason": reason}).encode() for case in ids]
     publish(path, b"\n".join(lines) + b"\n")

@@ -7,7 +7,7 @@ from eval_pipeline.contracts.endpoints import Endpoint
 from eval_pipeline.execution.grading import check_functions
 from eval_pipeline.execution.runner import Runner
 from eval_pipeline.execution.systems import Source
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.store.records import Draw
 
@@ -37,7 +37,7 @@ def check_before_calls(
 
 def _check_price(runner: Runner, title: str, endpoint: Endpoint) -> None:
     if runner.meter.max_cost is not None and endpoint.price is None:
-        raise EvalError(
+        raise PlainError(
             f"{title} has no price, so the spending cap could not hold. Add `price: {{input: …, output: …}}`, per "
             "million tokens, or cap the calls with --max-calls."
         )

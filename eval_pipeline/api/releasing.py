@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from eval_pipeline.api.baselines import keep, require_approved_run
+from eval_pipeline.api.estimating import reviewed_disagreements
 from eval_pipeline.api.gating import Gated, gate_run, today, valid_waivers
 from eval_pipeline.api.history import History, Scored, suite_of_run
 from eval_pipeline.api.project import Project, Where
@@ -93,7 +94,7 @@ def release(
         _require_clear(gated)
     gate = gated.result
     contract = suite.load(suite.active)
-    disagreements = _read_reviewed(reviewed, candidate.contract, person)
+    disagreements = [*_read_reviewed(reviewed, candidate.contract, person), *reviewed_disagreements(candidate)]
     with suite.deciding():
         earlier = suite.decisions.all(Release)
         if any(other.name.casefold() == name.casefold() for other in earlier):
@@ -125,6 +126,7 @@ def release(
                 exceptions=valid_waivers(suite, candidate.run.id, today()),
                 reviewed_disagreements=disagreements,
                 notes=notes,
+                exposures=[exposure.id for exposure in gated.exposures],
             )
         )
     return release_result(record, suite.decisions.path(record))

@@ -10,18 +10,23 @@ import numpy as np
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.preflight import check_before_calls
 from eval_pipeline.api.project import Suite, Where
+from eval_pipeline.api.sealing import seal_outputs
 from eval_pipeline.comparison.scores import Scorecard
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.snapshots import CASES
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.execution.meter import Meter
 from eval_pipeline.execution.repeats import latency, sampling, unstable_cases
-from eval_pipeline.execution.runner import Runner
+from eval_pipeline.execution.reviews import UNDECIDED, UNLABELLED
+from eval_pipeline.execution.runner import ERASED, STOPPED, Runner
 from eval_pipeline.execution.systems import Source
 from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.messages import log
 from eval_pipeline.records.results import Plan, RunResult
 from eval_pipeline.records.scores import GRADER_ERROR, Indices
 from eval_pipeline.store.records import Draw, Run, RunHead, new_id
+
+_OUR_OWN = (STOPPED, ERASED, UNLABELLED, UNDECIDED, Source.gone)  # reasons that quote no case
 
 
 class CallOptions(TypedDict, total=False):
@@ -58,10 +63,13 @@ class Scoring:
         self, contracts: list[Contract], choose: Callable[[], list[Source]], chosen: Indices | None = None
     ) -> list[Source]:
         """Check all that can be checked, and only then record the draws that `choose` picks."""
-        sources = choose()
-        check_before_calls(self.runner, contracts, sources, chosen)
+        contracts, sources = list(map(self.suite.opened, contracts)), choose()
+        with self.suite.discreetly():
+            check_before_calls(self.runner, contracts, sources, chosen)
         if self.runner.dry:
             return sources
+        for note in seal_outputs(self.suite) if self.suite.is_holdout else ():
+            log.info("%s", note)
         store = self.suite.store
         store.create()
         # Chosen again under a lock: two processes that start together must settle on one draw, or both would pay.
@@ -102,7 +110,8 @@ class Scoring:
                 self._scorecards[manifest.digest] = Scorecard(contract, chosen)
         scorecard = self._scorecards[manifest.digest] if chosen is everything else Scorecard(contract, chosen)
         before = meter.reading()
-        graded = self.runner.run(contract, source, chosen)
+        with suite.discreetly():
+            graded = self.runner.run(suite.opened(contract), source, chosen)
         calls, saved, usage = meter.since(before)
         self.unfinished |= graded.outage or any((g.status == GRADER_ERROR).any() for g in graded.grades.values())
         rows, repeats = scorecard.rows(graded.grades), contract.spec.runner.repeats
@@ -140,9 +149,12 @@ class Scoring:
             rows=rows,
             problems=scorecard.problems(graded.grades),
         )
+        for problem in run.problems:
+            if problem.reason not in _OUR_OWN:
+                problem.reason = suite.store.veiled(problem.reason)
         if not dry:
             if CASES in manifest.files:
-                suite.store.cache_cases(suite.name, manifest.files[CASES], contract.cases)
+                suite.store.keep(suite.name).put_cases(manifest.files[CASES], contract.cases)
             suite.store.save(run)
             self.history.runs.append(run)
         scored = Scored(suite, contract, run)

@@ -12,6 +12,8 @@ import numpy as np
 
 from eval_pipeline.api.baselines import Kept
 from eval_pipeline.api.bundles import opened_bundle
+from eval_pipeline.api.calibrating import figures_again
+from eval_pipeline.api.erasing import still_stored
 from eval_pipeline.api.gating import judged
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite, Where
@@ -23,11 +25,24 @@ from eval_pipeline.comparison.scores import Scorecard
 from eval_pipeline.contracts.snapshots import check_whole
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.execution.runner import Runner
-from eval_pipeline.governance.decisions import KINDS, Activation, Approval, Baseline, Decision, Measured, Release
+from eval_pipeline.governance.decisions import (
+    KINDS,
+    Activation,
+    Approval,
+    Baseline,
+    Calibration,
+    Decision,
+    Erasure,
+    Exposure,
+    Measured,
+    Release,
+)
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Finding, VerifyResult
-from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run
+from eval_pipeline.records.text import argument
+from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run, Sheet
+from eval_pipeline.store.store import Store
 
 # Wording may differ between releases of this tool; figures and verdicts may not.
 _GATE_FIELDS = (
@@ -82,8 +97,25 @@ class Audit:
                     self.snapshots(suite)
                 decisions = self.decisions(suite)
                 self.records(suite)
+                self.sealed(suite)
                 with self.checking(None, name):
                     self._cited_results(suite, decisions)
+
+    def sealed(self, suite: Suite) -> None:
+        with self.checking(None, suite.name):
+            if not _has_access(suite):
+                self.notes.append(
+                    f"{suite.name} is sealed. Its scores were checked, and its cases and outputs were not."
+                )
+            elif suite.store.sealed:
+                for name in (name for name in Store(suite.store.sealed).tables() if name.split("/")[1] == suite.name):
+                    with self.checking("data files", name):
+                        suite.store.sealed.read_checked(name)
+            if suite.erasures and _has_access(suite) and (left := still_stored(suite)):
+                raise EvalError(
+                    f"This store still holds the erased case {left[0]}. Run: eval-pipeline erase {suite.name} "
+                    f'{argument(left[0])} --reason "…"'
+                )
 
     def snapshots(self, suite: Suite) -> None:
         for manifest in suite.line:
@@ -109,6 +141,8 @@ class Audit:
                     self._measured(suite, decision.measured, shown(path))
                 elif isinstance(decision, Release):
                     self.release(suite, decision)
+                elif isinstance(decision, Calibration) and _has_access(suite):
+                    _agree(decision.figures, figures_again(suite, decision), shown(path))
         return list(found.values())
 
     def _measured(self, suite: Suite, measured: Measured, where: str) -> Kept:
@@ -146,7 +180,8 @@ class Audit:
             return
         baseline = Kept(suite, release.baseline.measured)
         candidate.contract = suite.by_digest(release.digest)
-        _, _, verdict, rows = judged(History(suite, until=release.at), baseline, candidate)
+        exposures = [exposure for exposure in suite.decisions.all(Exposure) if exposure.id in release.exposures]
+        _, _, verdict, rows = judged(History(suite, until=release.at), baseline, candidate, exposures)
         again = [{name: getattr(row, name) for name in _GATE_FIELDS} for row in rows]
         # Only a direct row follows from the record alone. The others rest on runs that this store may never have had.
         elsewhere = [
@@ -199,15 +234,16 @@ class Audit:
 
     def records(self, suite: Suite) -> None:
         store = suite.store
-        digests: set[str] = set()
+        digests, access = set[str](), False
         with self.checking(None, suite.name):
-            digests = {manifest.digest for manifest in suite.line}
+            digests, access = {manifest.digest for manifest in suite.line}, _has_access(suite)
         foreign = 0
         kinds: tuple[tuple[type[Record], str], ...] = (
             (Draw, "draws"),
             (Run, "runs"),
             (Bridge, "bridges"),
             (Night, "nights"),
+            (Sheet, "sheets"),
         )
         for kind, plural in kinds:
             for record_id in store.ids(kind, suite.name):
@@ -215,7 +251,11 @@ class Audit:
                     record = store.get(kind, suite.name, record_id)
                     if isinstance(record, Run):
                         store.get(Draw, suite.name, record.draw)
-                        if lost := [name for name in (record.grades, *record.outputs) if not store.files.exists(name)]:
+                        needed = [
+                            (store.files, record.grades),
+                            *((store.texts, name) for name in record.outputs if access),
+                        ]
+                        if lost := [name for files, name in needed if not files.exists(name)]:
                             raise EvalError(
                                 f"{lost[0]}, which {record_id} rests on, is gone. Restore it from a backup."
                             )
@@ -249,7 +289,7 @@ class Audit:
     def _bridge(self, suite: Suite, bridge: Bridge) -> None:
         old, new = suite.by_digest(bridge.old_digest), suite.by_digest(bridge.new_digest)
         diff, grading = suite.diff(old, new), Runner(suite.store, dry=True).grading
-        anchors, drift = [], dict[str, str]()
+        grading.until, anchors, drift = bridge.created_at, [], dict[str, str]()
         for anchor in bridge.anchors:
             before, after = (
                 Scored(suite, contract, suite.store.get(Run, suite.name, run))
@@ -271,10 +311,14 @@ class Audit:
         _agree(bridge.result, {"rank_changes": ranks}, bridge.id)
 
 
+def _has_access(suite: Suite) -> bool:
+    return not (suite.is_holdout and any(suite.load(manifest).masked for manifest in suite.line))
+
+
 def _check_version(suite: Suite, decision: Decision) -> None:
     where = shown(suite.decisions.path(decision))
     contract = suite.by_digest(decision.digest, where)
-    if not isinstance(decision, Approval) and decision.digest not in suite.approved:
+    if not isinstance(decision, Approval | Calibration | Exposure | Erasure) and decision.digest not in suite.approved:
         raise EvalError(f"{where} rests on an approval of {contract.name}, which is gone. Restore it from git.")
 
 

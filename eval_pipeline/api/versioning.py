@@ -10,13 +10,20 @@ from eval_pipeline.api.activating import candidates_to_rerun
 from eval_pipeline.api.history import History
 from eval_pipeline.api.patching import PENDING
 from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.sealing import seal_draft
 from eval_pipeline.api.status import approve_step, first_run_step
 from eval_pipeline.contracts.changelog import changelog
 from eval_pipeline.contracts.classes import CLASSES, next_version, objections, summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
-from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapshot_folder, write_snapshot
+from eval_pipeline.contracts.snapshots import (
+    SETTINGS,
+    cases_go_to_git,
+    read_line,
+    snapshot_folder,
+    write_snapshot,
+)
 from eval_pipeline.contracts.stages import staged
 from eval_pipeline.execution.grading import check_graders
 from eval_pipeline.governance.approval import check_reviewer, same_person
@@ -65,11 +72,7 @@ def freeze(
     if change_class is not None and change_class not in CLASSES:
         raise EvalError(f"'{change_class}' is not a change class. {suggest(change_class, CLASSES)}")
     author, draft = found.project.person(by), found.draft
-    if draft.spec.role == "holdout":
-        raise EvalError(
-            "suite.yaml, key 'role': a snapshot's cases go into git, where a holdout's must not, and this release "
-            "cannot seal them. Use `role: regression`, in a repository that only those with access can read."
-        )
+    _refuse_erased(found, draft)
     settings = read_normalized(found.folder / SETTINGS)
     if stage is not None:
         draft = _stage(found, stage)
@@ -80,7 +83,7 @@ def freeze(
     changes = summary = None
     if found.line:
         parent = found.line[-1]
-        changes = found.diff(found.load(parent), draft)
+        changes = found.diff(found.opened(found.load(parent)), draft)
         summary = summarize(changes)
         manifest.change_class = _checked_class(changes, summary, change_class)
         manifest.parent, manifest.parent_digest = parent.version, parent.digest
@@ -94,15 +97,25 @@ def freeze(
     elif claims:
         raise EvalError(f"The first version changes nothing, so it has no proposal. Leave out --{next(iter(claims))}.")
 
+    notes = seal_draft(found) if found.is_holdout else []
+    in_git = cases_go_to_git(draft)
     found.store.create()
     with found.store.files.holding(found.name):
         if len(read_line(found.folder)) != len(found.line):
             raise EvalError(f"Another freeze of {found.name} has just finished. Look at `eval-pipeline status` again.")
-        manifest = write_snapshot(found.folder, draft, manifest, changelog(manifest, changes, reasons), settings)
+        manifest = write_snapshot(
+            found.folder,
+            draft,
+            manifest,
+            changelog(manifest, changes, reasons, in_git=in_git),
+            settings,
+            found.store.keep(found.name),
+        )
         if stage != "graders":
             (found.folder / PENDING).unlink(missing_ok=True)
-    found.store.cache_cases(found.name, manifest.files[CASES], draft.cases)
-    name, notes = f"{found.name}@{manifest.version}", []
+    name = f"{found.name}@{manifest.version}"
+    if not in_git:
+        notes.append(f"Git gets only the hashes of the cases. They are in {found.store.texts.shown()}: back that up.")
     if changes and (tangle := entanglement(changes)):
         notes.append(f"{tangle} {_undoing(found, manifest, reasons)}")
     if stage and (rest := found.diff(draft, found.draft).components):
@@ -125,6 +138,20 @@ def freeze(
         notes=notes,
         next_step=approve_step(name, draft) if manifest.parent else first_run_step(found),
     )
+
+
+def _refuse_erased(suite: Suite, draft: Contract) -> None:
+    """As when a branch from before the erasure is merged."""
+    for erasure in suite.erasures:
+        (place,) = cells.positions(cells.texts([erasure.case]), draft.cases.id)
+        if place >= 0 and draft.cases.input_hash[place].as_py() in {
+            stone.input for stone in erasure.tombstones.values()
+        }:
+            raise EvalError(
+                f"The draft holds the case {erasure.case}, which was erased. Remove it: eval-pipeline erase "
+                f"{suite.name} "
+                f'{argument(erasure.case)} --reason "…"'
+            )
 
 
 def _undoing(suite: Suite, manifest: Manifest, reasons: dict[str, str]) -> str:

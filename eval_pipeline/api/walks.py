@@ -20,10 +20,13 @@ def walk(grading: Grading, diff: Diff, metric: str, old: Scored, new: Scored) ->
     def regrade(known: Floats, where: Mask, like: Scored, name: str, *, new_cases: bool) -> Floats:
         if not where.any():
             return known
+        if diff.old.masked or diff.new.masked:  # no access to the outputs
+            return np.where(where, np.nan, known)
         cases, places = (diff.new.cases, diff.new_core) if new_cases else (diff.old.cases, diff.old_core)
         outputs = old.outputs.take(slots_of(diff.old_core[where], repeats))
         served = like.run.judge_models.get(name)
-        grades = grading.grade(like.contract, name, cases, np.repeat(places[where], repeats), outputs, served)
+        with old.suite.discreetly():
+            grades = grading.grade(like.contract, name, cases, np.repeat(places[where], repeats), outputs, served)
         scores = known.copy()
         scores[where] = grades.score.reshape(-1, repeats).mean(axis=1)
         return scores

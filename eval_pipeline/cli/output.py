@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 import typer
 
-from eval_pipeline.records.results import Result
+from eval_pipeline.records.results import Plan, Result, Spending
 from eval_pipeline.records.rulings import Done
 from eval_pipeline.records.text import printable
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from eval_pipeline.reports.document import Document
 
 R = TypeVar("R", bound=Result)
+S = TypeVar("S", bound=Spending)
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this. Defaults to git's user.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is kept in the record.")]
@@ -48,6 +49,18 @@ def finish(result: R, as_json: bool, report: Callable[[R], "Document"]) -> int:
 
         show(report(result))
     return result.exit_code
+
+
+def finish_spending(result: S | Plan, as_json: bool, report: Callable[[S], "Document"]) -> int:
+    """For work that makes calls, which may have been only counted, or stopped."""
+    from eval_pipeline.reports.spending import plan_report
+
+    if isinstance(result, Plan):
+        return finish(result, as_json, plan_report)
+    status = finish(result, as_json, report)
+    for reason in result.stopped:
+        print(f"Error: {printable(reason)} Finished work is kept.", file=sys.stderr)
+    return status
 
 
 def finish_plainly(result: Done, as_json: bool) -> int:

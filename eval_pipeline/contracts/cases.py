@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records import cells
 from eval_pipeline.records.hashing import hash_each
-from eval_pipeline.records.scores import Floats, Indices
+from eval_pipeline.records.scores import Floats, Indices, Mask
 from eval_pipeline.records.sheets import fold
+
+ERASED = '{"$erased":'  # how the cell of an erased value starts
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Cases:
             for name in names:
                 found.setdefault(name, []).append(group)
         return {ALL: np.arange(len(self)), **{name: np.sort(np.concatenate(found[name])) for name in sorted(found)}}
+
+    @cached_property
+    def erased(self) -> Mask:
+        return cells.mask(pc.starts_with(self.input, ERASED))
 
     @cached_property
     def family_codes(self) -> Indices:

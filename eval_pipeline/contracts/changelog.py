@@ -12,12 +12,14 @@ from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.text import clipped, markdown
 
 
-def changelog(manifest: Manifest, diff: Diff | None, reasons: dict[str, str]) -> Iterator[str]:
+def changelog(manifest: Manifest, diff: Diff | None, reasons: dict[str, str], *, in_git: bool) -> Iterator[str]:
+    """Cases that are kept out of git are not quoted here either."""
     yield f"# {manifest.suite} {manifest.version}\n\n"
     yield f"- Reason: {markdown(manifest.reason)}\n- Author: {markdown(manifest.author)}\n"
     yield f"- Frozen: {manifest.created_at[:10]}\n- Fingerprint: `{manifest.fingerprint}`\n"
     if diff is None:
-        yield f"\nThe first version: all {counted(manifest.cases, 'case')} in [cases.jsonl](cases.jsonl) are added.\n"
+        where = " in [cases.jsonl](cases.jsonl)" * in_git
+        yield f"\nThe first version: all {counted(manifest.cases, 'case')}{where} are added.\n"
         changes = [(case, "added") for case in reasons]
     else:
         yield f"- Class: {manifest.change_class}\n- Parent: [{manifest.parent}](../v{manifest.parent}/CHANGELOG.md)\n"
@@ -26,7 +28,7 @@ def changelog(manifest: Manifest, diff: Diff | None, reasons: dict[str, str]) ->
             yield from (f"- {kind} {markdown(name)}: {how}\n" for name, how in changed.items())
         if proposal := manifest.proposal:
             yield from (f"- {title}: {markdown(text)}\n" for title, text in proposal.lines())
-        changes = list(_changes(diff))
+        changes = list(_changes(diff, in_git))
     if changes:
         yield "\n| Case | Change | Reason | Author |\n|---|---|---|---|\n"
     author, reason = markdown(manifest.author), markdown(manifest.reason)
@@ -34,7 +36,7 @@ def changelog(manifest: Manifest, diff: Diff | None, reasons: dict[str, str]) ->
         yield f"| {markdown(case)} | {change} | {markdown(reasons[case]) if case in reasons else reason} | {author} |\n"
 
 
-def _changes(diff: Diff) -> Iterator[tuple[str, str]]:
+def _changes(diff: Diff, in_git: bool) -> Iterator[tuple[str, str]]:
     old, new = diff.old.cases, diff.new.cases
     yield from ((case, "added") for case in new.id.take(diff.added).to_pylist())
     yield from ((case, "removed") for case in old.id.take(diff.removed).to_pylist())
@@ -44,7 +46,9 @@ def _changes(diff: Diff) -> Iterator[tuple[str, str]]:
     labels = zip(cells.decode(before), cells.decode(after), hash_each(before).to_pylist(), strict=True)
     for place, case, (was, now, was_hash) in zip(modified, ids, labels, strict=True):
         parts = ["input modified"] if diff.input_changed[place] else []
-        if diff.reference_changed[place]:
+        if diff.reference_changed[place] and not in_git:
+            parts.append("reference modified")
+        elif diff.reference_changed[place]:
             link = f"../v{diff.old.version}/cases.jsonl#L{diff.old_core[place] + 1}"
             parts.append(
                 f"reference modified: {_label(now)} replaces [{_label(was)} of {diff.old.version}]({link}) "

@@ -9,7 +9,7 @@ from eval_pipeline.contracts.contract import reads
 from eval_pipeline.contracts.graders import AnyGrader, Python, ReferenceGrader, ToolCalls
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError, counted, some, suggest
+from eval_pipeline.records.errors import EvalError, PlainError, counted, some, suggest
 from eval_pipeline.records.scores import Mask
 from eval_pipeline.records.tables import Table
 
@@ -26,6 +26,24 @@ def metadata_column(table: Table, spec: SuiteSpec, name: str, setting: str) -> s
                 f"case.{role}."
             )
     return column
+
+
+def check_public_names(table: Table, spec: SuiteSpec) -> None:
+    """A holdout's ids, families and slice names go into git, so none of them may be its text."""
+    source = spec.cases
+    secret = {table.find(name) for name in (*source.inputs, source.reference or "reference")} - {None}
+    named = {f"slices.{name}.by": rule.by for name, rule in spec.slices.items()}
+    named |= {
+        "cases.id": source.id,
+        "cases.family": source.family,
+        "weights.by": spec.weights.by if spec.weights else None,
+    }
+    for key, column in named.items():
+        if column and (table.find(column) in secret or (column in ("input", "reference") and not table.find(column))):
+            raise PlainError(
+                f"suite.yaml, key '{key}': the values of '{column}' would be public, and they are a holdout's input or "
+                "reference. Name another column."
+            )
 
 
 def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
@@ -45,7 +63,7 @@ def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
     for key, names, kind in used:
         known = metrics if kind == "metric" else slices
         for name in (name for name in names if name not in known):
-            raise EvalError(f"suite.yaml, key '{key}.{name}': the suite has no such {kind}. {suggest(name, known)}")
+            raise PlainError(f"suite.yaml, key '{key}.{name}': the suite has no such {kind}. {suggest(name, known)}")
     for metric, grader in spec.graders.items():
         own = gate.metrics.get(metric)
         shared = [] if own and own.minimum is not None else [gate]
@@ -53,7 +71,7 @@ def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
         of_slices = [rule for name, rule in gate.slices.items() if name not in replaced]
         for rule in (*shared, *of_slices, *([own, *own.slices.values()] if own else ())):
             if rule.minimum is not None and not grader.range[0] <= rule.minimum <= grader.range[1]:
-                raise EvalError(
+                raise PlainError(
                     f"suite.yaml, key 'gate': the minimum {rule.minimum:g} is outside the range of '{metric}', "
                     f"{grader.range[0]:g} to {grader.range[1]:g}. Write it in that unit, under `gate.metrics.NAME`."
                 )

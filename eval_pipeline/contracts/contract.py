@@ -1,5 +1,6 @@
 """A contract, frozen or not: all that turns outputs into a number."""
 
+import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,9 +8,10 @@ from functools import cached_property
 import pyarrow as pa
 
 from eval_pipeline.contracts.cases import Cases
-from eval_pipeline.contracts.graders import AnyGrader, Judge, Python, Recorded, ReferenceGrader
+from eval_pipeline.contracts.graders import AnyGrader, Judge, Python, Recorded, ReferenceGrader, Review
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.spec import SuiteSpec
+from eval_pipeline.contracts.tombstones import Tombstone
 from eval_pipeline.records import cells
 
 
@@ -19,6 +21,8 @@ class Contract:
     spec: SuiteSpec
     sources: dict[str, bytes]  # the rubric, schemas and grader files, by their path from the suite's folder
     load_cases: Callable[[], Cases] = field(repr=False)
+    masked: bool = False  # a holdout for those without access: hashes stand in for its text
+    tombstones: dict[str, Tombstone] = field(default_factory=dict)  # by case
 
     @cached_property
     def cases(self) -> Cases:
@@ -40,6 +44,11 @@ class Contract:
     def ranges(self) -> dict[str, tuple[float, float]]:
         return {name: grader.range for name, grader in self.spec.graders.items()}
 
+    @property
+    def rubric(self) -> str:
+        paths = [path for path in self.sources if self.spec.rubric and path == posixpath.normpath(self.spec.rubric)]
+        return self.sources[paths[0]].decode() if paths else ""
+
     def grader_hash(self, metric: str) -> str:
         return self.manifest.graders[metric].hash
 
@@ -51,6 +60,8 @@ def reads(grader: AnyGrader, cases: Cases) -> list[pa.Array]:
     if isinstance(grader, Judge):
         seen = {"input": cases.input, "reference": cases.reference_text}
         return [seen[part] if part in seen else _judge_rubric(grader, cases) for part in grader.sees]
+    if isinstance(grader, Review):
+        return [cases.input, cases.reference_text]
     if isinstance(grader, Recorded):
         return [cases.input if grader.input else cells.quote(cases.id)]
     if isinstance(grader, ReferenceGrader) and grader.needs_reference:

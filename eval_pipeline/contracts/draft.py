@@ -1,18 +1,27 @@
 """Reading the draft: suite.yaml, the cases and the files that the graders need."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from eval_pipeline.contracts import sources
+from eval_pipeline.contracts.calibration import dump_items, file_of, read_items
 from eval_pipeline.contracts.cases import Cases
-from eval_pipeline.contracts.checks import check_reads, check_thresholds, metadata_column, refuse_empty
+from eval_pipeline.contracts.checks import (
+    check_public_names,
+    check_reads,
+    check_thresholds,
+    metadata_column,
+    refuse_empty,
+)
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.endpoints import PACING
 from eval_pipeline.contracts.fingerprints import describe
-from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Judge, Python, Recorded
+from eval_pipeline.contracts.forms import Form
+from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Judge, Python, Recorded, Review
 from eval_pipeline.contracts.loading import load_cases, read_case_table
 from eval_pipeline.contracts.manifest import GraderEntry
 from eval_pipeline.contracts.schemas import check_cases, check_schema
@@ -26,9 +35,10 @@ from eval_pipeline.records.hashing import hash_bytes, hash_value
 from eval_pipeline.records.tables import Table
 
 
-def read_draft(folder: Path, root: Path) -> Contract:
-    spec = read_spec(folder / "suite.yaml")
-    table = read_case_table(folder, spec.cases)
+def read_draft(folder: Path, root: Path, home: Callable[[str], Path] | None = None) -> Contract:
+    """`home` gives the folder of a file of cases, verdicts or labels, which for a holdout is the sealed one."""
+    spec, home = read_spec(folder / "suite.yaml"), home or (lambda _: folder)
+    table = read_case_table(home(spec.cases.file), spec.cases)
     cases = load_cases(table, spec)
     files: dict[str, bytes] = {}
     rubric, schema = b"", None
@@ -41,13 +51,33 @@ def read_draft(folder: Path, root: Path) -> Contract:
     for name, grader in spec.graders.items():
         if isinstance(grader, Judge):
             spec.graders[name], graders[name] = _judge(name, grader, spec, folder, rubric.decode(), files, table, cases)
+        elif isinstance(grader, Review):
+            graders[name] = _review(
+                name, grader, read_text(folder / grader.rubric) if grader.rubric else rubric.decode(), files
+            )
         else:
             check_reads(name, grader, spec, table, cases)
-            graders[name] = _grader_entry(name, grader, folder, root, files)
+            graders[name] = _grader_entry(
+                name, grader, home(grader.file) if isinstance(grader, Recorded) else folder, root, files
+            )
+    if spec.role == "holdout":
+        check_public_names(table, spec)
     del table
     check_thresholds(spec, cases)
-    manifest = describe(folder.name, spec, cases, graders, hash_bytes(rubric), hash_value(schema))
-    return Contract(manifest, spec, files, lambda: cases)
+    hashes = {"rubric": hash_bytes(rubric), "schema": hash_value(schema)}
+    for name, source in spec.calibration.items():
+        form = Form.of(name, spec.graders[name], "")
+        items = read_items(home(source.file), source, form, cases, f"calibration.{name}.{{}}")
+        content = files[file_of(name)] = dump_items(items)
+        hashes[f"calibration:{name}"] = hash_value([hash_bytes(content), source.pass_at, source.margin])
+    return Contract(describe(folder.name, spec, cases, graders, hashes), spec, files, lambda: cases)
+
+
+def _review(name: str, grader: Review, rubric: str, files: dict[str, bytes]) -> GraderEntry:
+    path = f"reviews/{name}.md"
+    files[path] = rubric.encode()
+    identity = stated(grader, without=("rubric",)) | {"rubric": hash_bytes(files[path])}
+    return GraderEntry(hash=hash_value([identity, grader.revision]), revision=grader.revision, files=[path])
 
 
 def _name(folder: Path, path: str) -> str:

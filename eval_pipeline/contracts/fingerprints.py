@@ -14,23 +14,39 @@ from eval_pipeline.records.config import stated
 from eval_pipeline.records.hashing import hash_bytes, hash_each, hash_rows, hash_value
 
 # Versioned and approved like the rest, but no score depends on them.
-UNSCORED_COMPONENTS = ("thresholds", "notes", "metadata")
+UNSCORED_COMPONENTS = ("thresholds", "notes", "metadata", "calibration:")
 _NOTES = (
     *("decision", "population", "construct", "inclusion", "reference_policy", "role", "review"),
-    *("provenance", "leakage"),
+    *("provenance", "leakage", "keep_cases"),
 )
 _RUNNER_PACING = ("retries", "max_cost", "max_calls")
 
 
+def is_typed(spec: SuiteSpec) -> bool:
+    """Only a Python grader can tell the reference 4 from "4"."""
+    return any(isinstance(grader, Python) for grader in spec.graders.values())
+
+
+def graded_hashes(spec: SuiteSpec, cases: Cases) -> list[pa.Array]:
+    """Per case, the hash of its reference and, where a grader can read any, of its metadata."""
+    return [hash_each(cases.reference if is_typed(spec) else cases.reference_text), *_readable_metadata(spec, cases)]
+
+
 def describe(
-    suite: str, spec: SuiteSpec, cases: Cases, graders: dict[str, GraderEntry], rubric: str, schema: str
+    suite: str,
+    spec: SuiteSpec,
+    cases: Cases,
+    graders: dict[str, GraderEntry],
+    files: dict[str, str],
+    hashes: list[pa.Array] | None = None,
 ) -> Manifest:
-    """The manifest of a draft. `rubric` and `schema` are hashes. Freezing adds the version, parent and author."""
+    """The manifest of a draft. Freezing adds the version, parent and author.
+
+    `files` has the components that are hashes of files: the rubric, the schema and the calibration sets. `hashes`
+    replaces `graded_hashes`, where cases have been erased.
+    """
     ids, families = cells.quote(cases.id), cells.quote(cases.family)
-    # Only a Python grader can tell the reference 4 from "4".
-    typed = any(isinstance(grader, Python) for grader in spec.graders.values())
-    references = hash_each(cases.reference if typed else cases.reference_text)
-    readable = _readable_metadata(spec, cases)
+    references, *readable = hashes or graded_hashes(spec, cases)
     rows = cells.join(ids, cases.input_hash, references, families, *readable)
     slices = {
         name: SliceEntry(
@@ -45,8 +61,8 @@ def describe(
     components = {
         "cases": hash_rows(ids, cases.input_hash, families, *readable),
         "references": hash_rows(ids, references),
-        "schema": schema,
-        "rubric": rubric,
+        "schema": files["schema"],
+        "rubric": files["rubric"],
         **{f"grader:{name}": entry.hash for name, entry in graders.items()},
         "slices": hash_value({name: entry.members for name, entry in slices.items() if name != ALL}),
         "weights": hash_value(spec.weights and hash_bytes(relative_weights(cases.weight).data)),
@@ -55,8 +71,11 @@ def describe(
         "thresholds": hash_value([*thresholds, spec.evidence] if spec.evidence else thresholds),
         "notes": hash_value(_notes(spec)),
         "metadata": hash_rows(cases.metadata),
+        **{name: hashed for name, hashed in files.items() if name.startswith("calibration:")},
     }
-    fingerprint = hash_value({name: value for name, value in components.items() if name not in UNSCORED_COMPONENTS})
+    fingerprint = hash_value(
+        {name: value for name, value in components.items() if not name.startswith(UNSCORED_COMPONENTS)}
+    )
     return Manifest(
         suite=suite,
         cases=len(cases),

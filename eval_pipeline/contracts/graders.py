@@ -202,6 +202,22 @@ class Recorded(Grader, frozen=True, kw_only=True, tag="recorded"):
     encoding: str | None = None
 
 
+class Review(Grader, frozen=True, kw_only=True, tag="review"):
+    """People, by spreadsheet. What they are asked is frozen; what they answer are results."""
+
+    question: str = "Is the output right?"
+    rubric: str | None = None
+    choices: dict[str, float] = {}
+    reviewers: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.select:
+            raise ValueError("people see the whole output. Drop `select`, and name the part in `question`.")
+        if self.reviewers < 1 or not all(self.range[0] <= score <= self.range[1] for score in self.choices.values()):
+            raise ValueError("`reviewers` must be 1 or more, and the scores of `choices` must lie within `range`.")
+
+
 class Imported(Grader, frozen=True, kw_only=True, tag="imported"):
     """Another tool's scorer. Its scores come with the recorded outputs."""
 
@@ -224,5 +240,6 @@ AnyGrader = (
     | Python
     | Judge
     | Recorded
+    | Review
     | Imported
 )

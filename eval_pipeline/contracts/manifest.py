@@ -44,3 +44,4 @@ class Manifest(msgspec.Struct, kw_only=True):
     settings: dict[str, Any]  # suite.yaml as it was understood
     files: dict[str, str] = {}  # each file of the snapshot's folder
     sources: dict[str, str] = {}  # the path that the settings use for a file, and the name of its copy
+    stored: dict[str, str] = {}  # like `files`, for those that are kept in the store and not in git

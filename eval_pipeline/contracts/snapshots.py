@@ -1,23 +1,32 @@
 """Snapshots on disk: the line of versions, loading one whole and unedited, and writing a new one."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
-from eval_pipeline.contracts.fingerprints import describe
+from eval_pipeline.contracts.fingerprints import describe, graded_hashes, is_typed
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.spec import SuiteSpec
-from eval_pipeline.records import stored
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.contracts.tombstones import Tombstone, erased
+from eval_pipeline.contracts.tombstones import masked as masked_cases
+from eval_pipeline.records import cells, stored
+from eval_pipeline.records.errors import EvalError, PlainError
 from eval_pipeline.records.files import publish, publishing_folder, read_normalized, reading, shown
-from eval_pipeline.records.hashing import hash_bytes, hash_without
+from eval_pipeline.records.hashing import hash_bytes, hash_value, hash_without
 
 CASES, MANIFEST, SETTINGS, CHANGELOG = "cases.jsonl", "manifest.json", "suite.yaml", "CHANGELOG.md"
+HASHES = "hashes.jsonl"  # a holdout's cases, masked
+LARGE = 50_000_000  # bytes of cases; git hosts start to object here
+_CASE_COMPONENTS = ("cases", "references", "slices", "weights", "metadata")
 _FOLDER = re.compile(r"v(\d+)\.(\d+)\.(\d+)")
 
 
@@ -113,27 +122,75 @@ def _case_chunks(path: Path) -> Iterator[bytes]:
             yield chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
 
 
-def load_snapshot(folder: Path, manifest: Manifest, cached: Callable[[str], Cases | None]) -> Contract:
-    """`cached` may hand back the cases for a hash of cases.jsonl, to save parsing it."""
-    snapshot = snapshot_folder(folder, manifest.version)
-    contents = {name: _read_copy(snapshot / name, hashed) for name, hashed in manifest.files.items() if name != CASES}
-    hashes = {name: hash_bytes(content) for name, content in contents.items()}
+class Keep(Protocol):
+    """The store, as a snapshot needs it."""
+
+    def has_cases(self, hashed: str) -> bool: ...
+    def cases(self, hashed: str) -> Cases | None: ...
+    def put_cases(self, hashed: str, cases: Cases) -> None: ...
+    def source(self, hashed: str) -> bytes | None: ...
+    def put_source(self, hashed: str, content: bytes) -> None: ...
+    def key(self) -> str: ...
+
+
+def holds_case_text(name: str) -> bool:
+    """Whether a file of a snapshot quotes cases or outputs. Erasing may rewrite these, and no others."""
+    return name in (CASES, CHANGELOG) or (name.startswith(("verdicts/", "calibration/")) and name.endswith(".jsonl"))
+
+
+def case_file_hash(chunks: Iterable[bytes | memoryview]) -> str:
     digest = hashlib.sha256()
-    for chunk in _case_chunks(_present(snapshot / CASES)):
+    for chunk in chunks:
         digest.update(chunk)
-    hashes[CASES] = digest.hexdigest()
-    for name, expected in manifest.files.items():
-        if hashes[name] != expected:
-            raise _edited(snapshot / name)
+    return digest.hexdigest()
+
+
+def load_snapshot(folder: Path, manifest: Manifest, _: Callable[[str], None]) -> Contract:
+    """From git alone."""
+    path = snapshot_folder(folder, manifest.version) / (HASHES if HASHES in manifest.files else CASES)
+    return Contract(
+        manifest, msgspec.convert(manifest.settings, SuiteSpec), {}, lambda: Cases.from_jsonl(_case_chunks(path))
+    )
+
+
+def open_snapshot(folder: Path, manifest: Manifest, keep: Keep, tombstones: dict[str, Tombstone]) -> Contract:
+    snapshot, files, kept = snapshot_folder(folder, manifest.version), manifest.files, manifest.stored
+    masked = HASHES in files and not keep.has_cases(kept[CASES])
+    contents = {name: _read_copy(snapshot / name, files[name]) for name in files.keys() - {CASES, HASHES}}
+    if kept.keys() - {CASES} and keep.has_cases(kept[CASES]):
+        contents |= {name: keep.source(kept[name]) or b"" for name in kept.keys() - {CASES}}
+    hashes = {name: hash_bytes(content) for name, content in contents.items()}
+    hashes |= {name: case_file_hash(_case_chunks(_present(snapshot / name))) for name in files.keys() & {CASES, HASHES}}
+    for name in sorted(hashes):
+        rewritten = [stone.files.get(name) for stone in tombstones.values() if holds_case_text(name)]
+        if hashes[name] not in ((files | kept)[name], *rewritten):
+            raise _edited(snapshot / name) if name in files else _not_kept(manifest, name)
     try:
         spec = msgspec.convert(manifest.settings, SuiteSpec)
     except msgspec.ValidationError as error:
         raise EvalError(f"{shown(snapshot)} needs a newer release ({error}). Upgrade eval-pipeline.") from None
-    return Contract(
-        manifest,
-        spec,
-        {path: contents[copy] for path, copy in manifest.sources.items()},
-        lambda: cached(hashes[CASES]) or Cases.from_jsonl(_case_chunks(snapshot / CASES)),
+
+    def load_cases() -> Cases:
+        if masked:
+            return Cases.from_jsonl(_case_chunks(snapshot / HASHES))
+        cases = keep.cases((files | kept)[CASES])
+        if cases is None and CASES in kept:
+            raise _not_kept(manifest, CASES)
+        return _buried(cases or Cases.from_jsonl(_case_chunks(snapshot / CASES)), tombstones)
+
+    sources = {path: contents[copy] for path, copy in manifest.sources.items() if copy in contents}
+    return Contract(manifest, spec, sources, load_cases, masked, tombstones)
+
+
+def _buried(cases: Cases, tombstones: dict[str, Tombstone]) -> Cases:
+    """Also where this machine's store has not been told of the erasure yet."""
+    return erased(cases, {case: stone.input for case, stone in tombstones.items()}) if tombstones else cases
+
+
+def _not_kept(manifest: Manifest, name: str) -> EvalError:
+    return PlainError(
+        f"{manifest.suite}@{manifest.version} keeps its {name} in the store, and this store's copy is missing or "
+        "damaged. Point EVAL_PIPELINE_STORE at the store that it was frozen into, or restore that from a backup."
     )
 
 
@@ -145,46 +202,80 @@ def check_whole(folder: Path, snapshot: Contract) -> None:
         ignored = file.name.startswith(".") or "__pycache__" in file.parts
         if file.is_file() and not ignored and name not in (MANIFEST, *manifest.files):
             raise EvalError(f"{shown(file)} was added to a frozen snapshot. Remove it.")
-    cases = Cases.from_jsonl(_case_chunks(path / CASES))
-    hashes = manifest.components["rubric"], manifest.components["schema"]
-    again = describe(manifest.suite, snapshot.spec, cases, manifest.graders, *hashes)
-    if (again.fingerprint, again.components, again.slices) != (
-        manifest.fingerprint,
-        manifest.components,
-        manifest.slices,
-    ):
-        raise _edited(path / MANIFEST)
+    if snapshot.masked:
+        return
+    written = Cases.from_jsonl(_case_chunks(path / CASES)) if CASES in manifest.files else snapshot.cases
+    cases = _buried(written, snapshot.tombstones)
+    if not written.input.equals(cases.input):
+        raise EvalError(f"{shown(path / CASES)} holds a case that was erased. Run `eval-pipeline erase` on it again.")
+    hashes, components = graded_hashes(snapshot.spec, cases), manifest.components
+    if stones := [snapshot.tombstones.get(case) for case in cases.id.filter(cases.erased).to_pylist()]:
+        kept = zip(*([stone.reference, *stone.read] if stone else [""] * len(hashes) for stone in stones), strict=True)
+        hashes = [
+            pc.replace_with_mask(h, pa.array(cases.erased), cells.texts(k)) for h, k in zip(hashes, kept, strict=True)
+        ]
+    again = describe(manifest.suite, snapshot.spec, cases, manifest.graders, components, hashes)
+    if stones:  # this hash is of the text itself; the erasure's hash of the file stands in for it
+        again.components["metadata"] = components["metadata"]
+    if (again.fingerprint, again.components, again.slices) != (manifest.fingerprint, components, manifest.slices):
+        raise _edited(path / MANIFEST) if CASES in manifest.files else _not_kept(manifest, CASES)
     if not cases.to_table().equals(snapshot.cases.to_table()):
-        raise EvalError(f"The store's copy of the cases of {snapshot.name} is wrong. Delete its cases/ folder.")
+        folder_name = f"cases/{manifest.suite}/{manifest.files[CASES][:32]}"
+        raise EvalError(f"The store's copy of the cases of {snapshot.name} is wrong. Delete its folder {folder_name}.")
+
+
+def cases_go_to_git(draft: Contract) -> bool:
+    spec, cases = draft.spec, draft.cases
+    if spec.role == "holdout" or spec.keep_cases:
+        return spec.keep_cases == "git"
+    return sum(column.nbytes for column in (cases.id, cases.input, cases.reference, cases.metadata)) <= LARGE
 
 
 def write_snapshot(
-    folder: Path, draft: Contract, manifest: Manifest, changelog: Iterable[str], settings: bytes
+    folder: Path, draft: Contract, manifest: Manifest, changelog: Iterable[str], settings: bytes, keep: Keep
 ) -> Manifest:
     """Write the draft as `manifest.version`, all at once or not at all. Returns the manifest with its digest."""
     copies = {path: _copy_name(path) for path in draft.sources}
     contents = {copies[path]: content for path, content in draft.sources.items()}
+    kept, name, public = dict[str, str](), CASES, draft.cases
+    if not cases_go_to_git(draft):
+        # The components already cover every cell, so the cases need not be written out as text to be hashed.
+        kept[CASES] = hash_value([manifest.components[part] for part in _CASE_COMPONENTS])
+        keep.put_cases(kept[CASES], draft.cases)
+        for source in filter(holds_case_text, sorted(contents)):
+            kept[source] = hash_bytes(contents[source])
+            keep.put_source(kept[source], contents.pop(source))
+    if draft.spec.role == "holdout":
+        name, public = HASHES, masked_cases(draft.cases, keep.key(), typed=is_typed(draft.spec))
     contents[SETTINGS] = settings
     contents[CHANGELOG] = "".join(changelog).encode()
-    target = snapshot_folder(folder, manifest.version)
-    with publishing_folder(target) as staged:
-        digest = hashlib.sha256()
-        with (staged / CASES).open("wb") as file:
-            for chunk in draft.cases.to_jsonl():
-                digest.update(chunk)
-                file.write(chunk)
-        for name, content in contents.items():
-            publish(staged / name, content)
-        files = {CASES: digest.hexdigest(), **{name: hash_bytes(contents[name]) for name in sorted(contents)}}
-        manifest = msgspec.structs.replace(manifest, files=files, sources=copies)
+    with publishing_folder(snapshot_folder(folder, manifest.version)) as staged:
+        files = {} if name in kept else {name: write_cases(staged / name, public)}
+        for copy, content in contents.items():
+            publish(staged / copy, content)
+        files |= {copy: hash_bytes(contents[copy]) for copy in sorted(contents)}
+        manifest = msgspec.structs.replace(manifest, files=files, sources=copies, stored=kept)
         manifest.digest = hash_without(msgspec.to_builtins(manifest), "digest")
         publish(staged / MANIFEST, stored.dump(manifest))
+    if CASES in files:
+        keep.put_cases(files[CASES], draft.cases)
     return manifest
+
+
+def write_cases(path: Path, cases: Cases) -> str:
+    digest = hashlib.sha256()
+    with path.open("wb") as file:
+        for chunk in cases.to_jsonl():
+            digest.update(chunk)
+            file.write(chunk)
+        file.flush()
+        os.fsync(file.fileno())
+    return digest.hexdigest()
 
 
 def _copy_name(path: str) -> str:
     """Files from above the suite's folder, and any that share a name with the snapshot's own, are set apart."""
     # Many file systems ignore letter case.
-    if path.lower().partition("/")[0] in (CASES, MANIFEST, SETTINGS, CHANGELOG.lower(), "_draft", "_up"):
+    if path.lower().partition("/")[0] in (CASES, HASHES, MANIFEST, SETTINGS, CHANGELOG.lower(), "_draft", "_up"):
         return f"_draft/{path}"
     return "/".join("_up" if part == ".." else part for part in path.split("/"))

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.development import Leakage
 from eval_pipeline.contracts.graders import AnyGrader
+from eval_pipeline.contracts.label_source import LabelSource
 from eval_pipeline.contracts.provenance import Provenance
 from eval_pipeline.records.config import Settings, convert, read_yaml
 from eval_pipeline.records.errors import suggest
@@ -140,9 +141,11 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
     schema: str | None = None
     rubric: str | None = None
     cases: CaseSource
+    keep_cases: Literal["git", "store"] | None = None  # by default in git, unless they are large
     provenance: Provenance | None = None
     leakage: Leakage | None = None
     graders: dict[str, AnyGrader]
+    calibration: dict[str, LabelSource] = {}  # by grader
     slices: dict[str, Slice] = {}
     weights: Weights | None = None
     aggregation: Aggregation = Aggregation()
@@ -159,6 +162,16 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
             raise ValueError("`graders` is empty. Add one, such as `correct: {kind: exact}`.")
         for name in self.evidence.keys() - set(get_args(ChangeClass)):
             raise ValueError(f"`evidence` names '{name}', which is no class. {suggest(name, get_args(ChangeClass))}")
+        for name, source in self.calibration.items():
+            if name not in self.graders:
+                raise ValueError(f"`calibration` names '{name}', which is no grader. {suggest(name, self.graders)}")
+            lo, hi = self.graders[name].range
+            if source.pass_at is not None and not lo <= source.pass_at <= hi:
+                raise ValueError(
+                    f"`calibration.{name}.pass_at` must lie from {lo:g} to {hi:g}, like its grader's scores."
+                )
+        if self.role == "holdout" and self.keep_cases == "git":
+            raise ValueError("a holdout's cases never enter git. Drop `keep_cases`.")
         if ALL in self.slices:
             raise ValueError("the slice 'all' is always the whole set. Give yours another name.")
         for name in (*self.graders, *self.slices):

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from eval_pipeline.contracts.calibration import file_of
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.checks import check_thresholds
 from eval_pipeline.contracts.contract import Contract, reads
@@ -19,11 +20,14 @@ Stage = Literal["data", "graders"]
 def staged(parent: Contract, draft: Contract, stage: Stage) -> Contract:
     """The draft's cases under the parent's graders, or the parent's cases under the draft's."""
     data, ruler = (draft, parent) if stage == "data" else (parent, draft)
+    if data.tombstones:
+        raise EvalError("some of those cases have been erased.")
     spec = msgspec.structs.replace(
         parent.spec,
         **{name: getattr(data.spec, name) for name in ("cases", "schema", "slices", "weights", "population")},
         graders=ruler.spec.graders,
         rubric=ruler.spec.rubric,
+        calibration=ruler.spec.calibration,
     )
     try:
         check_thresholds(spec, data.cases)
@@ -34,9 +38,10 @@ def staged(parent: Contract, draft: Contract, stage: Stage) -> Contract:
     files = {name: ruler.sources[name] for entry in ruler.manifest.graders.values() for name in entry.files}
     for side, path in ((ruler, spec.rubric), (data, spec.schema)):
         files |= {name: content for name, content in side.sources.items() if path and name == posixpath.normpath(path)}
-    hashes = ruler.manifest.components["rubric"], data.manifest.components["schema"]
+    files |= {file_of(metric): ruler.sources[file_of(metric)] for metric in spec.calibration}
+    hashes = ruler.manifest.components | {"schema": data.manifest.components["schema"]}
     return Contract(
-        describe(draft.suite, spec, data.cases, ruler.manifest.graders, *hashes), spec, files, lambda: data.cases
+        describe(draft.suite, spec, data.cases, ruler.manifest.graders, hashes), spec, files, lambda: data.cases
     )
 
 

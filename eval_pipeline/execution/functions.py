@@ -47,6 +47,7 @@ class Function:
     concurrency: int | None = None
     columns: list[str] | None = None  # for a grader, the metadata columns that a case may have
     remedy: str = "Mend the function, or `call`."
+    quiet: bool = False  # drop what it prints, which may be a holdout's text
 
     def check(self) -> None:
         """Fail now if the function cannot be loaded."""
@@ -118,6 +119,7 @@ class _Process:
             [sys.executable, "-P", "-B", str(Path(__file__).with_name("worker.py")), json.dumps(settings)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if function.quiet else None,
             cwd=function.folder,
             start_new_session=True,  # Ctrl-C is ours to handle; it must not look like the function's crash
         )

@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract, reads
-from eval_pipeline.contracts.graders import Judge, Python
-from eval_pipeline.execution import builtin, python_grader
+from eval_pipeline.contracts.forms import form_of
+from eval_pipeline.contracts.graders import Judge, Python, Review
+from eval_pipeline.execution import builtin, python_grader, reviews
 from eval_pipeline.execution.meter import Meter
 from eval_pipeline.execution.outputs import Outputs
 from eval_pipeline.execution.paid import Paid, PaidJudge
@@ -43,6 +44,7 @@ class Grading:
     store: Store
     meter: Meter
     dry: bool
+    until: str | None = None  # people's labels count as they stood then
     _paid: dict[tuple[str, str], Paid] = field(default_factory=dict)
 
     def paid(self, contract: Contract, metric: str) -> Paid | None:
@@ -76,6 +78,9 @@ class Grading:
         given = outputs.value if len(answered) == len(places) else outputs.value.take(answered)
         if paid := self.paid(contract, metric):
             graded = paid.grade(cases, places[answered], given, outputs.repeat[answered], served)
+        elif isinstance(grader, Review):
+            labels = self.store.labels(contract.suite, form_of(contract, metric).key).by_item(self.until)
+            graded = reviews.grade(grader, labels, cases, places[answered], given)
         else:
             graded = builtin.grade(contract, metric, [c.take(places[answered]) for c in reads(grader, cases)], given)
         if len(answered) == len(places):

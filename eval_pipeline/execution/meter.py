@@ -1,6 +1,7 @@
 """One command's calls, tokens and money, its spending cap, and its progress."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -20,6 +21,8 @@ class Meter:
     usage: Usage = field(default_factory=Usage)
     stops: list[str] = field(default_factory=list)  # why work was left undone
     planned_cost: float | None = 0.0  # in a dry run; None once a call's cost cannot be guessed
+    veil: Callable[[str], str] = str  # hides a message that may quote a holdout
+    capped: bool = False
     _committed: float = 0.0  # what was paid, with a guess for calls whose server counted no tokens
     _reserved: dict[int, float] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -86,7 +89,11 @@ class Meter:
             self._committed += guess
 
     def stop(self, reason: str) -> None:
-        if reason not in self.stops:
+        capped = (self.max_calls is not None and reason.endswith(self.calls_spent)) or (
+            self.max_cost is not None and reason.endswith(self.money_spent)
+        )
+        self.capped |= capped
+        if (reason := reason if capped else self.veil(reason)) not in self.stops:
             self.stops.append(reason)
 
     def reading(self) -> tuple[Calls, Calls, Usage]:

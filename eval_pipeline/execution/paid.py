@@ -193,7 +193,7 @@ class PaidJudge(Paid):
         if jobs:
             lane.feed(jobs)
         task.total += len(jobs)
-        task.stopped = self._link.stopped
+        task.stopped = task.stopped or (self._link.stopped and self._meter.veil(self._link.stopped))
         task.add([work.scores.popleft() for _ in range(len(work.scores))])
 
     def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:

@@ -43,6 +43,7 @@ def unpacked(contract: Contract, metric: str, cases: Cases) -> Iterator[Function
             retries=contract.spec.runner.retries,
             concurrency=grader.concurrency,
             columns=list(cases.metadata_columns) if grader.columns is None else grader.columns,
+            quiet=contract.spec.role == "holdout",
             remedy="It is called as function(case, output), and sees only its own file, the local modules that this "
             "imports, and the files listed in its `depends_on`.",
         )

@@ -2,14 +2,15 @@
 
 import math
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.contracts.contract import Contract, reads
-from eval_pipeline.contracts.graders import Judge, Python, Recorded
+from eval_pipeline.contracts.graders import Judge, Python, Recorded, Review
 from eval_pipeline.execution import builtin
 from eval_pipeline.execution.generation import LiveGeneration, PythonGeneration, answered
 from eval_pipeline.execution.grading import Grading
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from eval_pipeline.execution.live.link import Link
 
 STOPPED = "the run was stopped before this case"
+ERASED = "the case was erased; freeze and activate a version without it"
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Runner:
 
     def __init__(self, store: Store, meter: Meter | None = None, *, dry: bool = False) -> None:
         self.store, self.meter, self.dry = store, meter or Meter(), dry
+        self.meter.veil = store.veiled
         self.grading = Grading(store, self.meter, dry)
         self._links: dict[str, Link] = {}
         self._planned: set[tuple[str, str, str, int]] = set()
@@ -52,7 +55,7 @@ class Runner:
         """The slots of the chosen cases that the draw has no output for."""
         slots = slots_of(chosen, contract.spec.runner.repeats)
         stored = self.store.outputs(source.draw).everything(recover=False)
-        return slots[stored_rows(stored, contract)[slots] < 0]
+        return _gaps(stored, contract, slots)
 
     def run(self, contract: Contract, source: Source, chosen: Indices) -> Graded:
         ledger, repeats, system = self.store.outputs(source.draw), contract.spec.runner.repeats, source.system
@@ -60,7 +63,7 @@ class Runner:
         # Held until the grades are in, so that two processes never pay for the same draw.
         with nullcontext() if self.dry else self.store.files.holding(source.draw.id):
             stored = ledger.everything(recover=not self.dry)
-            gaps = slots[stored_rows(stored, contract)[slots] < 0]
+            gaps = _gaps(stored, contract, slots)
             if source.draw.definition["kind"] != "recorded":
                 self.meter.count_saved("system", len(slots) - len(gaps))
             reasons: Reasons = {}
@@ -76,6 +79,8 @@ class Runner:
             elif len(gaps):
                 reasons = {STOPPED: gaps.tolist()} | self._generate(contract, source, gaps, ledger, stored)
                 stored = ledger.everything(recover=False)
+            if contract.tombstones:
+                reasons[ERASED] = slots_of(np.flatnonzero(contract.cases.erased), repeats).tolist()
             outputs = line_up(stored, contract).explained(reasons)
             part = outputs if len(slots) == size else outputs.take(slots)
             grades = {}
@@ -127,7 +132,9 @@ class Runner:
         judges = self.grading.judges(contract)
         # The running score comes from a grader that costs nothing to run, or to set up again for each batch.
         graders = contract.spec.graders
-        free = next((name for name, one in graders.items() if not isinstance(one, Python | Judge | Recorded)), None)
+        free = next(
+            (name for name, one in graders.items() if not isinstance(one, Python | Judge | Recorded | Review)), None
+        )
         with ExitStack() as stack:
             for judge in judges.values():
                 stack.enter_context(judge.asking())
@@ -135,7 +142,7 @@ class Runner:
             generation: PythonGeneration | LiveGeneration
             if system.function:
                 generation = PythonGeneration(contract, gaps, append, self.meter)
-                batches = generation.run(system.function(contract.spec.runner))
+                batches = generation.run(replace(system.function(contract.spec.runner), quiet=bool(self.store.sealed)))
             else:
                 assert system.calls
                 trusted = source.vouched_by or system.spec.revision
@@ -158,3 +165,8 @@ class Runner:
                     scores = [None if math.isnan(score) else score for score in graded.tolist()]
                 task.add(scores + [None] * (len(arrivals) - len(slots)), len(arrivals))
         return generation.reasons
+
+
+def _gaps(stored: pa.Table, contract: Contract, slots: Indices) -> Indices:
+    gaps = slots[stored_rows(stored, contract)[slots] < 0]
+    return gaps[~contract.cases.erased[gaps // contract.spec.runner.repeats]] if contract.tombstones else gaps

@@ -1,6 +1,7 @@
 """The systems of a suite, each with an identity that covers all that we can see of its behaviour."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -93,6 +94,8 @@ class Systems:
     folder: Path
     root: Path
     snapshots: Callable[[], list[Contract]]
+    home: Callable[[str], Path]  # the folder of a file of outputs
+    discreetly: Callable[[], AbstractContextManager[None]]
     _tables: dict[tuple[str, str | None], Table] = field(default_factory=dict)
     _resolved: dict[bytes, System] = field(default_factory=dict)
 
@@ -125,7 +128,10 @@ class Systems:
     def _table(self, spec: RecordedSystem) -> Table:
         if (spec.file, spec.encoding) not in self._tables:
             expected = [spec.input or spec.id, spec.output]
-            self._tables[spec.file, spec.encoding] = read_table(self.folder, spec.file, expected, spec.encoding)
+            with self.discreetly():
+                self._tables[spec.file, spec.encoding] = read_table(
+                    self.home(spec.file), spec.file, expected, spec.encoding
+                )
         return self._tables[spec.file, spec.encoding]
 
     def get(self, name: str) -> System:
@@ -163,7 +169,8 @@ class Systems:
             settings = stated(spec, without=("depends_on", *PACING))
             calls = self._live(spec, settings, where.removesuffix("'"))
         else:
-            recording = read_recording(self._table(spec), name, spec, self.snapshots)
+            with self.discreetly():
+                recording = read_recording(self._table(spec), name, spec, self.snapshots)
             settings = stated(
                 spec, without=("depends_on", "file", "id", "input", "output", "repeat", "json", "encoding")
             )

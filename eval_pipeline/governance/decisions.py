@@ -7,8 +7,10 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import numpy as np
 
+from eval_pipeline.contracts.tombstones import Tombstone
 from eval_pipeline.records import stored
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.calibration import Calibrated
+from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.files import publish, read_normalized, shown
 from eval_pipeline.records.hashing import hash_bytes, hash_without
 from eval_pipeline.records.results import ChangeClass, LabelRow
@@ -69,9 +71,10 @@ class Activation(Decision, kw_only=True, tag="activation"):
     bridged_from: str | None
     anchors: list[str]
     labels: list[LabelRow]
+    calibrations: list[str] = []
 
     def cites(self) -> list[str]:
-        return [*self.supersedes, *self.approvals, *filter(None, [self.baseline])]
+        return [*self.supersedes, *self.approvals, *self.calibrations, *filter(None, [self.baseline])]
 
 
 class Waiver(Decision, kw_only=True, tag="exception"):
@@ -81,6 +84,43 @@ class Waiver(Decision, kw_only=True, tag="exception"):
     owner: str
     reason: str
     expires: str  # the last day on which it holds, in UTC
+
+
+class Calibration(Decision, kw_only=True, tag="calibration"):
+    """A grader on a frozen calibration set."""
+
+    grader: str
+    labels_of: tuple[str, str]  # the digest and the grader whose set it is
+    scores: str  # the hash of the file of the graders' scores, in the set's order
+    figures: Calibrated
+
+    @property
+    def summary(self) -> str:
+        agreement, against = self.figures.rows[0].agreement, self.figures.against
+        verdict = f"; {'accepted' if against.accepted else 'not accepted'} against {against.version}" if against else ""
+        return f"{self.grader} agrees with people on {agreement or 0:.1%}{verdict}"
+
+
+class Exposure(Decision, kw_only=True, tag="exposure"):
+    """Someone has seen these cases of a holdout, which spends their families."""
+
+    cases: list[str]
+    families: list[str]
+    reason: str
+
+    @property
+    def summary(self) -> str:
+        return f"{some(self.cases, 3)}: {self.reason}"
+
+
+class Erasure(Decision, kw_only=True, tag="erasure"):
+    case: str
+    reason: str
+    tombstones: dict[str, Tombstone]  # by the snapshot's digest
+
+    @property
+    def summary(self) -> str:
+        return f"{self.case}: {self.reason}"
 
 
 class Reviewed(msgspec.Struct):
@@ -106,12 +146,23 @@ class Release(Decision, kw_only=True, tag="release"):
     exceptions: list[Waiver]
     reviewed_disagreements: list[Reviewed]
     notes: list[str]
+    exposures: list[str] = []  # the cases that these spent are no part of the evidence
 
     def cites(self) -> list[str]:
-        return [cited.id for cited in (self.baseline, self.activation, *self.exceptions) if cited]
+        return [*(cited.id for cited in (self.baseline, self.activation, *self.exceptions) if cited), *self.exposures]
 
 
-KINDS: tuple[type[Decision], ...] = (Approval, Baseline, Break, Activation, Waiver, Release)
+KINDS: tuple[type[Decision], ...] = (
+    Approval,
+    Baseline,
+    Break,
+    Activation,
+    Waiver,
+    Release,
+    Calibration,
+    Exposure,
+    Erasure,
+)
 D = TypeVar("D", bound=Decision)
 
 

@@ -119,8 +119,8 @@ class _Metric:
         """The least and the most that a slice's score can be. A part of a slice shows only what its interval proves."""
         contract, candidate = self._frame.new, self._comparison.candidate
         members, chosen = contract.cases.members[self._frame.names[index]], self._frame.new_members[index]
-        whole = len(chosen) == len(members)
-        cases = members if whole else fair_part(contract, members, chosen)
+        whole = self._full or len(chosen) == len(members)
+        cases = chosen if whole else fair_part(contract, members, chosen)
         if not len(cases):
             return self._grader.range
         found = groups_of(contract, [cases]).estimate(candidate, self._grader.range, self._level)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from eval_pipeline.contracts.diff import Diff
-from eval_pipeline.contracts.graders import Recorded
+from eval_pipeline.contracts.graders import Recorded, Review
 from eval_pipeline.execution.builtin import check_references
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.results import BridgeRow, Claim, LabelRow
@@ -28,6 +28,9 @@ def propose(diff: Diff, summary: DiffResult, case_reasons: dict[str, str]) -> Pr
         needs.append(f"{counted(stale, 'edited input')} kept the old reference")
     if diff.component_changed("rubric"):
         needs.append("the rubric changed, and the references were made under the old one")
+    for metric in [name for name, how in diff.graders.items() if how == "changed"]:
+        if isinstance(diff.new.spec.graders[metric], Review):
+            needs.append(f"people must label the outputs again for '{metric}'")
     affected = summary.changed_ids()
     return Proposal(
         affected=len(affected),

@@ -10,6 +10,10 @@ class EvalError(Exception):
     exit_code = 2
 
 
+class PlainError(EvalError):
+    """Its message quotes no case, so it is shown even for a holdout."""
+
+
 class UnfinishedError(EvalError):
     """The work stopped part way. What was finished is kept."""
 

@@ -100,3 +100,12 @@ def last_commit_of(root: Path, paths: list[Path]) -> str | None:
 
 def tag(root: Path, name: str, at: str, message: str) -> None:
     _run(root, "tag", "--annotate", "--cleanup=whitespace", "--message", message, "--", name, at)
+
+
+def ignores(root: Path, path: Path) -> bool:
+    return _optional(root, "ls-files", "--others", "--ignored", "--exclude-standard", "--", str(path)) is not None
+
+
+def has_known(root: Path, path: Path) -> bool:
+    """Whether the file is in the index, or in any commit."""
+    return any(_optional(root, *command, "--", str(path)) for command in (["ls-files"], ["log", "--all", "-1"]))

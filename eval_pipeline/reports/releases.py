@@ -5,8 +5,10 @@ from typing import Any
 import msgspec
 
 from eval_pipeline.governance.decisions import Measured, Release, Waiver
+from eval_pipeline.records.calibration import Activated
 from eval_pipeline.records.cells import encode_value
-from eval_pipeline.records.rulings import ActivateResult, BlessResult, WaiveResult
+from eval_pipeline.records.rulings import BlessResult, WaiveResult
+from eval_pipeline.reports.calibration import calibration_report
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import minute
@@ -25,7 +27,7 @@ def _commit(commit: str | None, dirty: bool | None = False) -> str:
     return f"commit {commit[:12]}{' with uncommitted changes' * bool(dirty)}" if commit else "no commit"
 
 
-def activate_report(result: ActivateResult) -> Document:
+def activate_report(result: Activated) -> Document:
     name = f"{result.suite}@{result.version}"
     if result.path is None:
         return [f"{name} is active already."]
@@ -38,7 +40,8 @@ def activate_report(result: ActivateResult) -> Document:
             *(f"  {c}" for c in result.rerun),
         ]
     title = Heading(f"{name} is now active ({result.change_class or 'no change'}, from {result.previous})")
-    return [*(bridge_report(result.bridge) if result.bridge else []), title, "\n".join(lines)]
+    calibrated = [block for found in result.calibrations for block in calibration_report(found)]
+    return [*calibrated, *(bridge_report(result.bridge) if result.bridge else []), title, "\n".join(lines)]
 
 
 def bless_report(result: BlessResult) -> Document:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from eval_pipeline.records.calibration import Purpose
 from eval_pipeline.records.nights import NightResult
 from eval_pipeline.records.results import Anchor, Calls, Problem, ScoreRow, Unstable, Usage
 from eval_pipeline.records.stored import FORMAT, now
@@ -80,6 +81,20 @@ class BridgeHead(Record, kw_only=True):
 
 class Bridge(BridgeHead, kw_only=True):
     result: dict[str, Any]
+
+
+class Sheet(Record, kw_only=True):
+    """Outputs that went to people. `sample` has the cases that were drawn at random, labelled before or not."""
+
+    version: str
+    digest: str
+    run: str
+    draw: str
+    metric: str
+    form: str
+    purpose: Purpose
+    sample: list[str]
+    items: str
 
 
 class Night(Record, kw_only=True):

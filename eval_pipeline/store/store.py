@@ -1,6 +1,8 @@
 """Where each kind of result lives. docs/store.md shows the layout."""
 
-from dataclasses import dataclass
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +14,13 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Grades, Indices, slots_of
+from eval_pipeline.records.hashing import hash_bytes
+from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Grades, Indices, Mask, slots_of
 from eval_pipeline.store.files import Files, open_files
+from eval_pipeline.store.keeping import Keep
+from eval_pipeline.store.labels import Labels
 from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
-from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run, RunHead
+from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run, RunHead, Sheet
 
 R = TypeVar("R", bound=Record)
 _FOLDERS: dict[type[Record], str] = {
@@ -25,7 +30,10 @@ _FOLDERS: dict[type[Record], str] = {
     BridgeHead: "bridges",
     Bridge: "bridges",
     Night: "nights",
+    Sheet: "reviews",
 }
+TABLES = ("cases", "outputs", "grades", "verdicts", "annotations", "sheets")
+MESSAGES = "messages"
 
 
 class _Marker(msgspec.Struct):
@@ -35,6 +43,12 @@ class _Marker(msgspec.Struct):
 @dataclass(frozen=True)
 class Store:
     files: Files
+    sealed: Files | None = None  # for a holdout: all that holds its text goes here
+    _salt: bytes = field(default_factory=lambda: os.urandom(16))
+
+    @property
+    def texts(self) -> Files:
+        return self.sealed or self.files
 
     @classmethod
     def open(cls, location: str | Path) -> "Store":
@@ -43,10 +57,11 @@ class Store:
             stored.load(files.read("format.json"), _Marker, files.shown("format.json"))
         return cls(files)
 
-    def create(self) -> None:
-        if not self.files.exists("format.json"):
-            self.files.create()
-            self.files.write("format.json", stored.dump(_Marker()))
+    def create(self, *, sealed: bool = True) -> None:
+        for files in filter(None, (self.files, self.sealed if sealed else None)):
+            if not files.exists("format.json"):
+                files.create(private=files is self.sealed)
+                files.write("format.json", stored.dump(_Marker()))
 
     def name(self, kind: type[Record], suite: str, record_id: str) -> str:
         return f"{_FOLDERS[kind]}/{suite}/{record_id}.json"
@@ -74,32 +89,31 @@ class Store:
 
     def tables(self) -> list[str]:
         """The name of every Parquet file."""
-        suites = [name for top in ("cases", "outputs", "grades", "verdicts") for name in self.files.names(top, "")]
-        folders = [
-            *suites,
-            *(name for suite in suites for name in self.files.names(suite, "") if "." not in Path(name).name),
-        ]
-        return [name for folder in folders for name in self.files.names(folder, ".parquet")]
+        return [name for top in TABLES for name in self.files.walk(top) if name.endswith(".parquet")]
 
     def outputs(self, draw: Draw) -> Ledger:
-        return Ledger(self.files, f"outputs/{draw.suite}/{draw.id}", OUTPUTS)
+        return Ledger(self.texts, f"outputs/{draw.suite}/{draw.id}", OUTPUTS)
 
     def verdicts(self, suite: str, grader_hash: str) -> Ledger:
-        return Ledger(self.files, f"verdicts/{suite}/{grader_hash[:32]}", VERDICTS)
+        return Ledger(self.texts, f"verdicts/{suite}/{grader_hash[:32]}", VERDICTS)
 
-    def cached_cases(self, suite: str, file_hash: str) -> Cases | None:
-        for name in self.files.names(f"cases/{suite}/{file_hash[:32]}", ".parquet"):
-            try:
-                return Cases.from_table(self.files.read_table(name))
-            except EvalError:  # only a cache: the snapshot has the cases
-                continue
-        return None
+    def labels(self, suite: str, form: str) -> Labels:
+        return Labels(self.texts, f"annotations/{suite}/{form}")
 
-    def cache_cases(self, suite: str, file_hash: str, cases: Cases) -> None:
-        folder = f"cases/{suite}/{file_hash[:32]}"
-        if not self.files.names(folder, ".parquet"):
-            self.create()
-            self.files.write_table(folder, cases.to_table())
+    def keep(self, suite: str) -> Keep:
+        return Keep(self.texts, suite)
+
+    def veiled(self, message: str) -> str:
+        """A message that may quote a case. A holdout's is left in the sealed location, and this says where."""
+        if self.sealed is None:
+            return message
+        name = f"{MESSAGES}/{hash_bytes(self._salt + message.encode(errors='replace'))[:12]}.txt"
+        with suppress(EvalError, OSError):
+            self.sealed.create(private=True)
+            if not self.sealed.exists(name):
+                self.sealed.write(name, message.encode(errors="replace") + b"\n")
+            return f"the message may quote a sealed case, so it is in {self.sealed.shown(name)}"
+        return f"the message may quote a sealed case, and {self.sealed.shown()} cannot be written to"
 
     def save_grades(self, suite: str, cases: Cases, chosen: Indices, repeats: int, grades: dict[str, Grades]) -> str:
         """A row per metric, chosen case and repeat, in that order."""
@@ -122,7 +136,16 @@ class Store:
             )
             for metric, graded in grades.items()
         ]
-        return self.files.write_table(f"grades/{suite}", pa.concat_tables(tables))
+        table = pa.concat_tables(tables)
+        if self.sealed is None:
+            return self.files.write_table(f"grades/{suite}", table)
+        name = self.files.write_table(f"grades/{suite}", without_text(table, np.ones(len(table), np.bool_)))
+        self.sealed.write_table(name.removesuffix(".parquet"), table)
+        return name
+
+    def sealed_grades(self, run: Run) -> pa.Table:
+        """A holdout's grades with their reasons."""
+        return self.texts.read_table(self.texts.names(run.grades.removesuffix(".parquet"), ".parquet")[0])
 
     def chosen_cases(self, run: Run, cases: Cases) -> Indices:
         if run.whole:
@@ -148,3 +171,11 @@ class Store:
                 found = found.spread(slots, len(cases) * repeats, MISSING)
             grades[metric] = found
         return grades
+
+
+def without_text(grades: pa.Table, where: Mask) -> pa.Table:
+    """Grades or verdicts, with no reason or reply in these rows."""
+    for name in ("reason", "reply"):
+        column = pc.if_else(where, pa.scalar(None, cells.TEXT), cells.column_of(grades, name))
+        grades = grades.set_column(grades.column_names.index(name), name, column)
+    return grades

@@ -1,0 +1,47 @@
+"""People's labels on one output, and the outcome that they come to. No label is ever changed or dropped."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+
+class Annotation(msgspec.Struct, kw_only=True, omit_defaults=True):
+    score: float
+    id: str = ""
+    annotator: str = ""
+    qualification: str = ""
+    rubric: str = ""  # the version of the rubric that was followed
+    reason: str = ""
+    adjudicated: bool = False
+    corrects: str = ""  # the label that this one replaces
+
+
+def person(name: str) -> str:
+    """A name as it is matched."""
+    return " ".join(name.casefold().split())
+
+
+def standing(labels: Sequence[Annotation]) -> list[Annotation]:
+    """Those that no other corrects."""
+    corrected = {label.corrects for label in labels if label.corrects}
+    return [label for label in labels if label.id not in corrected]
+
+
+def independent(labels: Sequence[Annotation]) -> list[Annotation]:
+    return [label for label in standing(labels) if not label.adjudicated]
+
+
+def outcome(labels: Sequence[Annotation], reviewers: int = 1) -> float | None:
+    """The adjudicated label, or else what more than half of the people say, once enough of them have spoken."""
+    if rulings := [label for label in standing(labels) if label.adjudicated]:
+        return rulings[-1].score
+    votes = Counter(label.score for label in independent(labels))
+    if votes.total() < reviewers:
+        return None
+    score, count = votes.most_common(1)[0]
+    return score if 2 * count > votes.total() else None
+
+
+def disputed(labels: Sequence[Annotation]) -> bool:
+    return len({label.score for label in independent(labels)}) > 1

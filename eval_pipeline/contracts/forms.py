@@ -1,0 +1,91 @@
+"""What people are asked about an output: the question, the rubric and the answers that they may give."""
+
+import re
+from functools import cached_property
+
+import msgspec
+import pyarrow as pa
+
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.graders import AnyGrader, Judge, Review
+from eval_pipeline.contracts.verdicts import score_of
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.hashing import hash_each, hash_value
+from eval_pipeline.records.scores import Floats, Indices, Mask
+from eval_pipeline.records.tables import Table
+
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d{1,2}")
+
+
+class Form(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+    question: str
+    rubric: str
+    choices: dict[str, float]
+    range: tuple[float, float]
+    better: str
+
+    @classmethod
+    def of(cls, metric: str, grader: AnyGrader, rubric: str) -> "Form":
+        question = grader.question if isinstance(grader, Review) else f"How does the output do on '{metric}'?"
+        choices = grader.choices if isinstance(grader, Review) else {}
+        return cls(question=question, rubric=rubric, choices=choices, range=grader.range, better=grader.better)
+
+    @cached_property
+    def key(self) -> str:
+        """Labels are kept under this, so they outlast a change of judge, and never a change of rubric."""
+        return hash_value(msgspec.to_builtins(self))[:32]
+
+    @property
+    def answers(self) -> list[str]:
+        """What a sheet offers; nothing where any number will do."""
+        lo, hi = self.range
+        if self.choices or (lo, hi) == (0, 1):
+            return list(self.choices) or ["yes", "no"]
+        return [str(n) for n in range(int(lo), int(hi) + 1)] if lo % 1 == hi % 1 == 0 and hi - lo <= 10 else []
+
+    @property
+    def remedy(self) -> str:
+        if self.choices:
+            return f"Write one of: {', '.join(self.choices)}."
+        return f"Write yes or no, or a number from {self.range[0]:g} to {self.range[1]:g}."
+
+    def score(self, answer: str) -> float | None:
+        answer = answer.strip().removeprefix("'")
+        named = {name.casefold(): score for name, score in self.choices.items()}
+        if answer.casefold() in named:
+            return named[answer.casefold()]
+        score = score_of(answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer, self.range)
+        return score if not named or score in named.values() else None
+
+    def scores_in(self, table: Table, column: str) -> list[float | None]:
+        """None where a cell is empty."""
+        scores = []
+        for index, answer in enumerate(cells.as_text(table.columns[column]).to_pylist()):
+            scores.append(self.score(answer))
+            if scores[-1] is None and answer.strip():
+                raise EvalError(f"{table.where(index)}: '{answer[:60]}' in '{column}' is not a label. {self.remedy}")
+        return scores
+
+    def shown(self, score: float) -> str:
+        return next((answer for answer in self.answers if self.score(answer) == score), f"{score:g}")
+
+    def passes(self, scores: Floats, pass_at: float | None) -> Mask:
+        limit = sum(self.range) / 2 if pass_at is None else pass_at
+        return scores >= limit if self.better == "higher" else scores <= limit
+
+
+def form_of(contract: Contract, metric: str) -> Form:
+    grader, files = contract.spec.graders[metric], contract.manifest.graders[metric].files
+    rubric = ""
+    if isinstance(grader, Review):
+        return Form.of(metric, grader, contract.sources[files[0]].decode())
+    if isinstance(grader, Judge):
+        rubric = msgspec.json.decode(contract.sources[files[0]])["rubric"]
+    return Form.of(metric, grader, rubric or contract.rubric)
+
+
+def item_keys(cases: Cases, places: Indices, outputs: pa.Array) -> pa.Array:
+    """A label holds for this very input, reference and output, whichever case, run or version they come from."""
+    return hash_each(cells.join(cases.input_hash.take(places), cases.reference_text.take(places), "\t", outputs))
