@@ -144,6 +144,7 @@ def test_opentelemetry_spans_become_chats_without_their_answers(repo):
 @pytest.mark.parametrize(
     ("row", "options", "expected"),
     [
+        ({"input": {"question": "x", "user": "y"}}, (), "--input input.question"),
         ({"body": "x"}, (), "where is the input"),
         ({"input": "x"}, ("--reference", "a.b"), "nothing at 'a.b'"),
         ({"input": "x", "date": "01/02/2026"}, (), "--dates day-first"),
@@ -277,3 +278,20 @@ def test_candidates_past_retention_are_flagged_never_promoted_and_purged(repo):
     assert repo.json("pool", "promote", "qa")["added"] == [fresh]
     repo.json("pool", "purge", "qa", "--expired")
     assert "MARKER" not in stored(repo) and [row["id"] for row in listed(repo)] == [fresh]
+
+
+def test_a_sheet_of_joined_lists_stays_one(repo):
+    repo.write("c.csv", "id,input,reference\na,old,jo@example.com|x\n")
+    repo.draft(cases={"file": "c.csv", "split": {"reference": "|"}})
+    rows = [{"input": "one", "reference": ["p", "q"]}, {"input": "two", "reference": "r|s"}]
+    accept(repo, add(repo, rows)["added"])
+    repo.json("pool", "promote", "qa")
+    repo.json("scan", "qa", "--redact")
+    with (repo.folder / "c.csv").open() as file:
+        assert [row["reference"] for row in csv.DictReader(file)] == ["[EMAIL]|x", "p|q", "r|s"]
+
+
+def test_a_suite_of_text_gets_only_text(repo):
+    picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
+    result = add(repo, ['{"role": "admin"}', {"input": {"question": "wrapped"}}, {"input": picture}])
+    assert [row["input"] for row in listed(repo)] == ['{"role": "admin"}', "wrapped"] and result["without_input"] == 1

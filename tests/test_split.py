@@ -88,7 +88,9 @@ def test_the_holdout_measures_as_the_suite_does(repo):
     repo.write("graders.py", "def ok(case, output):\n    return output == case.reference\n")
     repo.write("app.py", "def answer(text):\n    return 'yes'\n")
     repo.write("rubric.md", "Be fair.")
-    repo.write("systems.yaml", {"s": {"kind": "python", "call": "app.py:answer"}})
+    repo.write("old.csv", "id,output\n0-0,yes\n")
+    systems = {"s": {"kind": "python", "call": "app.py:answer"}, "old": {"kind": "recorded", "file": "old.csv"}}
+    repo.write("systems.yaml", systems)
     repo.write("c.csv", rows(range(30)))
     repo.draft(cases={"file": "c.csv"}, rubric="rubric.md", graders={"ok": {"kind": "python", "call": "graders.py:ok"}})
     repo.json("split", "qa", "--holdout", "secret")

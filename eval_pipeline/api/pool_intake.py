@@ -61,7 +61,10 @@ def pool_add(
     found = find_columns(draft, table, columns or {}, values or {}, cast(Order | None, dates))
     arrivals = list(_arrivals(draft, table, found, scanner, redact))
     if not arrivals:
-        raise EvalError(f"{table.name}: no row has a message from a user. Name the input with --input PATH.")
+        raise EvalError(
+            f"{table.name}: no row has an input like the suite's, such as text or a user's message. Name where it is "
+            "with a path, as in --input input.question."
+        )
     _adopt(draft, table, arrivals)
     with changing_pool(draft.suite.store, draft.suite.name) as pool:
         kept, duplicates = _sift(draft, pool, table, arrivals, near)
@@ -107,7 +110,8 @@ def _arrivals(draft: Growing, table: Table, found: Columns, scanner: Scanner, re
     for row, (given, roles, facts, others) in enumerate(rows):
         fitted = {name: traces.fitted_input(given.get(name), shape) for name, shape in shapes.items()}
         inputs = {name: readers[name](value) for name, (value, _, _) in fitted.items()}
-        if all(value is None for value in inputs.values()):
+        misfit = any(inputs[name] is None and isinstance(given.get(name), dict | list) for name in inputs)
+        if misfit or all(value is None for value in inputs.values()):
             continue
         several = {name: "" if value is None else value for name, value in inputs.items()}
         defaults = {"source": table.files[table.file_of_row[row]].name, "origin": "production"}

@@ -107,6 +107,9 @@ def _row(draft: Growing, candidate: Candidate, batch: str) -> Change:
     if candidate.source_id:
         row[draft.column("source_id")] = candidate.source_id if "source" in draft.facts else None
     row = row | candidate.metadata | {column: facts.get(fact) for fact, column in draft.facts.items()}
+    for name, separator in source.split.items():
+        if isinstance(items := row.get(draft.column(name)), list):
+            row[draft.column(name)] = separator.join(map(cells.text_of, items))
     return {column: value for column, value in row.items() if value is not None}
 
 
@@ -129,12 +132,10 @@ def _check(before: Growing, new: list[Candidate]) -> None:
     cases = Suite(before.suite.project, before.suite.name).draft.cases
     places = cells.positions(cells.texts([each.id for each in new]), cases.id)
     found = np.maximum(places, 0)
-    references = cells.quote_scalars(cells.encode([each.reference for each in new])).to_pylist()
-    read = zip(
-        cells.as_text(cases.input.take(found)).to_pylist(), cases.reference_text.take(found).to_pylist(), strict=True
-    )
-    for each, place, reference, (given, answer) in zip(new, places, references, read, strict=True):
-        if place < 0 or (given, answer) != (cells.text_of(each.input), reference):
+    inputs, references = (cells.decode(column.take(found)) for column in (cases.input, cases.reference))
+    for each, place, given, reference in zip(new, places, inputs, references, strict=True):
+        flattened = isinstance(each.reference, list | dict) and reference != each.reference
+        if place < 0 or flattened or cells.text_of(given) != cells.text_of(each.input):
             raise EvalError(
                 f"{before.table.name} would not give {each.id} back as it is. Name the columns that hold lists or "
                 "objects in `cases.json`, or keep the cases in a .jsonl file."

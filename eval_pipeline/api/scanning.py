@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from eval_pipeline.api.pending import with_reasons
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.contracts.editing import TEXT_FORMATS, Change, Edits, edited, require_text, trying
@@ -123,7 +125,7 @@ def _write_copy(table: Table, changes: dict[int, Change], path: Path, encoding: 
 def _scan_draft(suite: Suite, scanner: Scanner, skip: Sequence[str], redact: bool) -> ScanResult:
     spec = read_spec(suite.folder / "suite.yaml")
     source, provenance = spec.cases, spec.provenance or Provenance()
-    table = read_case_table(suite.folder, source)
+    table = read_case_table(suite.folder, msgspec.structs.replace(source, split={}))  # cells as they are written
     dates = [name for name in provenance.columns(*DATES).values() if table.find(name)]
     # One placeholder for many would make one case, or one family, of them all.
     naming = [table.find(name or "") for name in (source.id or "id", source.family or "family", provenance.parent)]

@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.pool import Growing, forget
 from eval_pipeline.api.project import Suite, Where
+from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.editing import Edits, appended, edited, require_text, trying
-from eval_pipeline.contracts.loading import derived_ids, input_cells
+from eval_pipeline.contracts.graders import Imported, Recorded
+from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
 from eval_pipeline.contracts.metadata import column_texts
 from eval_pipeline.contracts.siblings import as_development, holdout_settings
 from eval_pipeline.contracts.spec import NAME, NAME_RULE
@@ -22,7 +24,6 @@ from eval_pipeline.records.files import read_normalized, shown
 from eval_pipeline.records.growth import SplitResult, Stratum
 from eval_pipeline.records.hashing import hash_each, hash_value
 from eval_pipeline.records.scores import Indices, Mask
-from eval_pipeline.records.tables import Table, read_table
 
 RECORD, CASE_FILE = "split.json", "cases.jsonl"
 
@@ -56,6 +57,11 @@ def split(
     """
     draft = Growing.find(suite, project, "cannot be split again")
     plan = _plan(draft.suite, {"holdout": holdout, "share": share, "seed": seed, "stratify": stratify})
+    if fixed := [name for name, grader in draft.spec.graders.items() if isinstance(grader, Recorded | Imported)]:
+        raise EvalError(
+            f"The grader '{fixed[0]}' reads stored verdicts, whose file would give a holdout's cases away. Take it out "
+            "of suite.yaml, and split again."
+        )
     cases, codes = draft.cases, draft.cases.family_codes
     firsts = np.unique(codes, return_index=True)[1]
     families = cases.family.take(firsts)
@@ -63,7 +69,7 @@ def split(
     was_kept, was_moved = (cells.mask(pc.is_in(keys, cells.texts(side))) for side in (plan.kept, plan.moved))
     public = np.bincount(codes, _seen(draft), len(families)) > 0
     barred = public & ~was_kept & (not include_seen)
-    rows = cells.positions(cases.id, _row_ids(draft))
+    rows = cells.positions(cases.id, case_ids(draft.table, draft.spec.cases))
     strata = cells.filled("", len(cases))
     if plan.stratify:
         strata = column_texts(draft.table.columns[draft.table.require(plan.stratify, "--stratify")]).take(rows)
@@ -71,13 +77,13 @@ def split(
     leaving = was_moved & ~barred
     leaving[free] = _draw(families.take(free), strata.take(firsts[free]) if plan.stratify else None, plan)
     moving = leaving[codes]
-    _refuse_lopsided(draft.suite.name, moving, len(free), int(barred[codes].sum()))
+    seen = int(barred[codes].sum())
+    _refuse_lopsided(draft.suite.name, moving, len(free), seen)
 
     plan.kept = sorted({*plan.kept, *keys.filter(~leaving & ~barred).to_pylist()})
     plan.moved = sorted({*plan.moved, *keys.filter(leaving).to_pylist()})
     sealed = _move(draft, plan, np.flatnonzero(moving), rows[moving])
     forget(draft.suite, cases.id.filter(moving).to_pylist(), cases.input_hash.filter(moving).to_pylist())
-    seen = int(barred[codes].sum())
     return SplitResult(
         suite=draft.suite.name,
         holdout=plan.holdout,
@@ -140,18 +146,6 @@ def _refuse_lopsided(name: str, moving: Mask, free: int, seen: int) -> None:
     raise EvalError(f"{name} has no new family since its last split. Add cases first.")
 
 
-def _inputs(draft: Growing, table: Table) -> pa.Array:
-    source = draft.spec.cases
-    inputs = {name: table.require(name, "cases.input") for name in source.inputs}
-    return input_cells(table, inputs, several=not isinstance(source.input, str))
-
-
-def _row_ids(draft: Growing) -> pa.Array:
-    if (column := draft.roles.get("id")) in draft.table.columns:
-        return draft.table.ids(column or "")
-    return derived_ids(hash_each(_inputs(draft, draft.table)))
-
-
 def _seen(draft: Growing) -> Mask:
     """The cases that a snapshot or git's last commit has, or whose family a snapshot has."""
     cases, suite, root = draft.cases, draft.suite, draft.suite.project.root
@@ -161,15 +155,19 @@ def _seen(draft: Growing) -> Mask:
             seen |= cells.mask(pc.is_in(getattr(cases, column), getattr(old, column)))
     for path in (path.resolve() for path in draft.table.files) if git.commit(root, "HEAD") else ():
         if path.is_relative_to(root) and git.files(root, "HEAD", path):
-            with tempfile.TemporaryDirectory() as folder:
-                (Path(folder) / path.name).write_bytes(git.read(root, "HEAD", path))
-                try:
-                    table = read_table(Path(folder), path.name, draft.header, draft.spec.cases.encoding)
-                    table.parse_json([name for name in draft.spec.cases.json or [] if table.find(name)], "cases.json")
-                    seen |= cells.mask(pc.is_in(cases.input, _inputs(draft, table)))
-                except EvalError:  # it cannot be told what git has, so it may have any
-                    seen[:] = True
+            try:
+                seen |= cells.mask(pc.is_in(cases.input, _committed_inputs(root, path, draft.spec.cases)))
+            except EvalError:  # it cannot be told which git has, so it may have any
+                seen[:] = True
     return seen
+
+
+def _committed_inputs(root: Path, path: Path, source: CaseSource) -> pa.Array:
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / path.name).write_bytes(git.read(root, "HEAD", path))
+        table = read_case_table(Path(folder), msgspec.structs.replace(source, file=path.name))
+    inputs = {name: table.require(name, "cases.input") for name in source.inputs}
+    return input_cells(table, inputs, several=not isinstance(source.input, str))
 
 
 def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> bool:

@@ -15,7 +15,7 @@ _PATH_KEYS = ("rubric", "schema", "prompt", "system", "examples", "call", "file"
 def holdout_settings(folder: Path, case_file: str) -> dict[str, bytes]:
     """suite.yaml and systems.yaml for a holdout in a folder beside this one."""
     suite = _load(folder / "suite.yaml")
-    for key in ("nightly", "leakage"):
+    for key in ("nightly", "leakage", "calibration", "keep_cases"):
         suite.pop(key, None)
     _repoint(suite, folder)
     suite["role"], suite["cases"]["file"] = "holdout", case_file
@@ -25,7 +25,12 @@ def holdout_settings(folder: Path, case_file: str) -> dict[str, bytes]:
     if (path := folder / "systems.yaml").exists():
         systems = _load(path)
         _repoint(systems, folder)
-        files["systems.yaml"] = _dump(systems) if systems else read_text(path).encode()
+        # Outputs recorded for the holdout's cases must be sealed with them, and those for the rest are of no use.
+        for name in (
+            [name for name, entry in systems.items() if _is_recorded(entry)] if isinstance(systems, dict) else ()
+        ):
+            del systems[name]
+        files["systems.yaml"] = read_text(path).encode() if systems is None else _dump(systems)
     return files
 
 
@@ -37,6 +42,10 @@ def as_development(folder: Path) -> bytes | None:
     if suite.fa.flow_style():
         return _dump({**suite, "role": "development"})
     return (folder / "suite.yaml").read_bytes().rstrip(b"\r\n") + b"\nrole: development\n"
+
+
+def _is_recorded(system: Any) -> bool:
+    return isinstance(system, dict) and system.get("kind") == "recorded"
 
 
 def _yaml() -> YAML:

@@ -97,18 +97,22 @@ def shape_of(inputs: pa.Array) -> Shape:
 
 
 def fitted_input(value: Any, shape: Shape) -> tuple[Any, Any, bool]:
-    """A value as an input of this shape, the answer that it ended with, and whether earlier turns were left out."""
-    turns = None if shape == "other" else messages_in(value)
-    if turns is None:
-        asked = [{"role": "user", "content": value}] if shape == "chat" and isinstance(value, str) and value else value
-        return asked, None, False
+    """A value as an input of this shape (or None), the answer that it ended with, and whether turns were left out."""
+    if shape == "other":
+        return value, None, False
+    if (turns := messages_in(value)) is None:
+        if isinstance(value, dict) and len(value) == 1:  # the traced function's one argument
+            return fitted_input(next(iter(value.values())), shape)
+        if isinstance(value, dict | list) or value in (None, ""):
+            return None, None, False
+        return [{"role": "user", "content": cells.text_of(value)}] if shape == "chat" else value, None, False
     answer = None
     while turns and turns[-1]["role"] == "assistant":  # or the case would hold its own answer
         answer = turns.pop().get("content") or answer
     if shape == "chat":
         return turns or None, answer, False
     asked = [turn.get("content") for turn in turns if turn["role"] == "user"]
-    return asked[-1] if asked else None, answer, len(asked) > 1
+    return asked[-1] if asked and isinstance(asked[-1], str) else None, answer, len(asked) > 1
 
 
 def messages_in(value: Any) -> list[dict[str, Any]] | None:
@@ -117,9 +121,13 @@ def messages_in(value: Any) -> list[dict[str, Any]] | None:
         value = parse_nested(value)
     if isinstance(value, dict):
         value = value.get("messages", [value])
-    if not (isinstance(value, list) and value and all(isinstance(turn, dict) and "role" in turn for turn in value)):
+    if not (isinstance(value, list) and value and all(map(_is_message, value))):
         return None
     return list(map(_message, value))
+
+
+def _is_message(turn: Any) -> bool:
+    return isinstance(turn, dict) and "role" in turn and bool(turn.keys() & {"content", "parts", "tool_calls"})
 
 
 def _message(turn: dict[str, Any]) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def intake_report(result: IntakeResult) -> Document:
     if result.duplicates:
         rows.append(("duplicates dropped", _tally(Counter(_AMONG[row.among] for row in result.duplicates))))
     if result.without_input:
-        rows.append(("passed over", f"{counted(result.without_input, 'row')} with no input"))
+        rows.append(("passed over", f"{counted(result.without_input, 'row')} with no input like the suite's"))
     if result.similar:
         rows.append(("similar", f"{result.similar:,} added resemble another, and are marked. --near drops such."))
     if result.personal_data:
