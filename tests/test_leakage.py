@@ -307,6 +307,33 @@ def test_a_holdout_is_checked_without_giving_a_case_away(repo):
         checked()
     decide(repo, "--dismiss", "close", status=0)
     assert checked() == "Leakage: none in 1 source (5 records), after review dismissed matches of 2 cases."
+    repo.freeze()
+    assert len(check(repo, status=0)["matches"]) == 2
+    shutil.rmtree(repo.root / ".eval-pipeline-sealed")
+    assert "EVAL_PIPELINE_SEALED" in repo.refused("leakage", "qa")
+
+
+@pytest.mark.parametrize(("role", "expected"), [("regression", {"close"}), ("holdout", {"close", "same"})])
+def test_labels_on_its_own_cases_are_a_leak_only_for_a_holdout(repo, role, expected):
+    labels = [
+        {"input": text, "reference": "yes", "output": "yes", "label": 1} for text in (TEXTS["same"], TRAIN[3]["input"])
+    ]
+    repo.write("labels.jsonl", labels)
+    repo.draft(
+        CASES, role=role, calibration={"correct": {"file": "labels.jsonl", "input": "input", "reference": "reference"}}
+    )
+    assert {(m["id"], m["source"]) for m in check(repo)["matches"]} == {
+        (case, "calibration correct") for case in expected
+    }
+
+
+def test_an_erased_case_matches_nothing_and_changes_no_other(repo):
+    cases = [case | {"input": {"task": INSTRUCTIONS, "question": case["input"]}} for case in CASES]
+    start(repo, cases, cases[1:2])
+    repo.freeze()
+    repo.json("erase", "qa", "same", "--reason", "asked to", "--by", "author", "--yes")
+    repo.write("train.jsonl", cases[:2])
+    assert kinds(check(repo)) == {"spelled": "exact"}
 
 
 @pytest.mark.parametrize(

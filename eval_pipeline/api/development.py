@@ -1,6 +1,7 @@
 """A suite's development sources: those that suite.yaml lists, and those that the repository shows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,8 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.project import Suite
 from eval_pipeline.contracts import sources
+from eval_pipeline.contracts.calibration import calibration_set
+from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.development import DevelopmentSource, Leakage
 from eval_pipeline.contracts.graders import Judge
@@ -21,8 +24,16 @@ from eval_pipeline.leakage.matching import collected, named_families
 from eval_pipeline.leakage.sources import Files, Source, row_source, text_source, value_source
 from eval_pipeline.records import cells
 from eval_pipeline.records.config import convert, read_yaml
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.files import shown
+
+
+def readable(suite: Suite, contract: Contract) -> Contract:
+    """The contract with its text, and without the cases that were erased. Every case is read through here."""
+    cases = suite.opened(contract).cases
+    if not cases.erased.any():
+        return contract
+    return replace(contract, load_cases=lambda: Cases.from_table(cases.to_table().filter(~cases.erased)))
 
 
 def _written(suite: Suite) -> dict[str, object] | None:
@@ -32,7 +43,7 @@ def _written(suite: Suite) -> dict[str, object] | None:
     return document if isinstance(document, dict) else None
 
 
-def role_today(suite: Suite) -> object:
+def _role(suite: Suite) -> object:
     written = _written(suite)
     return (written if written is not None else suite.line[-1].settings if suite.line else {}).get("role")
 
@@ -57,7 +68,7 @@ def registered(suite: Suite, contract: Contract, settings: Leakage, *, holdout: 
         return
     for name in suite.project.suite_names():
         other, entry = Suite(suite.project, name), DevelopmentSource(suite=name)
-        if name != suite.name and all(e.suite != name for e in listed.values()) and role_today(other) == "development":
+        if name != suite.name and all(e.suite != name for e in listed.values()) and _role(other) == "development":
             yield _suite_source(f"suite {name}", suite, other, entry)
     known = {sources.absolute(suite.folder, entry.file) for entry in listed.values() if entry.file}
     yield from _systems(suite, contract, known)
@@ -67,13 +78,13 @@ def registered(suite: Suite, contract: Contract, settings: Leakage, *, holdout: 
 
 def _suite_source(name: str, suite: Suite, other: Suite, entry: DevelopmentSource) -> Source:
     """Every case that the other suite has had: one that was removed has still been seen."""
-    if other.name == suite.name or role_today(other) == "holdout":
-        raise EvalError(
+    if other.name == suite.name or other.is_holdout:
+        raise PlainError(
             f"{shown(suite.folder / 'suite.yaml')}, key 'leakage.sources.{name}': {other.name} is this suite or a "
             "holdout, so it is no development data. Remove it."
         )
     contracts = [other.draft] if _written(other) else []
-    contracts += [other.load(m) for m in reversed(other.line) if m.settings.get("role") != "holdout"]
+    contracts += [readable(other, other.load(manifest)) for manifest in reversed(other.line)]
     tables = []
     for place, contract in enumerate(contracts):
         cases = contract.cases
@@ -125,4 +136,10 @@ def _judges(contract: Contract) -> Iterator[Source]:
 
 
 def _calibration_sets(contract: Contract, *, holdout: bool) -> Iterator[Source]:
-    yield from ()
+    """Labels on a suite's own cases tune its grader, not the system. But whoever gave them has read a holdout."""
+    for metric in contract.spec.calibration:
+        labelled = calibration_set(contract, metric)
+        rows = np.flatnonzero((labelled.places < 0) | holdout)
+        if len(rows):
+            facts = {"id": labelled.id.take(rows), "label": labelled.cases.reference.take(rows)}
+            yield row_source(f"calibration {metric}", labelled.input.take(rows), facts)

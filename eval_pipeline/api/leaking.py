@@ -1,16 +1,14 @@
 """Looking for a suite's cases in development data, reviewing what is found, and what it does to scores."""
 
 import os
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from eval_pipeline.api.development import registered, role_today, settings_today
+from eval_pipeline.api.development import readable, registered, settings_today
 from eval_pipeline.api.leak_reviews import Verdicts
 from eval_pipeline.api.leak_scores import runs_to_split, split_scores
 from eval_pipeline.api.project import Project, Suite, Where
@@ -19,18 +17,13 @@ from eval_pipeline.contracts.development import DevelopmentSource, Leakage, Sema
 from eval_pipeline.leakage.matching import Findings, Matcher
 from eval_pipeline.leakage.reviews import Reviews, write_review
 from eval_pipeline.leakage.sources import Files
-from eval_pipeline.records.errors import EvalError, counted, some
+from eval_pipeline.records.errors import EvalError, PlainError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.leaks import KINDS, LeakageResult, Match, SourceRow
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 SHEET_DEPTH = 10  # matches per case and source, in one round of review
 MOST_DECIDED = 200_000  # matches per source that one command holds, unless the depth of a sheet is more
-
-
-def _readable(suite: Suite, contract: Contract) -> Contract:
-    """The contract with its cases' text. Every case that this module reads comes through here."""
-    return contract
 
 
 def leakage(
@@ -84,7 +77,8 @@ def leakage(
         )
     notes = given.record([case for source in findings for case in source.cases], check.reviews, citing)
     if given:  # a dismissal may uncover a weaker match
-        findings = check.again(findings)
+        with found.discreetly():
+            findings = check.again(findings)
     if review:
         notes.append(_write_sheet(Path(review), findings, holdout=check.holdout))
     result = check.result(findings)
@@ -114,7 +108,7 @@ def holdout_check(suite: Suite, contract: Contract) -> str:
                 f"Unreviewed: {counted(len(waiting), 'case')} ({some(waiting)}). Remove them or, where a match is no "
                 f"leak: {command} --dismiss ID --reason TEXT"
             )
-        raise EvalError(f"{contract.name} overlaps development data; `{command}` lists where. {' '.join(problems)}")
+        raise PlainError(f"{contract.name} overlaps development data; `{command}` lists where. {' '.join(problems)}")
     dismissed = f", after review dismissed matches of {counted(len({m.id for m in result.matches}), 'case')}"
     records = sum(source.records for source in result.sources)
     summary = f"Leakage: none in {counted(len(result.sources), 'source')} ({counted(records, 'record')})"
@@ -152,16 +146,18 @@ def _write_sheet(path: Path, findings: list[Findings], *, holdout: bool) -> str:
 
 class _Check:
     def __init__(self, suite: Suite, contract: Contract, settings: Leakage) -> None:
-        self.suite, self.contract, self.settings = suite, _readable(suite, contract), settings
-        self.holdout = "holdout" in (contract.spec.role, role_today(suite))
+        self.suite, self.contract, self.settings = suite, contract, settings
+        self.holdout = suite.is_holdout or contract.spec.role == "holdout"
         self.reviews = Reviews(suite.decisions)
-        self._matcher = Matcher(self.contract, settings, self.reviews, suite.folder, holdout=self.holdout)
+        self._readable = readable(suite, contract)
+        self._matcher = Matcher(self._readable, settings, self.reviews, suite.folder, holdout=self.holdout)
 
     def run(self, against: dict[str, DevelopmentSource], depth: int) -> list[Findings]:
-        with self._discreetly():
+        # A reader's error may quote a cell, or a header that is really a row, and that may be a holdout's case.
+        with self.suite.discreetly():
             self._sources = [Files(Path(), entry, self.contract.spec).source(name) for name, entry in against.items()]
             if not against:
-                self._sources += registered(self.suite, self.contract, self.settings, holdout=self.holdout)
+                self._sources += registered(self.suite, self._readable, self.settings, holdout=self.holdout)
             return [self._matcher.check(source, depth) for source in self._sources]
 
     def again(self, findings: list[Findings]) -> list[Findings]:
@@ -174,17 +170,6 @@ class _Check:
             else found
             for source, found in zip(self._sources, findings, strict=True)
         ]
-
-    @contextmanager
-    def _discreetly(self) -> Iterator[None]:
-        """A reader's error may quote a cell, or a header that is really a row, and that may be a holdout's case."""
-        try:
-            yield
-        except EvalError as error:
-            if not self.holdout:
-                raise
-            message = re.sub(r" (Did you mean|Choose from).*", "", str(error), flags=re.DOTALL)
-            raise EvalError(re.sub(r"(?<= has |. is )'.*'", "a value", message, flags=re.DOTALL)) from None
 
     def result(self, findings: list[Findings]) -> LeakageResult:
         sources, matches = [], []

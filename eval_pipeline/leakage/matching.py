@@ -25,7 +25,7 @@ from eval_pipeline.leakage.semantic import Embedder
 from eval_pipeline.leakage.sources import Source, days_of
 from eval_pipeline.records import cells
 from eval_pipeline.records.dates import Days
-from eval_pipeline.records.errors import EvalError, counted
+from eval_pipeline.records.errors import PlainError, counted
 from eval_pipeline.records.hashing import hash_bytes, hash_value
 from eval_pipeline.records.leaks import Match
 from eval_pipeline.records.scores import Mask
@@ -40,7 +40,7 @@ def collected(contract: Contract, column: str | None) -> tuple[Days, Days] | Non
     if column is None:
         return collection_days(cases.metadata, cases.id, contract.spec.provenance)
     if not (found := metadata_texts(cases.metadata, [column])):
-        raise EvalError(f"No case of {contract.name} fills the column '{column}'. Mend `collected` under `leakage`.")
+        raise PlainError(f"No case of {contract.name} fills the column '{column}'. Mend `collected` under `leakage`.")
     return days_of(found[column], contract.spec, lambda row: f"case {cases.id[row]}: `{column}`")
 
 
@@ -84,6 +84,8 @@ class Matcher:
 
     def check(self, source: Source, wanted: int) -> Findings:
         """Look past dismissed matches, which must never hide a weaker one, for up to `wanted` per case."""
+        if not len(self._cases):
+            raise PlainError(f"Every case of {self._contract.name} has been erased. Name another version.")
         if source.fields not in self._indexes:
             texts = CaseTexts.of(self._cases.input, source.fields)
             self._indexes[source.fields] = Index(texts, self._cases.family_codes, self._settings, self._embedder)

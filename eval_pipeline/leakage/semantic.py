@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from eval_pipeline.contracts.development import Semantic
 from eval_pipeline.leakage.arrays import Pairs, portions
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.scores import Floats
 
 MOST_TOKENS = 256
@@ -25,7 +25,7 @@ def _library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise EvalError(f"Semantic matching needs {name}. Install it: pip install 'eval-pipeline[semantic]'") from None
+        raise PlainError(f"Semantic matching needs {name}. Install it: pip install 'eval-pipeline[semantic]'") from None
 
 
 class Embedder:
@@ -45,7 +45,7 @@ class Embedder:
             tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
             self._session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
         except Exception as error:  # noqa: BLE001 - these libraries raise plain exceptions
-            raise EvalError(
+            raise PlainError(
                 f"The model '{settings.model}' cannot be loaded ({str(error).strip().splitlines()[0]}). Under "
                 "`leakage.semantic.model`, name a Hugging Face model or a folder that has tokenizer.json and "
                 "onnx/model.onnx."

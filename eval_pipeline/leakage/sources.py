@@ -21,7 +21,7 @@ from eval_pipeline.leakage.inputs import Input
 from eval_pipeline.leakage.passages import Passages
 from eval_pipeline.records import cells, tables
 from eval_pipeline.records.dates import Days, read_days
-from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.errors import PlainError, some
 from eval_pipeline.records.files import reading, shown
 from eval_pipeline.records.globs import matching, users_own
 from eval_pipeline.records.sheets import fold
@@ -87,7 +87,7 @@ class Files:
             inside = (p for p in sorted(match.rglob("*")) if not any(map(_is_hidden, p.relative_to(match).parts)))
             found += [path for path in inside if path.is_file()] if match.is_dir() else [match]
         if not (found := users_own(dict.fromkeys(found), pattern)):
-            raise EvalError(f"No file matches {shown(self.folder / pattern)}. Check the path of this source.")
+            raise PlainError(f"No file matches {shown(self.folder / pattern)}. Check the path of this source.")
         return found
 
     def _batches(self, path: Path) -> Iterator[tables.Batch]:
@@ -112,7 +112,7 @@ class Files:
                     try:
                         yield self._rows(passages, path, name, numbers, columns)
                     except (TypeError, UnicodeError, RecursionError):
-                        raise EvalError(
+                        raise PlainError(
                             f"{shown(path)}, rows {numbers[0]} to {numbers[-1]}: a value is too deep, or is neither "
                             "Unicode text nor JSON. Mend or drop it."
                         ) from None
@@ -128,7 +128,7 @@ class Files:
         if skipped:
             passages.notes[f"Not compared, being neither UTF-8 text nor a table: {some(skipped)}."] = None
         if not passages.records and not self.discovered:
-            raise EvalError(
+            raise PlainError(
                 f"{shown(self.folder / (self.settings.file or ''))} holds no text to compare. Name a filled column "
                 "or a UTF-8 text file, or state its `encoding:` under `leakage.sources`."
             )
