@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 from collections import Counter
 
@@ -119,3 +120,20 @@ def test_moved_cases_leave_the_pool_and_stay_out(repo):
     assert Counter(row["among"] for row in again["duplicates"]) == {"erased": moved, "suite": 19 - moved}
     pool = repo.cli("pool", "list", "qa", "--state", "all", "--json").out
     assert not any(text in pool for text in draft(repo, "qa-holdout").cases.input.to_pylist())
+
+
+def test_the_holdout_is_sealed_and_stays_so_through_status_and_scan(repo):
+    repo.draft([row | {"input": row["input"] + " jo@example.com", "origin": "written"} for row in rows(range(30))])
+    repo.json("split", "qa")
+    texts = [text.split()[0].strip('"') for text in draft(repo, "qa-holdout").cases.input.to_pylist()]
+    printed = repo.cli("scan", "qa-holdout", "--redact").out
+    assert repo.json("scan", "qa-holdout")["rows"] == [] and "redacted" in printed
+    repo.json("freeze", "qa-holdout", "--reason", "first", "--by", "author")
+    printed += repo.cli("status", "qa-holdout").out
+    assert "100% written" in printed
+    shutil.rmtree(repo.root / ".eval-pipeline-sealed")
+    everything = printed + b"".join(repo.files().values()).decode("latin-1")
+    assert texts and not any(text in everything for text in texts)
+    assert [(row["latest"], row["makeup"]) for row in repo.json("status", "qa-holdout")["rows"]] == [("1.0.0", None)]
+    extend(repo, rows(range(30, 60)))
+    assert "has access" in repo.refused("split", "qa")

@@ -44,7 +44,11 @@ def scan(
     if name.removesuffix("@draft") in found.suite_names():
         if out:
             raise EvalError("A draft is redacted where it is. Pass --redact, without --out.")
-        return _scan_draft(found.suite(name), scanner, skip, redact)
+        suite = found.suite(name)
+        if not suite.has_draft:
+            _ = suite.draft  # says how to get access
+        with suite.discreetly():
+            return _scan_draft(suite, scanner, skip, redact)
     if not matching(Path.cwd(), name):
         suites = some(found.suite_names()) or "none"
         raise EvalError(f"'{name}' is neither a file nor a suite's draft. Check the name. The suites are: {suites}.")
@@ -125,7 +129,8 @@ def _write_copy(table: Table, changes: dict[int, Change], path: Path, encoding: 
 def _scan_draft(suite: Suite, scanner: Scanner, skip: Sequence[str], redact: bool) -> ScanResult:
     spec = read_spec(suite.folder / "suite.yaml")
     source, provenance = spec.cases, spec.provenance or Provenance()
-    table = read_case_table(suite.folder, msgspec.structs.replace(source, split={}))  # cells as they are written
+    home = suite.home(source.file)
+    table = read_case_table(home, msgspec.structs.replace(source, split={}))  # cells as they are written
     dates = [name for name in provenance.columns(*DATES).values() if table.find(name)]
     # One placeholder for many would make one case, or one family, of them all.
     naming = [table.find(name or "") for name in (source.id or "id", source.family or "family", provenance.parent)]
@@ -139,7 +144,7 @@ def _scan_draft(suite: Suite, scanner: Scanner, skip: Sequence[str], redact: boo
             contents |= with_reasons(suite.folder, dict.fromkeys(ids, "Personal data was redacted."))
         try:
             with trying(contents):
-                load_cases(read_case_table(suite.folder, source), spec)
+                load_cases(read_case_table(home, source), spec)
         except EvalError as error:
             raise EvalError(f"Nothing was redacted, because the draft would no longer be valid. {error}") from None
         if suite.line:

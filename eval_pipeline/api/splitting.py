@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.pool import Growing, forget
 from eval_pipeline.api.project import Suite, Where
+from eval_pipeline.api.sealing import seal_draft
 from eval_pipeline.contracts.case_source import CaseSource
-from eval_pipeline.contracts.editing import Edits, appended, edited, require_text, trying
+from eval_pipeline.contracts.draft import read_draft
+from eval_pipeline.contracts.editing import Change, Edits, appended, edited, require_text, trying
 from eval_pipeline.contracts.graders import Imported, Recorded
 from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
 from eval_pipeline.contracts.metadata import column_texts
@@ -21,6 +23,7 @@ from eval_pipeline.contracts.spec import NAME, NAME_RULE
 from eval_pipeline.records import cells, git, stored
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.files import read_normalized, shown
+from eval_pipeline.records.globs import matching
 from eval_pipeline.records.growth import SplitResult, Stratum
 from eval_pipeline.records.hashing import hash_each, hash_value
 from eval_pipeline.records.scores import Indices, Mask
@@ -82,7 +85,7 @@ def split(
 
     plan.kept = sorted({*plan.kept, *keys.filter(~leaving & ~barred).to_pylist()})
     plan.moved = sorted({*plan.moved, *keys.filter(leaving).to_pylist()})
-    sealed = _move(draft, plan, np.flatnonzero(moving), rows[moving])
+    sealing = _move(draft, plan, np.flatnonzero(moving), rows[moving])
     forget(draft.suite, cases.id.filter(moving).to_pylist(), cases.input_hash.filter(moving).to_pylist())
     return SplitResult(
         suite=draft.suite.name,
@@ -91,9 +94,8 @@ def split(
         moved=int(moving.sum()),
         moved_families=int(leaving.sum()),
         seen=seen,
-        sealed=sealed,
         rows=_strata(strata, moving) if plan.stratify else [],
-        notes=_notes(draft, plan, seen, int((public & leaving)[codes].sum()), sealed),
+        notes=sealing + _notes(seen, int((public & leaving)[codes].sum())),
         next_step=f'eval-pipeline freeze {plan.holdout} --reason "…", and the same for {draft.suite.name}',
     )
 
@@ -170,18 +172,18 @@ def _committed_inputs(root: Path, path: Path, source: CaseSource) -> pa.Array:
     return input_cells(table, inputs, several=not isinstance(source.input, str))
 
 
-def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> bool:
-    """Write both sides, or neither. Returns whether the holdout is sealed."""
+def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[str]:
+    """Write both sides, or neither, and seal the holdout. Returns what to tell."""
     table, suite, folder = draft.table, draft.suite, draft.suite.project.datasets / plan.holdout
     columns = {name: column.take(rows) for name, column in table.columns.items()}
     if draft.spec.provenance and draft.facts.get("parent") in columns and "family" in draft.roles:
         columns[draft.roles["family"]] = cells.quote(draft.cases.family.take(places))  # a parent may have been dropped
-    lines, target = cells.objects(columns, len(rows)), folder / CASE_FILE
-    if folder.exists():
-        contents = {target: appended(target, cells.decode(lines), draft.header, None)}
+    lines, again = cells.objects(columns, len(rows)), (folder / "suite.yaml").exists()
+    if again:
+        contents = _extended(Suite(suite.project, plan.holdout), cells.decode(lines), draft.header)
     else:
         contents = {folder / name: content for name, content in holdout_settings(suite.folder, CASE_FILE).items()}
-        contents[target] = bytes(cells.content(cells.join(lines, "\n")))
+        contents[folder / CASE_FILE] = bytes(cells.content(cells.join(lines, "\n")))
     by_file: dict[Path, Edits] = {}
     for row in rows:
         by_file.setdefault(table.files[table.file_of_row[row]], {})[int(table.row_numbers[row])] = None
@@ -193,8 +195,10 @@ def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> bool:
         contents[suite.folder / "suite.yaml"] = settings
     try:
         with trying(contents):
-            for name in (suite.name, plan.holdout):
-                _ = Suite(suite.project, name).draft
+            _ = Suite(suite.project, suite.name).draft
+            # An error about a holdout is veiled, which is needless while all its cases are the user's own.
+            _ = Suite(suite.project, plan.holdout).draft if again else read_draft(folder, suite.project.root)
+            notes = seal_draft(Suite(suite.project, plan.holdout))
     except EvalError as error:
         with suppress(OSError):
             folder.rmdir()
@@ -202,7 +206,19 @@ def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> bool:
             f"Nothing was split, because one side would not be a valid suite. {error} If a slice or group fell wholly "
             "to one side, try --stratify COLUMN."
         ) from None
-    return False
+    return notes
+
+
+def _extended(holdout: Suite, rows: list[Change], header: list[str]) -> dict[Path, bytes]:
+    """Its last case file, with these rows too. Only those with access can write it."""
+    if not holdout.is_holdout:
+        raise EvalError(
+            f"{holdout.name} is no longer a holdout. Set its `role` back, or delete {RECORD} to start anew."
+        )
+    source = holdout.draft.spec.cases
+    path = matching(holdout.home(source.file), source.file)[-1]
+    with holdout.discreetly():
+        return {path: appended(path, rows, header, source.encoding)}
 
 
 def _strata(strata: pa.Array, moving: Mask) -> list[Stratum]:
@@ -219,14 +235,12 @@ def _strata(strata: pa.Array, moving: Mask) -> list[Stratum]:
     )
 
 
-def _notes(draft: Growing, plan: _Split, seen: int, exposed: int, sealed: bool) -> list[str]:
+def _notes(seen: int, exposed: int) -> list[str]:
     notes = []
     if seen:
         notes.append(f"{counted(seen, 'case')} stayed because a frozen version or git has their family already.")
     if exposed:
         notes.append(f"{exposed:,} of the moved cases are no secret: a frozen version or git has their family.")
-    if not sealed:
-        notes.append(f"{plan.holdout} is not sealed yet. Do not commit its {CASE_FILE}.")
     return [
         *notes,
         "Copies elsewhere still hold the moved cases: their source file, recorded outputs, runs of the draft.",

@@ -29,8 +29,11 @@ def status(suite: str | None = None, *, project: Where = None) -> StatusResult:
 
 
 def _status(suite: Suite) -> SuiteStatus:
-    row, draft = SuiteStatus(suite=suite.name, changed=True), suite.draft
-    row.outlook, row.makeup = outlook(draft), makeup(suite)
+    row = SuiteStatus(suite=suite.name)
+    # A holdout's draft is only with those who have access. Its versions are for all to see.
+    draft = suite.draft if suite.has_draft or not suite.line else None
+    if draft:
+        row.changed, row.outlook, row.makeup = True, outlook(draft), makeup(suite)
     if not suite.line:
         row.next_step = f'eval-pipeline freeze {suite.name} --reason "First version"'
         return row
@@ -48,6 +51,9 @@ def _status(suite: Suite) -> SuiteStatus:
     ]
     if baseline := suite.baseline:
         row.baseline = f"{baseline.name}, {baseline.measured.run.id}{', provisional' * baseline.provisional}"
+    if draft is None:
+        row.next_step = _next_step(suite, latest)
+        return row
     summary = summarize(suite.diff(latest, draft))
     row.notes = list(filter(None, [entanglement(suite.diff(latest, draft))]))
     row.changed = summary.suggested_class is not None

@@ -90,7 +90,6 @@ class SplitResult(Result, kw_only=True):
     moved: int
     moved_families: int
     seen: int
-    sealed: bool
     rows: list[Stratum]
     notes: list[str]
     next_step: str

@@ -122,6 +122,8 @@ def _suite_status(status: SuiteStatus) -> Document:
     if status.diff and status.bridge_calls:
         document += [Heading(f"The draft differs from {status.latest}"), *_changes(status.diff)]
         state = f"Suggested class: {status.suggested_class}. A bridge would cost {calls_made(status.bridge_calls)}."
+    elif status.changed is None:
+        state = "The draft is sealed, and not to be read from here."
     else:
         state = f"The draft is the same as {status.latest}." if status.latest else "The draft has never been frozen."
     state += f" The baseline is {status.baseline}." if status.baseline else ""
