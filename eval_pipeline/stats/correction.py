@@ -5,13 +5,16 @@ This is prediction-powered inference with a tuned weight on the grader. docs/cal
 
 from dataclasses import dataclass
 
+from statistics import NormalDist
+
 import numpy as np
 
 from eval_pipeline.records.scores import Bounds, Floats, Indices
-from eval_pipeline.stats.intervals import Estimates, Groups
+from eval_pipeline.stats.intervals import LEVEL, Estimates, Groups
 
 # Fewer labels would tune the grader's weight to their own noise.
 _TUNED_FROM = 30
+_Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,17 @@ def corrected(
     fix = part.estimate(gap, (lo - trust * hi, hi - trust * lo))
     centre = whole.mean(guess)
     # The sample is part of the whole, so the two means err together.
-    link = np.array(
+    covariance, correlation = np.array(
         [
-            _correlation(_errors(cases, guess, weight, family), _errors(some, middle - guess, weight, family))
+            _together(_errors(cases, guess, weight, family), _errors(some, middle - guess, weight, family))
             for cases, some in zip(members, sampled, strict=True)
         ]
-    )
+    ).T
 
     def arm(of_main: Floats, of_fix: Floats) -> Floats:
-        return np.asarray(np.sqrt(of_main**2 + of_fix**2 + 2 * link * of_main * of_fix))
+        # Each arm also allows for errors that the data do not show. Only those that they do show may cancel.
+        shared = np.maximum(correlation * of_main * of_fix, _Z**2 * covariance)
+        return np.asarray(np.sqrt(of_main**2 + of_fix**2 + 2 * shared))
 
     down = arm(centre - main.lower if main else 0 * centre, fix.at_least - fix.lower)
     up = arm(main.upper - centre if main else 0 * centre, fix.upper - fix.at_most)
@@ -79,7 +84,8 @@ def _errors(cases: Indices, values: Floats, weight: Floats, family: Indices) -> 
     return families, np.bincount(which, share * (values[cases] - share @ values[cases])).astype(np.float64)
 
 
-def _correlation(whole: tuple[Indices, Floats], part: tuple[Indices, Floats]) -> float:
-    """Never below 0: the two intervals also allow for errors that the data do not show, and those do not cancel."""
-    size = np.linalg.norm(whole[1]) * np.linalg.norm(part[1])
-    return max(float(whole[1][np.searchsorted(whole[0], part[0])] @ part[1] / size), 0) if size > 1e-20 else 0.0
+def _together(whole: tuple[Indices, Floats], part: tuple[Indices, Floats]) -> tuple[float, float]:
+    """The covariance of the two means, and their correlation."""
+    covariance = float(whole[1][np.searchsorted(whole[0], part[0])] @ part[1])
+    size = float(np.linalg.norm(whole[1]) * np.linalg.norm(part[1]))
+    return (covariance, covariance / size) if size > 1e-20 else (0.0, 0.0)
