@@ -1,7 +1,6 @@
 """How often a kinder judge is accepted, and how often the corrected estimate covers what people would have said."""
 
 import itertools
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa

@@ -15,8 +15,8 @@ import pyarrow as pa
 from benchmarks.report import Findings, Table, Target, require, seconds
 from benchmarks.timing import process, race, scratch
 from eval_pipeline.contracts.development import Leakage
-from eval_pipeline.leakage.inputs import CaseTexts
-from eval_pipeline.leakage.search import Index
+from eval_pipeline.overlap.inputs import CaseTexts
+from eval_pipeline.overlap.search import Index
 from eval_pipeline.records import cells
 
 CASES, TEXTS, WORDS = 10_000, 100_000, 40

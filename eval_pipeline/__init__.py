@@ -19,16 +19,24 @@ if TYPE_CHECKING:
     from eval_pipeline.api.estimating import estimate
     from eval_pipeline.api.gating import gate
     from eval_pipeline.api.labelling import review_import
+    from eval_pipeline.api.leaking import leakage
     from eval_pipeline.api.nightly import nightly
     from eval_pipeline.api.patching import drop, patch
+    from eval_pipeline.api.pool import pool_list, pool_purge
+    from eval_pipeline.api.pool_intake import pool_add
+    from eval_pipeline.api.pool_review import pool_accept, pool_export, pool_reject, pool_review
     from eval_pipeline.api.project import Project
+    from eval_pipeline.api.promoting import pool_promote
     from eval_pipeline.api.querying import sql
     from eval_pipeline.api.releasing import release, waive
     from eval_pipeline.api.restating import restate
+    from eval_pipeline.api.retiring import retire
     from eval_pipeline.api.revealing import reveal
     from eval_pipeline.api.reviewing import review_collect, review_status
     from eval_pipeline.api.running import run
+    from eval_pipeline.api.scanning import scan
     from eval_pipeline.api.sheets import review_adjudicate, review_export
+    from eval_pipeline.api.splitting import split
     from eval_pipeline.api.starting import init
     from eval_pipeline.api.status import status
     from eval_pipeline.api.timeline import case_history, history, show
@@ -56,11 +64,21 @@ __all__ = [
     "gate",
     "history",
     "init",
+    "leakage",
     "nightly",
     "patch",
+    "pool_accept",
+    "pool_add",
+    "pool_export",
+    "pool_list",
+    "pool_promote",
+    "pool_purge",
+    "pool_reject",
+    "pool_review",
     "release",
     "renumber",
     "restate",
+    "retire",
     "reveal",
     "review_adjudicate",
     "review_collect",
@@ -68,7 +86,9 @@ __all__ = [
     "review_import",
     "review_status",
     "run",
+    "scan",
     "show",
+    "split",
     "sql",
     "status",
     "tag",
@@ -90,16 +110,24 @@ _MODULES = {
     "api.estimating": ("estimate",),
     "api.gating": ("gate",),
     "api.labelling": ("review_import",),
+    "api.leaking": ("leakage",),
     "api.nightly": ("nightly",),
     "api.patching": ("drop", "patch"),
+    "api.pool": ("pool_list", "pool_purge"),
+    "api.pool_intake": ("pool_add",),
+    "api.pool_review": ("pool_accept", "pool_export", "pool_reject", "pool_review"),
     "api.project": ("Project",),
+    "api.promoting": ("pool_promote",),
     "api.querying": ("sql",),
     "api.releasing": ("release", "waive"),
     "api.restating": ("restate",),
+    "api.retiring": ("retire",),
     "api.revealing": ("reveal",),
     "api.reviewing": ("review_collect", "review_status"),
     "api.running": ("run",),
+    "api.scanning": ("scan",),
     "api.sheets": ("review_adjudicate", "review_export"),
+    "api.splitting": ("split",),
     "api.starting": ("init",),
     "api.status": ("status",),
     "api.timeline": ("case_history", "history", "show"),

@@ -21,7 +21,7 @@ def alpha_of(units):
 
 
 def test_alpha_gives_krippendorffs_worked_example():
-    # Four observers and twelve units with gaps, from "Computing Krippendorff's Alpha-Reliability": interval alpha 0.849.
+    # Four observers and twelve units with gaps, from "Computing Krippendorff's Alpha-Reliability", as intervals.
     observers = ["123321412   ", "1233224125 3", " 3332342251 ", "12332441251 "]
     units = [[float(value) for value in unit if value != " "] for unit in zip(*observers, strict=True)]
     assert alpha_of(units) == approx(0.849, abs=5e-4)

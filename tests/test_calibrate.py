@@ -183,7 +183,8 @@ def test_a_scale_gets_weighted_kappa_and_columns_are_options(repo):
     repo.draft(cases(4), graders={"stars": {"kind": "python", "call": "g.py:stars", "range": [1, 5]}})
     path = repo.write(
         "sheet.csv",
-        "Rated in March\n\nQuestion;Said;Stars\nquestion 0;1;1\nquestion 1;2;3,0\nquestion 2;5;4\nquestion 3;5;5\nother;1;1\n",
+        "Rated in March\n\nQuestion;Said;Stars\nquestion 0;1;1\nquestion 1;2;3,0\nquestion 2;5;4\nquestion "
+        "3;5;5\nother;1;1\n",
     )
     options = ["calibrate", "qa@draft", "--labels", path, "--input", "question", "--output", "said", "--label", "stars"]
     result = repo.json(*options)

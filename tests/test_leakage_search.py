@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eval_pipeline.contracts.development import Leakage
-from eval_pipeline.leakage import arrays, search
-from eval_pipeline.leakage.contained import Contained
-from eval_pipeline.leakage.inputs import CaseTexts
-from eval_pipeline.leakage.near import Near
-from eval_pipeline.leakage.search import Index
-from eval_pipeline.leakage.words import Words
+from eval_pipeline.overlap import arrays, search
+from eval_pipeline.overlap.contained import Contained
+from eval_pipeline.overlap.inputs import CaseTexts
+from eval_pipeline.overlap.near import Near
+from eval_pipeline.overlap.search import Index
+from eval_pipeline.overlap.words import Words
 from eval_pipeline.records.cells import texts
 
 VOCABULARY = ["a", "B", "cc", "Été", "eightlet", "eightlets", "eightlett", "x" * 16, "x" * 17, "7", "straße", "?"]

@@ -20,8 +20,8 @@ from eval_pipeline.contracts.judges import Brief
 from eval_pipeline.contracts.templates import is_inline
 from eval_pipeline.execution.system_spec import ChatSystem, HttpSystem, PythonSystem, RecordedSystem
 from eval_pipeline.execution.systems import read_entries
-from eval_pipeline.leakage.matching import collected, named_families
-from eval_pipeline.leakage.sources import Files, Source, row_source, text_source, value_source
+from eval_pipeline.overlap.matching import collected, named_families
+from eval_pipeline.overlap.sources import Files, Source, row_source, text_source, value_source
 from eval_pipeline.records import cells
 from eval_pipeline.records.config import convert, read_yaml
 from eval_pipeline.records.errors import PlainError

@@ -12,14 +12,15 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.baselines import Consent, require_consent
 from eval_pipeline.api.bundles import write_bundle
-from eval_pipeline.api.patching import case_ids, note_reason, rewrite
+from eval_pipeline.api.pending import with_reasons
+from eval_pipeline.api.pool import forget
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.sealing import REPLACED
-from eval_pipeline.contracts.editing import Edits, edited
+from eval_pipeline.contracts.editing import TEXT_FORMATS, edited_rows, rewrite
 from eval_pipeline.contracts.erasing import without_case
 from eval_pipeline.contracts.graders import Recorded
 from eval_pipeline.contracts.label_source import LabelSource
-from eval_pipeline.contracts.loading import read_case_table
+from eval_pipeline.contracts.loading import case_ids, read_case_table
 from eval_pipeline.contracts.snapshots import CHANGELOG, snapshot_folder
 from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.execution.system_spec import RecordedSystem
@@ -29,6 +30,7 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, PlainError
 from eval_pipeline.records.files import publish, read_normalized, shown
 from eval_pipeline.records.globs import matching
+from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.holdouts import EraseResult
 from eval_pipeline.records.scores import Mask
 from eval_pipeline.records.tables import Table, read_table
@@ -86,6 +88,8 @@ def erase(
             record = found.decisions.record(Erasure(**cited, case=case, reason=reason.strip(), tombstones=stones))
         eraser = Eraser(found.store, found.name, case)
         eraser.run()
+        if not found.is_holdout:
+            eraser.changed += bool(forget(found, [case], [*hashes, *hash_each(cells.encode(inputs)).to_pylist()]))
         changed = list(draft)
         for path, content in draft.items():
             rewrite(path, content)
@@ -101,7 +105,8 @@ def erase(
         _bundle_again(found.project.suite(found.name))
     notes = [COPIES] if found.is_holdout else [GIT, COPIES]
     if snapshots and len(snapshots[-1].cases.id.filter(pc.equal(snapshots[-1].cases.id, case))):
-        note_reason(found, [case], "erased", replace=True)
+        for path, content in with_reasons(found.folder, {case: "erased"}, replace=True).items():
+            rewrite(path, content)
         notes.append(
             f'New runs need a version without it: eval-pipeline freeze {found.name} --class correction --reason "…"'
         )
@@ -125,15 +130,10 @@ def still_stored(suite: Suite) -> list[str]:
 
 
 def _dropped(table: Table, rows: Mask, expected: list[str], encoding: str | None) -> dict[Path, bytes]:
-    by_file: dict[Path, Edits] = {}
-    for place in np.flatnonzero(rows):
-        by_file.setdefault(table.files[table.file_of_row[place]], {})[int(table.row_numbers[place])] = None
-    for path, edits in by_file.items():
-        if path.suffix.lower() in (".xlsx", ".parquet"):
-            raise PlainError(
-                f"{shown(path)} is not a text file. Delete its row {min(edits)} yourself, and then run this again."
-            )
-    return {path: edited(path, edits, expected, encoding) for path, edits in by_file.items()}
+    for row in np.flatnonzero(rows).tolist():
+        if table.files[table.file_of_row[row]].suffix.lower() not in TEXT_FORMATS:
+            raise PlainError(f"{table.where(row)} is not in a text file. Delete that row yourself, and run this again.")
+    return edited_rows(table, np.flatnonzero(rows), None, expected, encoding)
 
 
 def _draft_without(suite: Suite, case: str, inputs: list[Any]) -> dict[Path, bytes]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eval_pipeline.leakage.matching import apply_review
-from eval_pipeline.leakage.reviews import Reviews, read_review
+from eval_pipeline.overlap.matching import apply_review
+from eval_pipeline.overlap.reviews import Reviews, read_review
 from eval_pipeline.records.errors import EvalError, counted, some, suggest
 from eval_pipeline.records.leaks import KINDS, Finding, Match
 

@@ -14,9 +14,9 @@ from eval_pipeline.api.leak_scores import runs_to_split, split_scores
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.development import DevelopmentSource, Leakage, Semantic
-from eval_pipeline.leakage.matching import Findings, Matcher
-from eval_pipeline.leakage.reviews import Reviews, write_review
-from eval_pipeline.leakage.sources import Files
+from eval_pipeline.overlap.matching import Findings, Matcher
+from eval_pipeline.overlap.reviews import Reviews, write_review
+from eval_pipeline.overlap.sources import Files
 from eval_pipeline.records.errors import EvalError, PlainError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.leaks import KINDS, LeakageResult, Match, SourceRow

@@ -1,25 +1,21 @@
 """`patch` and `drop`: editing cases of the draft, with reasons that wait for the next freeze."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.pending import with_reasons
+from eval_pipeline.api.project import Project, Where
 from eval_pipeline.contracts.case_source import CaseSource
-from eval_pipeline.contracts.editing import Change, Edits, edited
-from eval_pipeline.contracts.loading import derived_ids, input_cells, read_case_table
+from eval_pipeline.contracts.editing import Change, edited_rows, rewrite
+from eval_pipeline.contracts.loading import case_ids, read_case_table
 from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
-from eval_pipeline.records.files import publish, read_normalized, shown
-from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Done
 from eval_pipeline.records.tables import Table, parse_nested
-
-PENDING = "pending-reasons.jsonl"
 
 
 def patch(suite: str, case: str, changes: Mapping[str, Any], *, reason: str, project: Where = None) -> Done:
@@ -54,27 +50,14 @@ def _edit(name: str, ids: list[str], change: Change | None, reason: str, project
         change = _by_column(table, source, places[0], change)
     elif len(ids) == len(table):
         raise EvalError(f"That would leave {table.name} with no case. Add the new cases first.")
-    by_file: dict[Path, Edits] = {}
-    for place in places:
-        by_file.setdefault(table.files[table.file_of_row[place]], {})[int(table.row_numbers[place])] = change
-    expected = [source.id or "id", *source.inputs, source.reference or "reference"]
-    contents = {path: edited(path, edits, expected, source.encoding) for path, edits in by_file.items()}
-    note_reason(suite, ids, reason.strip())
-    for path, content in contents.items():
+    contents = edited_rows(
+        table, places, change, [source.id or "id", *source.inputs, source.reference or "reference"], source.encoding
+    )
+    for path, content in (with_reasons(suite.folder, dict.fromkeys(ids, reason.strip())) | contents).items():
         rewrite(path, content)
     did = f"{'Changed' if change else 'Dropped'} {counted(len(ids), 'case')} in {some([shown(p) for p in contents])}"
     step = f'eval-pipeline freeze {suite.name} --class correction --reason "…"'
     return Done(message=f"{did}. The reason goes into the next changelog.\nNext: {step}", path=table.name)
-
-
-def case_ids(table: Table, source: CaseSource) -> pa.Array:
-    if source.id or table.find("id"):
-        ids = table.ids(table.require(source.id or "id", "cases.id"))
-    else:
-        inputs = {name: table.require(name, "cases.input") for name in source.inputs}
-        ids = derived_ids(hash_each(input_cells(table, inputs, several=not isinstance(source.input, str))))
-    table.refuse_repeats(ids, "id", "Give each case its own id.")
-    return ids
 
 
 def _by_column(table: Table, source: CaseSource, place: int, change: Change) -> Change:
@@ -104,18 +87,3 @@ def _like(cell: str, value: Any) -> Any:
         return cells.decode_value(value)
     except ValueError:
         return parse_nested(value) or value
-
-
-def rewrite(path: Path, content: bytes) -> None:
-    """A user's file keeps its permissions, and a link stays one."""
-    mode = path.stat().st_mode
-    publish(path.resolve(), content)
-    path.chmod(mode)
-
-
-def note_reason(suite: Suite, ids: list[str], reason: str, *, replace: bool = False) -> None:
-    path = suite.folder / PENDING
-    lines = read_normalized(path).splitlines() if path.exists() else []
-    lines = [line for line in lines if not (replace and line.strip() and cells.decode_value(line)["id"] in ids)]
-    lines += [cells.encode_value({"id": case, "reason": reason}).encode() for case in ids]
-    publish(path, b"\n".join(lines) + b"\n")

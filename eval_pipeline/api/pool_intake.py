@@ -15,7 +15,7 @@ from eval_pipeline.contracts.development import Leakage
 from eval_pipeline.contracts.loading import derived_ids
 from eval_pipeline.contracts.provenance import DATES
 from eval_pipeline.importers import traces
-from eval_pipeline.leakage.repeats import find_repeats
+from eval_pipeline.overlap.repeats import find_repeats
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.dates import Order
 from eval_pipeline.records.errors import EvalError, counted

@@ -14,7 +14,7 @@ from typing import Any
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
-from eval_pipeline.contracts.snapshots import HASHES, open_snapshot, read_line
+from eval_pipeline.contracts.snapshots import HASHES, load_snapshot, read_line
 from eval_pipeline.contracts.spec import Nightly, read_spec
 from eval_pipeline.execution.systems import Systems
 from eval_pipeline.governance.decisions import Activation, Approval, Baseline, Break, Decisions, Erasure, heads
@@ -324,7 +324,7 @@ class Suite:
             stones = {
                 one.case: one.tombstones[manifest.digest] for one in self.erasures if manifest.digest in one.tombstones
             }
-            self._contracts[manifest.digest] = open_snapshot(self.folder, manifest, self.store.keep(self.name), stones)
+            self._contracts[manifest.digest] = load_snapshot(self.folder, manifest, self.store.keep(self.name), stones)
         return self._contracts[manifest.digest]
 
     def contract(self, name: str) -> Contract:

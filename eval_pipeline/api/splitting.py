@@ -14,7 +14,7 @@ from eval_pipeline.api.project import Suite, Where
 from eval_pipeline.api.sealing import seal_draft
 from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.draft import read_draft
-from eval_pipeline.contracts.editing import Change, Edits, appended, edited, require_text, trying
+from eval_pipeline.contracts.editing import Change, appended, edited_rows, require_text, trying
 from eval_pipeline.contracts.graders import Imported, Recorded
 from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
 from eval_pipeline.contracts.metadata import column_texts
@@ -184,12 +184,9 @@ def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[
     else:
         contents = {folder / name: content for name, content in holdout_settings(suite.folder, CASE_FILE).items()}
         contents[folder / CASE_FILE] = bytes(cells.content(cells.join(lines, "\n")))
-    by_file: dict[Path, Edits] = {}
-    for row in rows:
-        by_file.setdefault(table.files[table.file_of_row[row]], {})[int(table.row_numbers[row])] = None
-    for path, edits in by_file.items():
-        require_text(path, "take cases out of")
-        contents[path] = edited(path, edits, draft.header, draft.spec.cases.encoding)
+    for number in np.unique(table.file_of_row[rows]):
+        require_text(table.files[number], "take cases out of")
+    contents |= edited_rows(table, rows, None, draft.header, draft.spec.cases.encoding)
     contents[suite.folder / RECORD] = stored.dump(plan)
     if not suite.line and (settings := as_development(suite.folder)):
         contents[suite.folder / "suite.yaml"] = settings

@@ -4,8 +4,11 @@ from eval_pipeline.api.bridging import bridge_calls
 from eval_pipeline.api.history import History
 from eval_pipeline.api.makeup import makeup
 from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.revealing import retire_step
 from eval_pipeline.contracts.classes import summarize
 from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.governance.decisions import Exposure
+from eval_pipeline.governance.exposure import exposure_state
 from eval_pipeline.governance.outlook import outlook
 from eval_pipeline.governance.proposals import entanglement
 from eval_pipeline.records.errors import EvalError
@@ -51,11 +54,14 @@ def _status(suite: Suite) -> SuiteStatus:
     ]
     if baseline := suite.baseline:
         row.baseline = f"{baseline.name}, {baseline.measured.run.id}{', provisional' * baseline.provisional}"
+    if suite.is_holdout:
+        row.exposure = exposure_state(latest, suite.decisions.all(Exposure))
+        row.notes += [f"To put the exposed cases to use: {retire_step(suite)}"] * bool(row.exposure.exposed_cases)
     if draft is None:
         row.next_step = _next_step(suite, latest)
         return row
     summary = summarize(suite.diff(latest, draft))
-    row.notes = list(filter(None, [entanglement(suite.diff(latest, draft))]))
+    row.notes += filter(None, [entanglement(suite.diff(latest, draft))])
     row.changed = summary.suggested_class is not None
     if row.changed:
         row.diff, row.suggested_class = summary, summary.suggested_class

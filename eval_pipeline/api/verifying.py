@@ -37,6 +37,7 @@ from eval_pipeline.governance.decisions import (
     Measured,
     Release,
 )
+from eval_pipeline.overlap.reviews import LeakReview
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Finding, VerifyResult
@@ -131,6 +132,9 @@ class Audit:
         for path in sorted(suite.decisions.folder.glob("scores-*.json")):
             with self.checking(None, path.name):
                 suite.decisions.check_scores(path)
+        for path in suite.decisions.paths(LeakReview):  # these may cite a draft, and outlast `renumber`
+            with self.checking("decisions", path.name):
+                suite.decisions.read(path, LeakReview)
         present = {path.stem[-12:] for path in paths}
         for path, decision in found.items():
             with self.checking(None, path.name):

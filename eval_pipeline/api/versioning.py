@@ -8,7 +8,8 @@ import msgspec
 
 from eval_pipeline.api.activating import candidates_to_rerun
 from eval_pipeline.api.history import History
-from eval_pipeline.api.patching import PENDING
+from eval_pipeline.api.leaking import holdout_check
+from eval_pipeline.api.pending import PENDING
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.sealing import seal_draft
 from eval_pipeline.api.status import approve_step, first_run_step
@@ -80,6 +81,7 @@ def freeze(
     manifest = msgspec.structs.replace(
         draft.manifest, version="1.0.0", reason=reason.strip(), author=author, created_at=stored.now()
     )
+    checked = holdout_check(found, draft) if found.is_holdout else None
     changes = summary = None
     if found.line:
         parent = found.line[-1]
@@ -93,11 +95,12 @@ def freeze(
     _check_reasons(reasons, draft, summary)
     if changes and summary:
         reasons = _pending_reasons(found, set(summary.changed_ids())) | reasons
-        manifest.proposal = _claimed(propose(changes, summary, reasons), claims or {})
+        stated = {"leakage": checked.removeprefix("Leakage: ")} if checked else {}
+        manifest.proposal = _claimed(propose(changes, summary, reasons), {**(claims or {}), **stated})
     elif claims:
         raise EvalError(f"The first version changes nothing, so it has no proposal. Leave out --{next(iter(claims))}.")
 
-    notes = seal_draft(found) if found.is_holdout else []
+    notes = [checked, *seal_draft(found)] if checked else []
     in_git = cases_go_to_git(draft)
     found.store.create()
     with found.store.files.holding(found.name):

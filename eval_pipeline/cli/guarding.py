@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import By, Json, Reason, Yes, ask, finish
+from eval_pipeline.cli.output import By, Json, Reason, Yes, ask, finish, finish_plainly
 
 app = typer.Typer()
 
@@ -25,6 +25,16 @@ def reveal(
     from eval_pipeline.reports.holdouts import reveal_report
 
     return finish(api.reveal(what, cases or (), reason=reason, failures=failures, by=by), as_json, reveal_report)
+
+
+@app.command()
+def retire(
+    suite: Annotated[str, typer.Argument(metavar="HOLDOUT")],
+    to: Annotated[str, typer.Option(metavar="SUITE", help="The development suite that takes them.")],
+    as_json: Json = False,
+) -> int:
+    """Move a holdout's exposed families to a development suite."""
+    return finish_plainly(api.retire(suite, to=to), as_json)
 
 
 @app.command()

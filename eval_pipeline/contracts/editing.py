@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import publish, shown
+from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.sheets import DELIMITERS, HEADER_WITHIN, fold, read_sheet
+from eval_pipeline.records.tables import Table
 
 Change = dict[str, Any]  # the new values, by column
 Edits = dict[int, Change | None]  # by row number; None drops the row
@@ -49,6 +51,16 @@ def edited(path: Path, edits: Edits, expected: Sequence[str], encoding: str | No
     for number, change in edits.items():
         lines[number - 1] = "" if change is None else _object(lines[number - 1], change)
     return file.holding("".join(lines))
+
+
+def edited_rows(
+    table: Table, rows: Indices, change: Change | None, expected: Sequence[str], encoding: str | None
+) -> dict[Path, bytes]:
+    """The new content of each file that these rows of the table came from. No change drops them."""
+    by_file: dict[Path, Edits] = {}
+    for row in rows:
+        by_file.setdefault(table.files[table.file_of_row[row]], {})[int(table.row_numbers[row])] = change
+    return {path: edited(path, edits, expected, encoding) for path, edits in by_file.items()}
 
 
 def appended(path: Path, rows: list[Change], expected: Sequence[str], encoding: str | None) -> bytes:

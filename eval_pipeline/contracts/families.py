@@ -53,13 +53,12 @@ def _roots(table: Table, ids: pa.Array, parents: Indices) -> Indices:
 
 def _frozen_families(table: Table, ids: pa.Array) -> pa.Array:
     """The family that each of these dropped cases last had, or null."""
-    from eval_pipeline.contracts.snapshots import SETTINGS, load_snapshot, read_line
+    from eval_pipeline.contracts.snapshots import SETTINGS, cases_in_git, read_line
 
     families = cells.filled(None, len(ids))
     # The path is the suite's folder and then `cases.file` as written, even where that climbs out of it.
     if folder := next((path for path in table.files[0].parents if (path / SETTINGS).is_file()), None):
-        for manifest in reversed(read_line(folder)):
-            cases = load_snapshot(folder, manifest, lambda _: None).cases
+        for cases in filter(None, (cases_in_git(folder, manifest) for manifest in reversed(read_line(folder)))):
             families = pc.coalesce(families, cases.family.take(pc.index_in(ids, value_set=cases.id)))
             if not families.null_count:
                 break

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -145,15 +145,13 @@ def case_file_hash(chunks: Iterable[bytes | memoryview]) -> str:
     return digest.hexdigest()
 
 
-def load_snapshot(folder: Path, manifest: Manifest, _: Callable[[str], None]) -> Contract:
-    """From git alone."""
-    path = snapshot_folder(folder, manifest.version) / (HASHES if HASHES in manifest.files else CASES)
-    return Contract(
-        manifest, msgspec.convert(manifest.settings, SuiteSpec), {}, lambda: Cases.from_jsonl(_case_chunks(path))
-    )
+def cases_in_git(folder: Path, manifest: Manifest) -> Cases | None:
+    """Without the store, and unchecked. A holdout's are masked."""
+    names = manifest.files.keys() & {CASES, HASHES}
+    return Cases.from_jsonl(_case_chunks(snapshot_folder(folder, manifest.version) / names.pop())) if names else None
 
 
-def open_snapshot(folder: Path, manifest: Manifest, keep: Keep, tombstones: dict[str, Tombstone]) -> Contract:
+def load_snapshot(folder: Path, manifest: Manifest, keep: Keep, tombstones: dict[str, Tombstone]) -> Contract:
     snapshot, files, kept = snapshot_folder(folder, manifest.version), manifest.files, manifest.stored
     masked = HASHES in files and not keep.has_cases(kept[CASES])
     contents = {name: _read_copy(snapshot / name, files[name]) for name in files.keys() - {CASES, HASHES}}

@@ -6,6 +6,7 @@ import msgspec
 
 from eval_pipeline.records.errors import some
 from eval_pipeline.records.growth import Makeup
+from eval_pipeline.records.holdouts import ExposureState
 from eval_pipeline.records.results import Calls, ChangeClass, Label, Result, Row
 
 
@@ -127,6 +128,7 @@ class SuiteStatus(Row, kw_only=True):
     baseline: str | None = None
     outlook: Outlook | None = None
     makeup: Makeup | None = None
+    exposure: ExposureState | None = None
     notes: list[str] = []
     next_step: str | None = None
     error: str | None = None

@@ -15,6 +15,7 @@ from eval_pipeline.records.versions import (
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import calls_made
 from eval_pipeline.reports.growth import makeup_report
+from eval_pipeline.reports.holdouts import exposure_lines
 
 
 def init_report(result: InitResult) -> Document:
@@ -128,4 +129,5 @@ def _suite_status(status: SuiteStatus) -> Document:
         state = f"The draft is the same as {status.latest}." if status.latest else "The draft has never been frozen."
     state += f" The baseline is {status.baseline}." if status.baseline else ""
     document += makeup_report(status.suite, status.makeup) if status.makeup else []
+    document += ["\n".join(exposure_lines(status.exposure))] if status.exposure else []
     return [*document, *_outlook(status.outlook), *status.notes, f"{state}\nNext: {status.next_step}"]

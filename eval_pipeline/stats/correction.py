@@ -4,7 +4,6 @@ This is prediction-powered inference with a tuned weight on the grader. docs/cal
 """
 
 from dataclasses import dataclass
-
 from statistics import NormalDist
 
 import numpy as np

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.contracts.development import Leakage
-from eval_pipeline.leakage.arrays import Hashes, Lookup, Pairs, firsts, portions
-from eval_pipeline.leakage.contained import Contained
-from eval_pipeline.leakage.inputs import CaseTexts, is_blank
-from eval_pipeline.leakage.near import Near
-from eval_pipeline.leakage.semantic import Embedder, Paraphrases
-from eval_pipeline.leakage.words import Words
+from eval_pipeline.overlap.arrays import Hashes, Lookup, Pairs, firsts, portions
+from eval_pipeline.overlap.contained import Contained
+from eval_pipeline.overlap.inputs import CaseTexts, is_blank
+from eval_pipeline.overlap.near import Near
+from eval_pipeline.overlap.semantic import Embedder, Paraphrases
+from eval_pipeline.overlap.words import Words
 from eval_pipeline.records import cells
 from eval_pipeline.records.leaks import KINDS, Kind
 from eval_pipeline.records.scores import Indices

@@ -17,12 +17,12 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.development import Leakage
 from eval_pipeline.contracts.metadata import metadata_texts
 from eval_pipeline.contracts.provenance import collection_days
-from eval_pipeline.leakage.inputs import CaseTexts
-from eval_pipeline.leakage.passages import Passages
-from eval_pipeline.leakage.reviews import Reviews
-from eval_pipeline.leakage.search import Hit, Index
-from eval_pipeline.leakage.semantic import Embedder
-from eval_pipeline.leakage.sources import Source, days_of
+from eval_pipeline.overlap.inputs import CaseTexts
+from eval_pipeline.overlap.passages import Passages
+from eval_pipeline.overlap.reviews import Reviews
+from eval_pipeline.overlap.search import Hit, Index
+from eval_pipeline.overlap.semantic import Embedder
+from eval_pipeline.overlap.sources import Source, days_of
 from eval_pipeline.records import cells
 from eval_pipeline.records.dates import Days
 from eval_pipeline.records.errors import PlainError, counted

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from eval_pipeline.leakage.inputs import Input, is_blank, is_plain
+from eval_pipeline.overlap.inputs import Input, is_blank, is_plain
 from eval_pipeline.records import cells
 
 _BLOCK = 200_000  # characters of a document that are compared as one text

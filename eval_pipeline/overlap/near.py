@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from eval_pipeline.leakage.arrays import MOST_PAIRS, Hashes, Lookup, Pairs, distinct, offsets_of, portions, ranges
-from eval_pipeline.leakage.words import Words
+from eval_pipeline.overlap.arrays import MOST_PAIRS, Hashes, Lookup, Pairs, distinct, offsets_of, portions, ranges
+from eval_pipeline.overlap.words import Words
 from eval_pipeline.records.scores import Floats, Indices
 
 # A key is a set's number, then a flag for an item that some case has, then that item's rank or else its hash.

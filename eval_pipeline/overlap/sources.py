@@ -17,8 +17,8 @@ from eval_pipeline.contracts.metadata import column_texts
 from eval_pipeline.contracts.provenance import Provenance
 from eval_pipeline.contracts.sources import relative
 from eval_pipeline.contracts.spec import SuiteSpec
-from eval_pipeline.leakage.inputs import Input
-from eval_pipeline.leakage.passages import Passages
+from eval_pipeline.overlap.inputs import Input
+from eval_pipeline.overlap.passages import Passages
 from eval_pipeline.records import cells, tables
 from eval_pipeline.records.dates import Days, read_days
 from eval_pipeline.records.errors import PlainError, some

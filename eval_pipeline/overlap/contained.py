@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from eval_pipeline.contracts.development import SHORTEST_RUN
-from eval_pipeline.leakage.arrays import Hashes, Lookup, Pairs, distinct, firsts, portions, ranges
-from eval_pipeline.leakage.words import Words
+from eval_pipeline.overlap.arrays import Hashes, Lookup, Pairs, distinct, firsts, portions, ranges
+from eval_pipeline.overlap.words import Words
 from eval_pipeline.records.scores import Indices, Mask
 
 MOST_FAMILIES = 10

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.leakage.inputs import CaseTexts
-from eval_pipeline.leakage.near import Near
-from eval_pipeline.leakage.words import Words
+from eval_pipeline.overlap.inputs import CaseTexts
+from eval_pipeline.overlap.near import Near
+from eval_pipeline.overlap.words import Words
 from eval_pipeline.records import cells
 
 _AT_ONCE = 2_000

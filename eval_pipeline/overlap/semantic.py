@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eval_pipeline.contracts.development import Semantic
-from eval_pipeline.leakage.arrays import Pairs, portions
+from eval_pipeline.overlap.arrays import Pairs, portions
 from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.scores import Floats
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.leakage.arrays import offsets_of
+from eval_pipeline.overlap.arrays import offsets_of
 from eval_pipeline.records import cells
 from eval_pipeline.records.scores import Indices, Mask
 from eval_pipeline.records.tables import parse_nested

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.leakage.arrays import Hashes, mixed, ranges
+from eval_pipeline.overlap.arrays import Hashes, mixed, ranges
 from eval_pipeline.records import cells
 from eval_pipeline.records.scores import Indices
 

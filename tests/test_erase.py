@@ -1,0 +1,147 @@
+"""`erase`, and snapshots that keep their cases out of git."""
+
+import shutil
+
+import pytest
+
+from eval_pipeline.contracts import snapshots
+from tests.conftest import row
+from tests.endpoint import verdict
+from tests.gating import activate, bless, clone, releasing
+from tests.measuring import cases
+from tests.test_holdout import MARK, holders
+
+ERASE = "erase", "qa", "c0002", "--reason", "asked to", "--by", "lead"
+APP = """
+def answer(text):
+    return text.upper().lower() + "!"
+def broken(text):
+    raise ValueError(text)
+def policy(case, output):
+    return {"score": len(output) % 2 == 0, "reason": output + str(case.metadata)}
+"""
+
+
+def rows(reference="first"):
+    found = cases(100, who="nobody", reference=lambda n: f"question {n}!")
+    found[2] |= {"input": f"I am {MARK} from home", "reference": f"{MARK} {reference}", "who": MARK}
+    return found
+
+
+@pytest.fixture(params=["git", "store"])
+def story(repo, endpoint, request):
+    """The case's text is in two versions, a changelog, verdicts, labels, outputs, reasons, errors and a bundle."""
+    endpoint.reply = lambda call: verdict(len(call.prompt) % 2, f"about {call.prompt}")
+    answers = [
+        {"id": r["id"], "question": r["input"], "output": r["input"].lower() + "!", "score": 1, "label": "yes"}
+        for r in rows()
+    ]
+    repo.write("saved.csv", answers)
+    repo.write("app.py", APP)
+    systems = {name: {"kind": "python", "call": f"app.py:{name}"} for name in ("answer", "broken")}
+    repo.write("systems.yaml", systems | {"saved": {"kind": "recorded", "file": "saved.csv", "input": "question"}})
+
+    def draft(reference, prompt):
+        graders = {
+            "exact": {"kind": "exact"},
+            "judged": endpoint.judge(prompt),
+            "policy": {"kind": "python", "call": "app.py:policy"},
+        }
+        graders["earlier"] = {"kind": "recorded", "file": "saved.csv", "input": "question"}
+        repo.draft(
+            rows(reference), graders=graders, calibration={"exact": {"file": "saved.csv"}}, keep_cases=request.param
+        )
+
+    draft("first", "{{ reference }} {{ output }}")
+    repo.freeze()
+    for system in ("answer", "saved"):
+        repo.run(system=system)
+    repo.run("--limit", 15, system="broken")
+    repo.json("calibrate", "qa", "--grader", "exact", "--by", "lead")
+    bless(repo, "qa/answer")
+    draft("second", "{{ reference }}, {{ output }}")
+    activate(repo, repo.freeze("correction", approve=True), "--yes")
+    repo.json(*releasing(repo.run(system="saved")["run"]))
+    repo.json("nightly", "qa")
+    return repo
+
+
+def test_the_text_is_gone_everywhere_and_every_old_score_still_verifies(story):
+    repo, scores = story, "SELECT run, metric, estimate FROM scores ORDER BY ALL"
+    before, changed = repo.sql(scores), repo.json("diff", "qa@1.0.0", "qa@1.1.0")
+    assert "--yes" in repo.refused(*ERASE) and len(holders(repo.root)) > 12
+    result = repo.json(*ERASE, "--yes")
+    assert result["versions"] == ["1.0.0", "1.1.0"] and "Git history" in result["notes"][0]
+    assert holders(repo.root) == []
+    assert (
+        repo.json("verify")["ok"]
+        and repo.sql(scores) == before
+        and repo.json("diff", "qa@1.0.0", "qa@1.1.0") == changed
+    )
+    (bundle,) = repo.root.rglob("*.zip")
+    repo.json("export", "qa")
+    assert repo.json("verify", bundle)["ok"] and repo.json("verify", "qa.zip")["ok"]
+    assert repo.sql(
+        "SELECT count(reason) FROM grades WHERE metric = 'judged' AND case_id = 'c0003' AND system = 'answer'"
+    )[0][0]
+    files = repo.files()
+    repo.json(*ERASE, "--yes")
+    assert repo.files() | {bundle: b""} == files | {bundle: b""}
+
+    # Nothing is ever asked about a tombstone, and the next version goes on without the case.
+    stale = repo.run(system="answer", status=4)
+    assert stale["calls"]["system"] == 99 and "erased" in stale["problems"][0]["reason"]
+    assert row(repo.json("calibrate", "qa", "--grader", "exact", "--by", "lead"))["n"] == 99
+    activate(repo, repo.freeze("correction", approve=True), "--yes")
+    assert repo.run("--gate", system="answer")["verdict"] == "pass"
+    repo.json("erase", "qa", "c0005", "--reason", "another", "--by", "lead", "--yes")
+    assert repo.json("verify")["ok"] and holders(repo.root) == []
+
+
+def test_an_erasure_excuses_no_other_edit_and_other_copies_are_found(repo, tmp_path):
+    repo.write("app.py", APP)
+    repo.start(rows(), {"kind": "python", "call": "app.py:answer"})
+    repo.run()
+    shutil.copytree(repo.root / ".eval-pipeline", tmp_path / "other-store")
+    frozen = repo.folder / "v1.0.0/cases.jsonl"
+    original = frozen.read_text()
+    assert "no case 'c9'" in repo.refused("erase", "qa", "c9", "--reason", "x", "--by", "a", "--yes").replace(
+        "has a", "no"
+    )
+    repo.write("prompt.md", f"For example: I am {MARK} from home")
+    assert repo.json(*ERASE, "--yes", status=4)["remaining"] == ["datasets/qa/prompt.md"]
+    erased = frozen.read_text()
+
+    for content, words in (
+        (erased.replace("question 9!", "x"), "was edited"),
+        (original, "holds a case that was erased"),
+    ):
+        frozen.write_text(content)
+        assert words in repo.json("verify", status=1)["problems"][0]["problem"]
+    repo.draft(rows("third"))
+    assert "was erased" in repo.refused("freeze", "qa", "--class", "correction", "--reason", "x", "--by", "a")
+    frozen.write_text(erased)
+    (repo.folder / "prompt.md").unlink()
+    shutil.rmtree(repo.root / ".eval-pipeline")
+    shutil.copytree(tmp_path / "other-store", repo.root / ".eval-pipeline")
+    assert "still holds" in repo.json("verify", status=1)["problems"][0]["problem"]
+    repo.json(*ERASE, "--yes")
+    assert repo.json("verify")["ok"] and holders(repo.root) == []
+
+
+def test_large_cases_stay_in_the_store_under_the_same_fingerprint(repo, monkeypatch):
+    repo.draft(rows())
+    repo.record(s={r["id"]: r["reference"] for r in rows()})
+    small = repo.json("show", repo.freeze())["record"]
+    shutil.rmtree(repo.folder / "v1.0.0")
+    shutil.rmtree(repo.root / ".eval-pipeline")
+    monkeypatch.setattr(snapshots, "LARGE", 1000)
+    large = repo.json("show", repo.freeze())["record"]
+    assert large["fingerprint"] == small["fingerprint"] and holders(repo.folder / "v1.0.0") == []
+    assert row(repo.run())["estimate"] == 1
+    repo.json("export", "qa", "--out", "../qa.zip")
+    assert repo.json("verify", "../qa.zip")["ok"]
+    assert "EVAL_PIPELINE_STORE" in clone(repo).json("run", "qa", "--system", "s", status=2)["error"]
+    (table,) = (repo.root / ".eval-pipeline/cases").rglob("*.parquet")
+    table.write_bytes(table.read_bytes()[:-1])
+    assert "missing or damaged" in str(repo.json("verify", status=1)["problems"])
