@@ -20,6 +20,7 @@ from eval_pipeline.records.files import publish, shown
 from eval_pipeline.records.hashing import hash_bytes
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.tables import Table, read_table
+from eval_pipeline.records.text import argument
 from eval_pipeline.records.updates import Match, UpdateResult
 
 ALL = "all"
@@ -80,8 +81,8 @@ def update(
     if undecided:
         step = "run this again with --accept all, or decide by id with --accept ID and --refuse ID"
     elif differs:
-        # As the draft will be read: slices, weights and families must still work.
-        load_cases(replace(merged, files=old.files), spec)
+        # Slices, weights and families must still work. The first file says which suite this is; rows cite the sheet.
+        load_cases(replace(merged, files=[*old.files, *new.files], file_of_row=new.file_of_row + 1), spec)
         backup = _replace(found, old.files[0], merged)
     lacking = [name for name in old.columns if name not in new.columns and name != id_column]
     return UpdateResult(
@@ -123,6 +124,14 @@ def _read_like(old: Table, source: CaseSource, file: str, split: Mapping[str, st
             new.parse_json([name], "cases.json")
     new.parse_json([name for name in source.json or () if new.find(name)], "cases.json")
     new.split(separators, "--split")
+    for name in nested & new.columns.keys():
+        lists = cells.is_empty(old.columns[name]) | cells.matches(old.columns[name], r"^\[")
+        texts = cells.matches(new.columns[name], '^"[^"]')
+        if new.is_sheet and lists.all() and texts.any() and not cells.matches(new.columns[name], r"^\[").any():
+            raise EvalError(
+                f"'{name}' holds lists in the draft, and text in {new.name}. Say what joins its items, as in "
+                f"--split {argument(name + '=;')}."
+            )
     return new
 
 

@@ -1,16 +1,25 @@
 """A user's Parquet file as batches of values."""
 
+import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from eval_pipeline.records import cells, limits
+from eval_pipeline.records.database import connect
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
+
+_CHUNKS = """
+SELECT coalesce(sum(num_values), 0), coalesce(sum(total_uncompressed_size), 0),
+    coalesce(sum(num_values::DOUBLE * total_uncompressed_size), 0), bool_or(encodings LIKE '%DELTA%')
+FROM parquet_metadata(?) GROUP BY column_id ORDER BY column_id
+"""
 
 
 def read_parquet(path: Path) -> Iterator[tuple[Sequence[int], dict[str, Sequence[Any]]]]:
@@ -24,7 +33,7 @@ def read_parquet(path: Path) -> Iterator[tuple[Sequence[int], dict[str, Sequence
                 columns.pop("__index_level_0__", None)  # the row numbers that pandas saves
                 yield range(start, start + batch.num_rows), columns
                 start += batch.num_rows
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:  # damaged pages come as OSError
+    except (pa.ArrowException, duckdb.Error, OSError, ValueError, OverflowError) as error:  # OSError: damaged pages
         raise EvalError(f"{shown(path)} is not readable Parquet ({error}). Export it again.") from None
 
 
@@ -32,22 +41,22 @@ def _check_unpacked(path: Path, metadata: Any) -> None:
     """A few bytes can stand for a billion rows, or for one long text a million times."""
     where = shown(path)
     limits.check_shape(where, metadata.num_rows, max(metadata.num_columns, 1))
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = [group.column(place) for group in groups for place in range(group.num_columns)]
-    if sum(chunk.num_values for chunk in chunks) > limits.CELLS:
+    # pyarrow's own view of a damaged column chunk aborts the process.
+    with connect([str(path.resolve().parent)]) as database:
+        chunks = database.execute(_CHUNKS, [glob.escape(str(path.resolve()))]).fetchall()
+    columns = [(column, *chunk) for column, chunk in zip(metadata.schema, chunks, strict=False)]
+    if sum(values for _, values, *_ in columns) > limits.CELLS:
         raise EvalError(f"{where} unpacks to over {limits.CELLS:,} values, which is the limit. Use part of the rows.")
-    widths = {column.path: column.length for column in metadata.schema}
-    total = sum(max(chunk.total_uncompressed_size, chunk.num_values * widths[chunk.path_in_schema]) for chunk in chunks)
+    total = sum(max(size, values * column.length) for column, values, size, *_ in columns)
     limits.check_bytes(where, total, limits.FILE_BYTES, unpacked=True)
-    texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
-    if sum(chunk.total_uncompressed_size * chunk.num_values for chunk in texts) <= limits.FILE_BYTES:
+    texts = {column.path: rest for column, _, _, *rest in columns if column.physical_type == "BYTE_ARRAY"}
+    if sum(at_most for at_most, _ in texts.values()) <= limits.FILE_BYTES:
         return
     # Read as dictionaries, repeats are measured without being copied. Delta encodings allow only small batches.
-    delta = {chunk.path_in_schema for chunk in texts if any("DELTA" in name for name in chunk.encodings)}
     total = 0
-    for name in {chunk.path_in_schema for chunk in texts}:
-        with pq.ParquetFile(path, metadata=metadata, read_dictionary=None if name in delta else [name]) as file:
-            for batch in file.iter_batches(32 if name in delta else 10**6, columns=[name]):
+    for name, (_, delta) in texts.items():
+        with pq.ParquetFile(path, metadata=metadata, read_dictionary=None if delta else [name]) as file:
+            for batch in file.iter_batches(32 if delta else 10**6, columns=[name]):
                 total += sum(map(_text_bytes, batch.columns))
                 limits.check_bytes(where, total, limits.FILE_BYTES, unpacked=True)
 
