@@ -3,13 +3,14 @@
 import datetime
 from typing import NamedTuple
 
-from eval_pipeline.api.hindsight import cited_runs, is_holdout, last_moment, only_suite
+from eval_pipeline.api.hindsight import cited_runs, last_moment, only_suite
 from eval_pipeline.api.history import History
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.governance.decisions import Approval, Release
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.rulings import CaseHistory, CaseLabel
+from eval_pipeline.records.text import argument
 from eval_pipeline.store.records import Run
 
 
@@ -29,10 +30,10 @@ def case_history(
 ) -> CaseHistory:
     """A case's labels over time: who changed and reviewed each, and which runs and releases used it."""
     found, until = only_suite(Project.find(project), suite), last_moment(as_of)
-    if is_holdout(found):
+    if found.is_holdout:
         raise EvalError(
             f"{found.name} is a holdout, so its history holds aggregates only. To see a case, and have that recorded, "
-            "use: eval-pipeline reveal"
+            f"use: eval-pipeline reveal {found.name} {argument(case)} --reason TEXT"
         )
     approvals = [approval for approval in found.decisions.all(Approval) if approval.at <= until]
     releases = [release for release in found.decisions.all(Release) if release.at <= until]

@@ -1,4 +1,4 @@
-"""What the verbs that look back share: which suite, until when, and how much of it may be seen."""
+"""What the verbs that look back share: which suite, until when, and the runs that git alone knows."""
 
 import datetime
 
@@ -28,13 +28,6 @@ def only_suite(project: Project, name: str | None) -> Suite:
     if name is None and len(names) != 1:
         raise EvalError(f"Name a suite. This repository has: {', '.join(names) or 'none'}.")
     return project.suite(name or names[0])
-
-
-def is_holdout(suite: Suite) -> bool:
-    """Versions share cases, so the role of today covers the whole line: the active version's, or a later one's."""
-    active = {head.digest for head in suite.activation_heads}
-    first = next((place for place, manifest in enumerate(suite.line) if manifest.digest in active), 0)
-    return any(manifest.settings.get("role") == "holdout" for manifest in suite.line[first:])
 
 
 def cited_runs(suite: Suite, until: str) -> list[Run]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from eval_pipeline.api.hindsight import is_holdout
 from eval_pipeline.api.history import RUN_ID, History, suite_of_run
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.governance.decisions import KINDS, Release, kind_of
@@ -43,7 +42,7 @@ def show(name: str, *, project: Where = None) -> Shown:
     if not matches:
         raise EvalError(f"Nothing is called '{name}'. Give SUITE@VERSION, a run, a bridge's id or a release's name.")
     kind, record = matches[0][0], msgspec.to_builtins(matches[0][1])
-    return Shown(kind=kind, record=aggregates(kind, record) if is_holdout(found.suite(record["suite"])) else record)
+    return Shown(kind=kind, record=aggregates(kind, record) if found.suite(record["suite"]).is_holdout else record)
 
 
 def aggregates(kind: str, value: Any) -> Any:

@@ -16,7 +16,10 @@ from eval_pipeline.governance.decisions import (
     Approval,
     Baseline,
     Break,
+    Calibration,
     Decision,
+    Erasure,
+    Exposure,
     Release,
     Waiver,
     heads,
@@ -96,7 +99,9 @@ def _detail(decision: Decision) -> str:
             return decision.reason
         case Approval():
             return f"as {decision.change_class}"
-    return str(getattr(decision, "summary", ""))
+        case Calibration() | Exposure() | Erasure():
+            return decision.summary
+    return ""
 
 
 def _export(rows: list[TrendRow], path: Path) -> None:

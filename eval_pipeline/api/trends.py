@@ -38,15 +38,18 @@ class Trend:
     def _as_today(self, run: Run) -> bool:
         return all(m == self._served[k] for k, m in run.judge_models.items() if m)
 
-    def _read(self) -> Iterator[Run]:
+    def _read(self) -> list[Run]:
         """Each record is read once, and the rows that nobody asked for go at once."""
         suite = self._suite
         cited = {run.id: run for run in cited_runs(suite, self._until)}
-        for name in self._stored | cited.keys():
+
+        def read(name: str) -> Run:
             run = cited.get(name) or suite.store.get(Run, suite.name, name)
-            if run.whole and run.version != DRAFT and run.created_at <= self._until:
-                run.rows = run.rows if self._slices else [row for row in run.rows if row.slice == ALL]
-                yield run
+            run.rows = run.rows if self._slices else [row for row in run.rows if row.slice == ALL]
+            return run
+
+        runs = suite.store.files.each(read, sorted(self._stored | cited.keys()))
+        return [run for run in runs if run.whole and run.version != DRAFT and run.created_at <= self._until]
 
     def rows(self) -> list[TrendRow]:
         """A score is dated by its outputs, so that scoring them again does not move it along the trend."""

@@ -65,6 +65,22 @@ def history(
 
 
 @app.command()
+def report(
+    suite: Annotated[str, typer.Argument(metavar="SUITE")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Defaults to SUITE.html.")] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A run, or a system's name. Defaults to the latest whole run.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """Write one HTML file to pass around: the verdict, trend, slices, flips and changelog."""
+    from eval_pipeline.api.reporting import report as write
+    from eval_pipeline.reports.audit import written_report
+
+    return finish(write(suite, out, candidate=candidate), as_json, written_report)
+
+
+@app.command()
 def show(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json = False) -> int:
     """Print one record: SUITE@V, a run, a bridge's id, a release's name or a decision's id."""
     from eval_pipeline.reports.audit import record_report

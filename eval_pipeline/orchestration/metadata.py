@@ -23,6 +23,7 @@ from eval_pipeline.reports.figures import Scale
 from eval_pipeline.reports.nights import night_report
 from eval_pipeline.reports.releases import release_report
 from eval_pipeline.reports.runs import run_report
+from eval_pipeline.reports.svg import Chart
 from eval_pipeline.reports.versions import diff_report
 
 Metadata = dict[str, Any]
@@ -32,8 +33,8 @@ def _report(document: Document) -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md(to_markdown(document))
 
 
-def _image(png: bytes) -> dg.MarkdownMetadataValue:
-    return dg.MetadataValue.md(f"![chart](data:image/png;base64,{base64.b64encode(png).decode()})")
+def _image(chart: Chart) -> dg.MarkdownMetadataValue:
+    return dg.MetadataValue.md(f"![chart](data:image/svg+xml;base64,{base64.b64encode(chart.standalone()).decode()})")
 
 
 def _link(key: dg.AssetKey, partition: str) -> dg.UrlMetadataValue:
@@ -102,7 +103,7 @@ def of_bridge(result: BridgeResult) -> Metadata:
             details |= _numbers(f"{row.metric}/effect/", {name: value for name, value in effects.items() if value})
     if split := next((row for row in result.rows if row.slice == ALL and row.effects), None):
         details["chart"] = _image(
-            charts.waterfall(split, Scale(result.ranges[split.metric]), result.old_version, result.new_version)
+            charts.bridge_waterfall(split, result.ranges[split.metric], result.old_version, result.new_version)
         )
     anchor = result.anchors[0].name
     return details | {
@@ -153,7 +154,7 @@ def of_night(night: NightResult, nights: list[NightResult]) -> Metadata:
     first, recent = night.rows[0].metric, [other for other in nights if other.at <= night.at][-90:]
     return details | {
         "report": _report(night_report(night)),
-        "chart": _image(charts.trend(recent, first, Scale(night.ranges[first]))),
+        "chart": _image(charts.night_trend(recent, first, Scale(night.ranges[first]))),
         "ran at": dg.MetadataValue.timestamp(datetime.datetime.fromisoformat(night.at)),
         "late": night.late,
         "snapshot": dg.MetadataValue.asset(snapshot_key(night.suite, night.version)),

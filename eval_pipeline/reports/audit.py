@@ -10,7 +10,15 @@ from eval_pipeline.records.cells import encode_value, text_of
 from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.results import BridgeResult
-from eval_pipeline.records.rulings import CaseHistory, CheckResult, HistoryResult, ReleaseResult, Shown, VerifyResult
+from eval_pipeline.records.rulings import (
+    CaseHistory,
+    CheckResult,
+    HistoryResult,
+    ReleaseResult,
+    ReportResult,
+    Shown,
+    VerifyResult,
+)
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, Table, table
@@ -59,6 +67,12 @@ def history_report(result: HistoryResult) -> Document:
         *table(header, scores, "llllllrrl"),
         *["Earlier entries are in --json, and every score is in --out FILE."] * cut,
     ]
+
+
+def written_report(result: ReportResult) -> Document:
+    size = f"{result.bytes / 1e6:.1f} MB" if result.bytes >= 1e6 else f"{result.bytes / 1e3:.0f} KB"
+    lines = [f"Wrote {result.path} ({size}).", *(f"Left out: {note}" for note in result.left_out)]
+    return [result.summary, "\n".join(lines)]
 
 
 def case_report(result: CaseHistory) -> Document:

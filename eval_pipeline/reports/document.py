@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from eval_pipeline.records.text import markdown
 
 MOST_ROWS = 60
+IN_JSON = " are in --json."
 _OPENING = re.compile(r"^(\d+(?=[.)] )|(?=[#+=-]))(.)")
 
 
@@ -38,7 +39,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> D
         [[row[place] for place in kept] for row in rows[:MOST_ROWS]],
         "".join(align[place] for place in kept),
     )
-    return [shown] if len(rows) <= MOST_ROWS else [shown, f"{len(rows) - MOST_ROWS:,} more rows are in --json."]
+    return [shown] if len(rows) <= MOST_ROWS else [shown, f"{len(rows) - MOST_ROWS:,} more rows{IN_JSON}"]
 
 
 def to_markdown(document: Document) -> str:
