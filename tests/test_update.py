@@ -142,6 +142,23 @@ def test_a_fault_is_cited_in_the_sheet(repo):
     says(repo.refused(*AGAIN), "mine.csv, row 3", "heavy")
 
 
+def test_an_update_before_any_run_leaves_the_store_hidden_from_git(repo, before):
+    sheet(repo, {"Another?": "Yes"})
+    repo.json(*AGAIN)
+    assert (repo.root / ".eval-pipeline/.gitignore").read_text() == "*\n"
+
+
+def test_a_holdouts_text_stays_sealed(repo):
+    repo.draft([{"id": "a", "input": "a secret of some length", "reference": "x"}], role="holdout")
+    repo.freeze()
+    sheet(repo, {"a secret of some great length": "x"}, ("input", "reference"))
+    outcomes = [repo.cli(*AGAIN, *more) for more in ([], ["--json"], ["--accept", "a"])]
+    assert [outcome.status for outcome in outcomes] == [2, 2, 0] and "secret" not in repr(outcomes)
+    assert repo.json("diff", "qa@1.0.0", "qa@draft")["input_changed"] == ["a"]
+    holders = {path.relative_to(repo.root).parts[0] for path, content in repo.files().items() if b"secret" in content}
+    assert holders == {"mine.csv", ".eval-pipeline-sealed"}
+
+
 def test_a_users_own_sheet_is_never_rewritten(repo):
     repo.write("c.csv", "input,reference\nx,y\n")
     repo.draft(cases={"file": "c.csv"})

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.contracts.case_source import CaseSource
+from eval_pipeline.contracts.editing import rewrite
 from eval_pipeline.contracts.loading import case_ids, holds_lists, input_cells, load_cases, read_case_table
 from eval_pipeline.contracts.reimport import comparable, fresh_ids, match_unchanged, unclaimed
 from eval_pipeline.contracts.rewording import Pair, rewordings
-from eval_pipeline.contracts.spec import read_spec
+from eval_pipeline.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some, suggest
 from eval_pipeline.records.files import publish, shown
@@ -22,6 +23,7 @@ from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.tables import Table, read_table
 from eval_pipeline.records.text import argument
 from eval_pipeline.records.updates import Match, UpdateResult
+from eval_pipeline.store.files import open_files
 
 ALL = "all"
 
@@ -41,14 +43,30 @@ def update(
         raise EvalError(f"A frozen version never changes. Write {suite.partition('@')[0]} for its draft.")
     found = Project.find(project).suite(suite)
     spec = read_spec(found.folder / "suite.yaml")
-    old = read_case_table(found.folder, spec.cases)
+    with found.discreetly():
+        result = _update(found, spec, str(source), accept, refuse, split or {}, encoding)
+    for match in result.matches if found.is_holdout else ():
+        match.old = match.new = None
+    return result
+
+
+def _update(
+    found: Suite,
+    spec: SuiteSpec,
+    source: str,
+    accept: str | Sequence[str],
+    refuse: str | Sequence[str],
+    split: Mapping[str, str],
+    encoding: str | None,
+) -> UpdateResult:
+    old = read_case_table(found.home(spec.cases.file), spec.cases)
     if len(old.files) > 1 or old.files[0].suffix.lower() not in (".jsonl", ".ndjson"):
         raise EvalError(
             f"{found.name} reads its cases from {old.name}, and --update rewrites only a single JSONL file. Edit "
             "that source itself; with an id column, a reworded case keeps its id there too."
         )
     old_ids, id_column = case_ids(old, spec.cases), old.find(spec.cases.id or "id") or "id"
-    new = _read_like(old, spec.cases, str(source), split or {}, encoding)
+    new = _read_like(old, spec.cases, source, split, encoding)
     inputs = {name: old.require(name, "cases.input") for name in spec.cases.inputs}
     given = input_cells(new, inputs, several=not isinstance(spec.cases.input, str))
     own = pc.utf8_trim_whitespace(cells.as_text(new.columns.pop(id_column, cells.filled(cells.NULL, len(new)))))
@@ -189,10 +207,9 @@ def _merged(
 
 def _replace(suite: Suite, path: Path, table: Table) -> str:
     """Write the draft, and return where the file that it replaces is kept: it may hold edits that nothing else has."""
-    content, mode = path.read_bytes(), path.stat().st_mode
-    backup = suite.project.local_folder / "replaced" / suite.name / f"{hash_bytes(content)[:12]}.jsonl"
-    publish(backup.parent / ".gitignore", b"*\n")
+    content, folder = path.read_bytes(), suite.project.sealed_folder if suite.is_holdout else suite.project.local_folder
+    open_files(folder).create(private=suite.is_holdout)
+    backup = folder / "replaced" / suite.name / f"{hash_bytes(content)[:12]}.jsonl"
     publish(backup, content)
-    publish(path.resolve(), table.to_jsonl())
-    path.chmod(mode)
+    rewrite(path, bytes(table.to_jsonl()))
     return shown(backup)

@@ -247,7 +247,9 @@ def _append(
             raise EvalError(
                 f"{shown(path)}: column '{given}' holds a value that is not text or JSON ({error}). Convert or drop it."
             ) from None
-        pieces.setdefault(name, [cells.filled(cells.NULL, earlier)] if earlier else []).append(encoded)
+        if name not in pieces:
+            pieces[name] = [cells.filled(cells.NULL, earlier)] if earlier else []
+        pieces[name].append(encoded)
         added.add(name)
     for name in pieces.keys() - added:
         pieces[name].append(cells.filled(cells.NULL, rows))

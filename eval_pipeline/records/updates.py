@@ -6,11 +6,11 @@ from eval_pipeline.records.results import Result, Row
 
 
 class Match(Row, kw_only=True):
-    """A row that may be a case reworded. `accepted` is null until someone says."""
+    """A row that may be a case reworded. `accepted` is null until someone says, and a holdout's texts always."""
 
     id: str
-    old: str
-    new: str
+    old: str | None
+    new: str | None
     row: int
     similarity: float
     accepted: bool | None

@@ -33,6 +33,9 @@ def update_report(result: UpdateResult) -> Document:
 
 
 def _proposed(match: Match) -> str:
+    head = f"{match.id}, row {match.row}, similarity {match.similarity:.2f}"
+    if match.old is None or match.new is None:
+        return head
     old, new = (" ".join(text.split()) for text in (match.old, match.new))
     # Long texts are shown from just before they part.
     alike = len(os.path.commonprefix([old, new]))  # noqa: RUF071
@@ -41,4 +44,4 @@ def _proposed(match: Match) -> str:
     if old == new:
         now = "the same text, in a row that differs otherwise" if match.old == match.new else "only white space differs"
         now = f"({now})"
-    return f"{match.id}, row {match.row}, similarity {match.similarity:.2f}\n  was: {was}\n  now: {now}"
+    return f"{head}\n  was: {was}\n  now: {now}"
