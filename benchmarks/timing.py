@@ -38,12 +38,12 @@ def race(
     return {name: min(taken, key=lambda turn: turn.seconds) for name, taken in turns.items()}
 
 
-def process(*command: str | Path, cwd: Path | None = None) -> str:
-    """The standard output of a command that must succeed."""
+def process(*command: str | Path, cwd: Path | None = None, statuses: tuple[int, ...] = (0,)) -> str:
+    """The standard output of a command that must end with one of these statuses."""
     # A store named in the environment is somebody's real one.
     environment = {name: value for name, value in os.environ.items() if name != "EVAL_PIPELINE_STORE"}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
+    if done.returncode not in statuses:
         raise SystemExit(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stderr or done.stdout}")
     return done.stdout
 

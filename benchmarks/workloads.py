@@ -27,7 +27,8 @@ class Repository:
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def write_rows(self, name: str, rows: Iterable[Row]) -> None:
-        (self.folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+        with (self.folder / name).open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def write_suite(self, grader: Row, **settings: Any) -> None:
         suite = {"decision": "Fast enough?", "cases": {"file": "cases.jsonl"}, "graders": {"correct": grader}}

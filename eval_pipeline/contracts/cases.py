@@ -1,8 +1,9 @@
 """A suite's cases in their one normal form, whatever file they came from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -93,6 +94,21 @@ class Cases:
                 *(',"slices":', slices, ',"weight":', shares, "}\n"),
             )
             yield cells.content(line)
+
+    @classmethod
+    def on_demand(cls, load: Callable[[str], pa.Array]) -> "Cases":
+        """Each column is loaded when first used. Most commands never need the inputs, which are the bulk."""
+        cases = object.__new__(cls)
+        vars(cases)["_load"] = load
+        return cases
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> pa.Array | Floats:
+            if name not in self.__dataclass_fields__:
+                raise AttributeError(name)
+            column = self._load(name)
+            return vars(self).setdefault(name, np.asarray(column) if name == "weight" else column)
 
     @classmethod
     def from_jsonl(cls, chunks: Iterator[bytes]) -> "Cases":

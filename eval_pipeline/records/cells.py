@@ -5,7 +5,6 @@ no spaces. Equal values are then equal text, which Arrow compares, hashes and st
 """
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from json.encoder import encode_basestring
 from typing import Any
@@ -20,8 +19,7 @@ TEXT = pa.large_string()
 NULL = "null"
 EMPTY = '""'
 BATCH_ROWS = 50_000
-_NEEDS_ESCAPE = re.compile(rb'["\\\x00-\x1f]')
-
+_encode_lines = msgspec.json.Encoder().encode_lines
 _canonical = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, allow_nan=False, default=msgspec.to_builtins
 ).encode
@@ -50,7 +48,17 @@ def filled(text: str | None, length: int) -> pa.Array:
 
 
 def encode(values: Sequence[Any]) -> pa.Array:
-    return texts([encode_basestring(value) if type(value) is str else encode_value(value) for value in values])
+    # For these types msgspec writes what `encode_value` does, and a whole column in one call.
+    if not values or not set(map(type, values)) <= {str, int, bool, type(None)}:
+        return texts([encode_basestring(value) if type(value) is str else encode_value(value) for value in values])
+    lines = _encode_lines(values)
+    ends = np.concatenate([[0], np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n")) + 1])
+    return _trimmed(pa.Array.from_buffers(TEXT, len(values), [None, pa.py_buffer(ends), pa.py_buffer(lines)]), 0)
+
+
+def _trimmed(column: pa.Array, start: int) -> pa.Array:
+    """Each text from this byte on, and without its last."""
+    return pc.binary_slice(column.view(pa.large_binary()), start, -1).view(TEXT)
 
 
 def decode(column: pa.Array) -> list[Any]:
@@ -60,7 +68,11 @@ def decode(column: pa.Array) -> list[Any]:
 
 def as_text(column: pa.Array) -> pa.Array:
     """Cells as plain text: strings unquoted, other values as their JSON, null as the empty string."""
-    return concat([texts(["" if v is None else text_of(v) for v in decode(batch)]) for batch in batches(column)])
+    plain = pc.and_not(pc.starts_with(column, '"'), pc.match_substring(column, "\\"))
+    if not len(rest := column.filter(others := pc.invert(plain))):
+        return _trimmed(column, 1)
+    decoded = concat([texts(["" if v is None else text_of(v) for v in decode(batch)]) for batch in batches(rest)])
+    return pc.replace_with_mask(_trimmed(pc.if_else(plain, column, pa.scalar(EMPTY, TEXT)), 1), others, decoded)
 
 
 def quote_scalars(column: pa.Array) -> pa.Array:
@@ -134,8 +146,10 @@ def first_repeat(keys: pa.Array) -> tuple[int, int] | None:
 
 def quote(column: pa.Array) -> pa.Array:
     """Plain text as JSON cells."""
-    if _NEEDS_ESCAPE.search(content(column)):
-        return concat([encode(batch.to_pylist()) for batch in batches(column)])
+    found = np.frombuffer(content(column), np.uint8)
+    special = found[(found < 0x20) | (found == ord('"')) | (found == ord("\\"))]
+    for code in np.flatnonzero(np.bincount(special))[::-1]:  # the backslash first
+        column = pc.replace_substring(column, chr(code), encode_basestring(chr(code))[1:-1])
     return join('"', column, '"')
 
 

@@ -4,7 +4,11 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.store.files import Files
 
@@ -27,7 +31,7 @@ class Keep:
     def cases(self, hashed: str) -> Cases | None:
         for name in self._tables(hashed):
             with suppress(EvalError):
-                return Cases.from_table(self.files.read_table(name))
+                return _on_demand(pq.ParquetFile(pa.BufferReader(self.files.read_checked(name))))
         return None
 
     def put_cases(self, hashed: str, cases: Cases) -> None:
@@ -53,3 +57,7 @@ class Keep:
         if not self.files.exists(name):
             self.files.write(name, os.urandom(32).hex().encode())
         return self.files.read(name).decode()
+
+
+def _on_demand(file: pq.ParquetFile) -> Cases:
+    return Cases.on_demand(lambda name: cells.column_of(file.read([name]), name))
