@@ -1,23 +1,31 @@
 """`compare`. It only reads: no system or grader of the user's is called, and nothing is stored."""
 
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from eval_pipeline.api.history import History, Scored, suite_of_run
+from eval_pipeline.api.history import RUN_ID, History, Scored, suite_of_run
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.api.walks import walk
 from eval_pipeline.comparison.causes import Walk
 from eval_pipeline.comparison.compare import Comparison
 from eval_pipeline.comparison.differences import dataset_changes, grader_changes, system_changes
+from eval_pipeline.comparison.flips import listed_flips
 from eval_pipeline.comparison.frame import Frame, judge_drift
+from eval_pipeline.execution.logged import said
 from eval_pipeline.execution.runner import Runner
 from eval_pipeline.governance.approval import steps_between, unfit_to_bridge
+from eval_pipeline.importers.unknowns import unknowns
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import Calls, CompareResult, Differs, Flip, Side
+from eval_pipeline.records.formats import FORMATS
+from eval_pipeline.records.results import Calls, CompareResult, Differs, Side
 from eval_pipeline.records.scores import SCORED, Bounds, Indices, slots_of
 from eval_pipeline.records.text import argument
 from eval_pipeline.store.records import BridgeHead, RunHead
@@ -25,12 +33,51 @@ from eval_pipeline.store.records import BridgeHead, RunHead
 MOST_FLIPS = 1000
 
 
-def compare(baseline: str, candidate: str, *, flips: int = MOST_FLIPS, project: Where = None) -> CompareResult:
-    """Compare two runs, each given by its id or as `SUITE@VERSION/SYSTEM`. At most `flips` flipped cases are listed."""
+def compare(
+    baseline: str | Path,
+    candidate: str | Path | None = None,
+    *,
+    flips: int = MOST_FLIPS,
+    shared: bool = False,
+    metrics: Sequence[str] = (),
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    mapping: str | Path | None = None,
+    project: Where = None,
+) -> CompareResult:
+    """Compare two runs, each given by its id or as `SUITE@VERSION/SYSTEM`. At most `flips` flipped cases are listed.
+
+    Or compare two logs of another tool, each a path or `PATH#SYSTEM`, or the two systems of one log. `shared` keeps
+    the cases that both have. `metrics`, `ranges` and `mapping` are as in `import_logs`.
+    """
     if flips < 0:
         raise EvalError(f"--flips is {flips}. Give 0 or more.")
-    history = History(suite_of_run(Project.find(project), baseline))
-    return Pair(history, history.find(baseline), history.find(candidate)).result(flips)
+    found = Project.find(project)
+    logs = [name for name in (baseline, candidate) if name is not None and _is_log(name, found)]
+    if len(logs) == 2 or (logs and candidate is None):
+        from eval_pipeline.api.comparing_logs import compare_logs
+
+        return compare_logs(baseline, candidate, flips, shared, metrics, ranges or {}, mapping)
+    if candidate is None:
+        raise EvalError("Name two runs or two logs: the baseline, then the candidate.")
+    if logs and (other := candidate if logs[0] is baseline else baseline):
+        raise EvalError(
+            f"{logs[0]} is taken for a log, and there is no such file as {other}. Check the path. To compare a log "
+            "with a run, first: eval-pipeline import LOG"
+        )
+    if shared or metrics or ranges or mapping:
+        raise EvalError("--shared, --metric, --range and --mapping are for two logs. Leave them out for runs.")
+    history = History(suite_of_run(found, str(baseline)))
+    return Pair(history, history.find(str(baseline)), history.find(str(candidate))).result(flips)
+
+
+def _is_log(name: str | Path, project: Project) -> bool:
+    """`SUITE/SYSTEM` stays a run, whatever folders there are."""
+    if isinstance(name, Path):
+        return True
+    if RUN_ID.fullmatch(name) or ("/" in name and re.split("[@/]", name)[0] in project.suite_names()):
+        return os.path.isfile(name)  # noqa: PTH113  (unlike Path's, it takes any text)
+    path = name.rpartition("#")[0] or name
+    return any(map(os.path.exists, (name, path))) or path.lower().endswith((".eval", *FORMATS))
 
 
 class Pair:
@@ -102,14 +149,7 @@ class Pair:
     def result(self, most_flips: int) -> CompareResult:
         diff = self.frame.diff
         comparisons = self.comparisons
-        flips: list[Flip] = []
-        flip_count = 0
-        for comparison in comparisons:
-            places, before, improved = comparison.flips()
-            flip_count += len(places)
-            if len(places := places[:most_flips]):
-                flips += self._flips(comparison, places, before.tolist(), improved.tolist())
-        flips.sort(key=lambda flip: flip.direction == "improved")
+        flips, flip_count = listed_flips(comparisons, most_flips, self._outputs)
         old, new = self.baseline, self.candidate
         differs = [
             Differs(what="dataset", detail=", ".join(dataset_changes(diff))),
@@ -127,35 +167,19 @@ class Pair:
             candidate=side(new),
             differs=[entry for entry in differs if entry.detail],
             rows=[row for comparison in comparisons for row in comparison.rows],
-            flips=flips[:most_flips],
+            flips=flips,
             flip_count=flip_count,
             lower_is_better=[name for name, grader in diff.new.spec.graders.items() if grader.better == "lower"],
             ranges=diff.new.ranges,
+            unknown=unknowns(diff.old.spec.graders, diff.new.spec.graders),
         )
 
-    def _flips(self, comparison: Comparison, places: Indices, before: list[float], improved: list[bool]) -> list[Flip]:
-        cases = self.frame.new.cases
-        ids = cases.id.take(places)
+    def _outputs(self, comparison: Comparison, places: Indices) -> tuple[list[Any], list[Any]]:
+        later = _outputs(self.candidate, places)
         if comparison.restated and self.restated:
-            earlier = _outputs(self.restated, places)
-        else:
-            earlier = _outputs(self.baseline, cells.positions(ids, self.frame.old.cases.id))
-        inputs, references = (cells.decode(column.take(places)) for column in (cases.input, cases.reference))
-        after, later = comparison.candidate.low[places].tolist(), _outputs(self.candidate, places)
-        return [
-            Flip(
-                metric=comparison.metric,
-                id=case,
-                direction="improved" if improved[index] else "regressed",
-                input=inputs[index],
-                reference=references[index],
-                baseline_score=before[index],
-                candidate_score=after[index],
-                baseline_output=earlier[index],
-                candidate_output=later[index],
-            )
-            for index, case in enumerate(ids.to_pylist())
-        ]
+            return _outputs(self.restated, places), later
+        ids = self.frame.new.cases.id.take(places)
+        return _outputs(self.baseline, cells.positions(ids, self.frame.old.cases.id)), later
 
 
 def side(scored: Scored) -> Side:
@@ -169,7 +193,7 @@ def _outputs(scored: Scored, places: Indices) -> list[Any]:
     if not scored.suite.store.has(RunHead, scored.run.suite, scored.run.id):  # a baseline brings only its scores
         return [None] * len(places)
     outputs = scored.outputs.take(slots_of(places, repeats))
-    values = cells.decode(outputs.value.fill_null(cells.NULL))
+    values = list(map(said, cells.decode(outputs.value.fill_null(cells.NULL))))
     for slot in np.flatnonzero(outputs.status != SCORED):
         values[slot] = {"error": outputs.reason[slot].as_py()}
     return values if repeats == 1 else [values[start : start + repeats] for start in range(0, len(values), repeats)]

@@ -8,6 +8,7 @@ import typer
 
 import eval_pipeline as api
 from eval_pipeline.cli.deciding import write_gate_reports
+from eval_pipeline.cli.importing import MappingFile, Metrics, Ranges, parse_ranges
 from eval_pipeline.cli.output import (
     By,
     DryRun,
@@ -152,14 +153,31 @@ def restate(
 
 @app.command()
 def compare(
-    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="A run's id, or SUITE@VERSION/SYSTEM.")],
-    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The same.")],
+    baseline: Annotated[
+        str,
+        typer.Argument(metavar="BASELINE", help="A run's id, SUITE@VERSION/SYSTEM, or another tool's LOG[#SYSTEM]."),
+    ],
+    candidate: Annotated[
+        str | None, typer.Argument(metavar="CANDIDATE", help="The same. Not needed for one log of two systems.")
+    ] = None,
     flips: Annotated[int | None, typer.Option(metavar="N", help="Flipped cases to list: 5, or 1,000 in JSON.")] = None,
+    shared: Annotated[bool, typer.Option("--shared", help="Of two logs, only the cases that both have.")] = False,
+    metric: Metrics = None,
+    ranges: Ranges = None,
+    mapping: MappingFile = None,
     as_json: Json = False,
 ) -> int:
-    """Say whether the system moved or the ruler did. Reads only."""
+    """Say whether the system moved or the ruler did, in two runs or two logs. Reads only."""
+    from eval_pipeline.api.comparing import MOST_FLIPS
     from eval_pipeline.reports.comparisons import SHOWN_FLIPS, compare_report
 
-    most = SHOWN_FLIPS if flips is None and not as_json else flips
-    result = api.compare(baseline, candidate) if most is None else api.compare(baseline, candidate, flips=most)
+    result = api.compare(
+        baseline,
+        candidate,
+        flips=flips if flips is not None else MOST_FLIPS if as_json else SHOWN_FLIPS,
+        shared=shared,
+        metrics=metric or (),
+        ranges=parse_ranges(ranges),
+        mapping=mapping,
+    )
     return finish(result, as_json, compare_report)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts import graders
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract, reads
-from eval_pipeline.execution import structure_scorers, text_scorers
+from eval_pipeline.execution import logged, structure_scorers, text_scorers
 from eval_pipeline.execution.scorers import Scorer, UnusableError, output_text, select
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, some
@@ -66,7 +66,10 @@ def _scorer(contract: Contract, metric: str) -> Scorer:
 
 def grade(contract: Contract, metric: str, seen: list[pa.Array], outputs: pa.Array) -> Grades:
     """Grade each output beside what the grader reads of its case. Equal pairs are graded once."""
-    grader, scorer = contract.spec.graders[metric], _scorer(contract, metric)
+    grader = contract.spec.graders[metric]
+    if isinstance(grader, graders.Imported):
+        return logged.grade(grader, seen, outputs)
+    scorer = _scorer(contract, metric)
     lo, hi = grader.range
     offset, span = (0.0, 1.0) if isinstance(grader, graders.Recorded) else (lo, hi - lo)
     distinct = pc.dictionary_encode(cells.join("[", seen[0] if seen else cells.NULL, ",", outputs, "]"))

@@ -289,6 +289,32 @@ class Side(Row, kw_only=True):
     system: str
 
 
+class Total(Row, kw_only=True):
+    """A log's own total on a metric, beside the one worked out from its cases. `reason` says why they differ."""
+
+    metric: str
+    stated: float | None
+    estimate: float | None
+    n: int
+    unscored: int
+    agrees: bool | None
+    reason: str | None
+
+
+class LogRow(Row, kw_only=True):
+    """One system's results in another tool's log."""
+
+    path: str
+    tool: str
+    task: str
+    system: str | None
+    time: str | None
+    cases: int
+    repeats: int
+    totals: list[Total]
+    notes: list[str]
+
+
 class CompareResult(Result, kw_only=True):
     suite: str
     baseline: Side
@@ -299,6 +325,10 @@ class CompareResult(Result, kw_only=True):
     flip_count: int
     lower_is_better: list[str]
     ranges: dict[str, tuple[float, float]]
+    unknown: list[str] = []  # what other tools' logs do not record of the ruler
+    logs: list[LogRow] = []  # where two logs are compared
+    shared: int | None = None  # the cases that both logs have, with the same input and reference
+    notes: list[str] = []
 
     @property
     def exit_code(self) -> int:

@@ -10,6 +10,7 @@ from eval_pipeline.records.rulings import GateResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made
+from eval_pipeline.reports.imports import log_notes
 from eval_pipeline.reports.spending import spending_lines
 
 SHOWN_FLIPS = 5
@@ -32,17 +33,26 @@ _MEANINGS = {
 
 def compare_report(result: CompareResult) -> Document:
     sides = (("baseline", result.baseline), ("candidate", result.candidate))
-    document = table([], [(role, f"{result.suite}@{s.version}/{s.system}", s.run) for role, s in sides], "lll")
+    named = [(role, s.system if result.logs else f"{result.suite}@{s.version}/{s.system}", s.run) for role, s in sides]
+    document = table([], named, "lll")
     differs = [(entry.what, entry.detail) for entry in result.differs]
     document += (
         [Heading("What differs"), *table([], differs, "ll")] if differs else ["The suite and the system are the same."]
     )
+    if result.logs and differs and all(what == "system" for what, _ in differs):
+        document.append("The cases, references and scorers are the same, as far as the logs show.")
+    document += [Heading("What is unknown"), "\n".join(result.unknown)] if result.unknown else []
     for metric, limits in result.ranges.items():
         rows = [row for row in result.rows if row.metric == metric]
         scale = _scale(limits, [row.baseline for row in rows])
         document += [Heading(f"{metric}: {verdict(rows[0], scale, metric in result.lower_is_better)}")]
         document += split(rows[0], result, scale) + _compared_slices(rows, scale)
-    return document + _legend(result.rows) + flips(result)
+        if result.logs and rows[0].improved is not None:
+            document.append(f"{counted(rows[0].improved, 'case')} improved, and {rows[0].regressed:,} regressed.")
+    notes = [*result.notes, *log_notes(result.logs)]
+    return (
+        document + _legend(result.rows) + flips(result, by_input=bool(result.logs)) + ["\n".join(notes)] * bool(notes)
+    )
 
 
 def _scale(limits: tuple[float, float], old_scores: list[float | None]) -> Scale:
@@ -51,13 +61,14 @@ def _scale(limits: tuple[float, float], old_scores: list[float | None]) -> Scale
     return Scale((min([limits[0], *old]), max([limits[1], *old])))
 
 
-def flips(result: CompareResult | GateResult) -> Document:
+def flips(result: CompareResult | GateResult, *, by_input: bool = False) -> Document:
+    """`by_input` is for cases whose ids the reader has never seen."""
     document: Document = []
     if shown := result.flips[:MOST_ROWS]:
         several = len(result.ranges) > 1
         listed = [
             (
-                flip.id,
+                _brief(_question(flip.input)) if by_input else flip.id,
                 flip.metric * several,
                 flip.direction,
                 *map(_brief, (flip.reference, flip.baseline_output, flip.candidate_output)),
@@ -68,6 +79,15 @@ def flips(result: CompareResult | GateResult) -> Document:
         header = ["case", "metric", "", "reference", "baseline said", "candidate said"]
         document += [Heading(f"{counted(result.flip_count, 'flipped case')}{more}"), *table(header, listed, "llllll")]
     return document
+
+
+def _question(given: Any) -> Any:
+    """The part of an input that tells it from others: the last message of a chat, or the only field."""
+    if isinstance(given, list) and given and isinstance(given[-1], dict):
+        return given[-1].get("content", given)
+    return (
+        given.get("ask", next(iter(given.values())) if len(given) == 1 else given) if isinstance(given, dict) else given
+    )
 
 
 def _brief(value: Any) -> str:

@@ -1,0 +1,38 @@
+"""What differs between two logs' scorers and systems, by the names that the tool gives its settings."""
+
+from typing import Any
+
+from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.contracts.graders import Imported
+from eval_pipeline.importers.logs import Log
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.errors import some
+from eval_pipeline.records.hashing import hash_value
+
+
+def _parts(settings: dict[str, Any]) -> dict[str, str]:
+    """A hash for each setting, and for each of those one level further down."""
+    parts: dict[str, str] = {}
+    for name, value in settings.items():
+        inner = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+        parts |= {key: hash_value(item) for key, item in inner.items()}
+    return parts
+
+
+def setting_parts(log: Log) -> dict[str, str]:
+    return _parts(log.settings)
+
+
+def scorer_changes(diff: Diff) -> list[str]:
+    changes = []
+    for name, how in diff.graders.items():
+        sides = (diff.old.spec.graders[diff.metrics[name]], diff.new.spec.graders[name]) if how == "changed" else ()
+        described = [
+            _parts(stated(one, without=("scorer",)) | one.scorer) for one in sides if isinstance(one, Imported)
+        ]
+        if len(described) == 2:
+            parts = [part for part in described[0] | described[1] if described[0].get(part) != described[1].get(part)]
+            how = "has a judge that its log does not show" if parts == ["only_in"] else f"changed ({some(parts, 5)})"
+        changes.append(f"'{name}' {how}")
+    before, after = diff.old.spec.runner.repeats, diff.new.spec.runner.repeats
+    return changes + [f"the repeats went from {before} to {after}"] * (before != after)

@@ -1,0 +1,84 @@
+"""What every reader makes of a file: one system's results on one task."""
+
+import datetime
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from eval_pipeline.contracts.graders import AnyGrader
+from eval_pipeline.contracts.verdicts import score_of
+from eval_pipeline.records import stored
+
+JUDGE_NAME = re.compile(r"judge|rubric|llm|gpt|model.?graded|g.?eval", re.IGNORECASE)
+
+
+class Sample(msgspec.Struct, kw_only=True, gc=False):
+    """One repeat of one case."""
+
+    key: str  # what the repeats of a case share within this log
+    id: str | None = None  # the tool's own, which may be a mere position
+    repeat: int = 0
+    input: Any
+    reference: Any = None
+    metadata: dict[str, Any] = {}
+    output: Any = None
+    scores: dict[str, float | None] = {}
+    error: str | None = None
+
+    @property
+    def answered(self) -> bool:
+        return self.error is None or any(score is not None for score in self.scores.values())
+
+
+class Stated(NamedTuple):
+    """A total as the log gives it. `rule` says how it was taken, unless that was the mean over cases."""
+
+    value: float | None
+    rule: str | None = None
+
+
+@dataclass(kw_only=True, eq=False)
+class Log:
+    path: Path
+    tool: str
+    task: str  # empty where the log names none
+    system: str | None  # None for a file of cases that nothing has answered yet
+    settings: dict[str, Any] = field(default_factory=dict)
+    time: str | None = None
+    samples: list[Sample]
+    repeats: int = 1
+    absent: int = 0  # cases that the run was meant to have and never reached
+    graders: dict[str, AnyGrader]
+    sources: dict[str, bytes] = field(default_factory=dict)  # the files of graders that run here
+    totals: dict[str, Stated] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # the metrics that cannot be imported, and why
+    notes: list[str] = field(default_factory=list)
+
+
+def number(value: Any) -> float | None:
+    """A score as a finite number. Yes and no, true and false, and pass and fail are 1 and 0."""
+    if isinstance(value, str):
+        word = score_of(value, (0.0, 1.0))
+        return score_of(value, (-1e100, 1e100)) if word is None else word
+    return float(value) if isinstance(value, int | float) and abs(value) <= 1e100 and math.isfinite(value) else None
+
+
+def moment(value: Any) -> str | None:
+    """A log's time, from ISO 8601 or from seconds or milliseconds since 1970. One with no zone is taken as UTC."""
+    try:
+        if isinstance(value, int | float):
+            found = datetime.datetime.fromtimestamp(value / 1000 if value > 1e11 else value, datetime.UTC)
+        else:
+            found = datetime.datetime.fromisoformat(value)
+        return stored.timestamp(found.replace(tzinfo=found.tzinfo or datetime.UTC)) if found.year >= 2000 else None
+    except (ValueError, TypeError, OverflowError, OSError):
+        return None
+
+
+def plain_name(text: str) -> str:
+    """Any text as the name of a suite, metric, system or file."""
+    return re.sub(r"[^\w.-]+", "-", text, flags=re.ASCII).strip("-.")[:80].rstrip("-.") or "unnamed"

@@ -1,0 +1,209 @@
+"""A log in this product's terms: a contract, and an output and scores for each of its slots."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from eval_pipeline.contracts.case_source import CaseSource
+from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.fingerprints import describe
+from eval_pipeline.contracts.graders import AnyGrader, Imported
+from eval_pipeline.contracts.loading import load_cases
+from eval_pipeline.contracts.manifest import GraderEntry
+from eval_pipeline.contracts.spec import Runner, SuiteSpec
+from eval_pipeline.importers.cases import case_table, table_of
+from eval_pipeline.importers.files import parsing
+from eval_pipeline.importers.logs import Log, Stated
+from eval_pipeline.importers.settings import without_keys
+from eval_pipeline.importers.unknowns import hidden_judge
+from eval_pipeline.records import cells, limits
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.errors import counted
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.hashing import hash_bytes, hash_rows, hash_value
+from eval_pipeline.records.results import LogRow, Total
+from eval_pipeline.records.scores import Bounds, Floats, Indices
+from eval_pipeline.records.secrets import Secrets
+from eval_pipeline.records.tables import Table
+from eval_pipeline.records.text import clipped
+
+CASES = "imported/cases.jsonl"
+_MOST_SLOTS = 20_000_000
+_NO_FILES = {"rubric": hash_bytes(b""), "schema": hash_value(None)}
+
+
+class Measured:
+    """`cases` are those that the log holds. Its `contract` also counts those that the run never reached."""
+
+    def __init__(self, log: Log) -> None:
+        self.log, self.graders = log, dict(log.graders)
+        with parsing(log.path):
+            self.samples = sorted(log.samples, key=lambda one: (len(one.key), one.key, one.repeat))
+            firsts = {sample.key: sample for sample in reversed(self.samples)}
+            self._check(len(firsts))
+            self._table = case_table(log, list(reversed(firsts.values())))
+            self.cases = load_cases(self._table, self.spec)
+            row = {key: index for index, key in enumerate(reversed(firsts))}
+            self.ids = self._table.ids("id").take(np.array([row[sample.key] for sample in self.samples]))
+            self.repeat = np.array([sample.repeat for sample in self.samples], np.int64)
+            self.outputs = cells.encode([sample.output for sample in self.samples])
+            # An output is kept one level down, beside its scores.
+            if limits.first_too_deep(cells.join("[", self.outputs, "]")) is not None:
+                raise limits.too_deep(shown(log.path))
+
+    def _check(self, cases: int) -> None:
+        log = self.log
+        if not cases:
+            raise ValueError("it holds no samples")
+        if not 1 <= log.repeats <= 1_000 or any(not 0 <= sample.repeat < log.repeats for sample in self.samples):
+            raise ValueError("its repeats are not numbered from 1 to at most 1,000")
+        if (cases + log.absent) * log.repeats > _MOST_SLOTS:
+            raise ValueError(f"its cases times its repeats are over {_MOST_SLOTS:,}, which is the limit")
+        for one, other in zip(self.samples, self.samples[1:], strict=False):
+            if (one.key, one.repeat) == (other.key, other.repeat):
+                raise ValueError(f"it answers '{clipped(one.key, 60)}' twice, and names no other repeat or system")
+
+    @property
+    def spec(self) -> SuiteSpec:
+        return SuiteSpec(
+            decision="imported",
+            cases=CaseSource(file=CASES),
+            graders=self.graders,
+            runner=Runner(repeats=self.log.repeats),
+        )
+
+    @cached_property
+    def key(self) -> str:
+        """The same for the same run, whatever its file's name or format."""
+        log, cases = self.log, self.cases
+        scores = cells.encode([[sample.scores.get(name) for name in sorted(log.graders)] for sample in self.samples])
+        rows = hash_rows(cells.quote(self.ids), self.outputs, scores), hash_rows(cases.input_hash, cases.reference)
+        rulers = {name: stated(grader, without=("range",)) for name, grader in log.graders.items()}
+        return f"log-{hash_value([log.system, log.settings, log.time, rulers, rows])[:16]}"
+
+    def set_apart_hidden_judges(self) -> None:
+        """A judge that cannot be shown to be any other log's is this log's own, and so is its version."""
+        for name, grader in self.graders.items():
+            if isinstance(grader, Imported) and hidden_judge(grader):
+                self.graders[name] = replace(grader, scorer=grader.scorer | {"only_in": self.key})
+
+    @cached_property
+    def table(self) -> Table:
+        """With a stand-in for each case that was never reached, which keeps it in the denominator."""
+        if not (absent := self.log.absent):
+            return self._table
+        extra = {
+            "id": cells.encode([f"unreached-{number + 1}" for number in range(absent)]),
+            "input": cells.filled(cells.encode_value("(a case that the run never reached)"), absent),
+        }
+        columns = self._table.columns.items()
+        nothing = cells.filled(cells.NULL, absent)
+        return table_of(self.log, {name: cells.concat([own, extra.get(name, nothing)]) for name, own in columns})
+
+    @cached_property
+    def contract(self) -> Contract:
+        return self.contract_of(load_cases(self.table, self.spec) if self.log.absent else self.cases)
+
+    def contract_of(self, cases: Cases) -> Contract:
+        entries = {name: GraderEntry(hash=_hash(one), revision=one.revision) for name, one in self.graders.items()}
+        manifest = describe(self.log.task, self.spec, cases, entries, _NO_FILES)
+        return Contract(manifest, self.spec, {}, lambda: cases)
+
+    def alike_in(self, other: Cases) -> Indices:
+        """The places of this log's cases that `other` has too, with the same input and reference."""
+        places = cells.positions(self.cases.id, other.id)
+        own = np.flatnonzero(places >= 0)
+        mine, theirs = (cells.join(cases.input_hash, cases.reference_text) for cases in (self.cases, other))
+        alike: Indices = own[cells.mask(pc.equal(mine.take(own), theirs.take(places[own])))]
+        return alike
+
+    def has_cases_of(self, contract: Contract) -> bool:
+        count = len(self.cases)
+        return contract.manifest.cases == count + self.log.absent and len(self.alike_in(contract.cases)) == count
+
+    def fits(self, contract: Contract) -> bool:
+        """Whether this is the log's ruler. It may have slices, thresholds and graders of its own besides."""
+        theirs = sorted(_hash(one) for one in contract.spec.graders.values() if isinstance(one, Imported))
+        alike = (theirs, contract.spec.runner.repeats) == (sorted(map(_hash, self.graders.values())), self.log.repeats)
+        return (alike or self.log.system is None) and self.has_cases_of(contract)
+
+    def slots(self, cases: Cases) -> Indices:
+        """For each slot of these cases, the sample that fills it, or -1."""
+        places, repeats = cells.positions(self.ids, cases.id), self.log.repeats
+        found, filled = np.flatnonzero(places >= 0), np.full(len(cases) * repeats, -1)
+        filled[places[found] * repeats + self.repeat[found]] = found
+        return filled
+
+    def _values(self, metric: str, cases: Cases) -> Floats:
+        scores = np.array([*(sample.scores.get(metric) for sample in self.samples), None], np.float64)
+        return scores.take(self.slots(cases))
+
+    def scores(self, metric: str, cases: Cases) -> Bounds:
+        return Bounds.of_repeats(self._values(metric, cases), self.log.repeats, self.graders[metric].range)
+
+    def summary(self) -> LogRow:
+        log = self.log
+        notes = log.notes + [f"'{name}' is left out: {why}." for name, why in log.left_out.items()]
+        if log.absent:
+            notes.append(f"The run never reached {counted(log.absent, 'case')}. What it missed counts as unscored.")
+        if errors := [sample.error or "" for sample in self.samples if not sample.answered]:
+            first = clipped(without_keys(errors[0][:1000], Secrets()), 80)
+            notes.append(f"{counted(len(errors), 'sample')} ended in an error and got no score. The first: {first}")
+        return LogRow(
+            path=shown(log.path),
+            tool=log.tool,
+            task=log.task,
+            system=log.system,
+            time=log.time,
+            cases=len(self.cases) + log.absent,
+            repeats=log.repeats,
+            totals=[self._total(metric) for metric in self.graders] if log.system is not None else [],
+            notes=notes,
+        )
+
+    def _total(self, metric: str) -> Total:
+        own = self.log.totals.get(metric, Stated(None))
+        grid = self._values(metric, self.contract.cases).reshape(-1, self.log.repeats)
+        unscored = int(np.isnan(grid).any(axis=1).sum())
+        estimate = None if unscored else float(grid.mean())
+        agrees = None if own.value is None else _close(estimate, own.value)
+        reason = None if agrees else _why_not(own, grid, unscored)
+        return Total(
+            metric=metric,
+            stated=own.value,
+            estimate=estimate,
+            n=len(grid),
+            unscored=unscored,
+            agrees=agrees,
+            reason=reason,
+        )
+
+
+def _hash(grader: AnyGrader) -> str:
+    return hash_value([stated(grader), grader.revision])
+
+
+def _close(ours: float | None, theirs: float) -> bool:
+    return ours is not None and math.isclose(ours, theirs, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def _why_not(own: Stated, grid: Floats, unscored: int) -> str:
+    gaps = f"{counted(unscored, 'unscored case')} of {len(grid):,}"
+    if own.value is None:
+        return "the log states no total" + (f", and has {gaps}" if unscored else "")
+    if own.rule:
+        return f"the log {own.rule}, and the score here is the mean over repeats and cases"
+    if not unscored:
+        return "the log's total is not the mean of its own samples, so it was weighted, edited or cut short"
+    scored = grid[~np.isnan(grid).all(axis=1)]
+    if len(scored) and any(
+        _close(float(m), own.value) for m in (np.nanmean(scored), np.nanmean(scored, axis=1).mean())
+    ):
+        return f"the log leaves out the {gaps}, and here none leaves the count"
+    if _close(float(np.nan_to_num(grid).mean()), own.value):
+        return f"the log gives 0 to the {gaps}, and here an unknown score is never 0"
+    return f"the log has {gaps}"

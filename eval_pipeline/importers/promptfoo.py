@@ -1,0 +1,300 @@
+"""promptfoo's results, as `eval -o` writes them in JSON or JSONL. Each prompt and provider is a system."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, field
+
+from eval_pipeline.contracts.graders import Imported
+from eval_pipeline.importers.files import check_depth, read_json, read_lines
+from eval_pipeline.importers.logs import Log, Sample, Stated, moment, number
+from eval_pipeline.importers.settings import cleaned
+from eval_pipeline.importers.unknowns import CODE, MODEL, PROMPT
+from eval_pipeline.records.cells import encode_value
+
+TOOL = "promptfoo"
+_ERROR = 2  # `failureReason`. `error` is also set where an assertion merely failed.
+_PROMPTED = (
+    *("llm-rubric", "agent-rubric", "search-rubric", "g-eval", "factuality", "model-graded", "answer-relevance"),
+    *("context-", "conversation-relevance", "select-best", "trajectory:goal-success", "promptfoo:redteam"),
+)
+_MODELLED = (*_PROMPTED, "similar", "classifier", "moderation", "pi")
+
+
+class _Camel(Struct, rename="camel", gc=False):
+    pass
+
+
+class _Test(_Camel):
+    vars: dict[str, Any] = {}
+    checks: list[dict[str, Any]] = field(default=[], name="assert")
+    options: dict[str, Any] = {}
+    metadata: dict[str, Any] = {}
+    threshold: float | None = None
+    assert_scoring_function: Any = None
+
+
+class _Provider(_Camel):
+    id: str = ""
+    label: str | None = None
+
+
+class _Response(_Camel):
+    output: Any = None
+
+
+class _Trace(_Camel):
+    grader_error: Any = None
+    rendered_grading_prompt: Any = None
+
+
+class _Check(_Camel):
+    type: str = ""
+
+
+class _Graded(_Camel):
+    assertion: _Check | None = None
+    metadata: _Trace | None = None
+    component_results: "list[_Graded] | None" = None
+
+
+class _Counts(_Camel):
+    score: float | None = None
+    test_pass_count: int = 0
+    test_fail_count: int = 0
+    test_error_count: int = 0
+    named_scores: dict[str, float | None] = {}
+    named_scores_count: dict[str, float] = {}
+    named_score_weights: dict[str, float] = {}
+
+
+class _Prompt(_Camel):
+    raw: Any = None
+    label: Any = None
+    metrics: _Counts | None = None
+
+
+class _Row(_Camel):
+    test_case: _Test
+    prompt_idx: int
+    test_idx: int
+    success: bool
+    provider: _Provider
+    prompt: _Prompt | None = None
+    vars: dict[str, Any] = {}
+    score: Any = None
+    named_scores: dict[str, Any] | None = None
+    response: _Response | None = None
+    grading_result: _Graded | None = None
+    failure_reason: int | None = None
+    error: str | None = None
+
+
+class _Results(_Camel):
+    results: list[_Row]
+    timestamp: str | None = None
+    prompts: list[_Prompt] = []
+
+
+class _Config(_Camel):
+    description: str | None = None
+    providers: Any = None
+
+
+class _Release(_Camel):
+    promptfoo_version: str | None = None
+
+
+class _Options(_Camel):
+    repeat: int | None = None
+
+
+class _File(_Camel):
+    results: _Results
+    config: _Config = field(default_factory=_Config)
+    metadata: _Release | None = None
+    runtime_options: _Options | None = None
+
+
+def read_plain(path: Path) -> list[Log]:
+    return _logs(path, read_json(path, _File))
+
+
+def read_rows(path: Path) -> list[Log]:
+    return _logs(path, _File(_Results(list(read_lines(path, _Row)))))
+
+
+def _logs(path: Path, file: _File) -> list[Log]:
+    columns: dict[int, list[_Row]] = defaultdict(list)
+    for row in sorted(file.results.results, key=lambda row: (row.prompt_idx, row.test_idx)):
+        columns[row.prompt_idx].append(row)
+    logs = [_log(path, file, rows) for rows in columns.values()]
+    shared, seen = Counter(log.system for log in logs), Counter[str | None]()
+    for log in logs:
+        seen[log.system] += 1
+        log.system = log.system if shared[log.system] == 1 else f"{log.system}-prompt{seen[log.system]}"
+    return logs
+
+
+def _log(path: Path, file: _File, rows: list[_Row]) -> Log:
+    first, prompts = rows[0], file.results.prompts
+    prompt = prompts[first.prompt_idx] if 0 <= first.prompt_idx < len(prompts) else None
+    samples, repeats = _samples(rows, file.runtime_options.repeat if file.runtime_options else None)
+    log = Log(
+        path=path,
+        tool=TOOL,
+        task=file.config.description or "",
+        system=first.provider.label or first.provider.id.partition("?")[0].rpartition(":")[2].rpartition("/")[2],
+        settings=cleaned(
+            {
+                "provider": _definition(first.provider, file.config.providers),
+                "prompt": prompt.raw if prompt else first.prompt and first.prompt.label,
+            }
+        ),
+        time=moment(file.results.timestamp),
+        samples=samples,
+        repeats=repeats,
+        graders={},
+    )
+    release = file.metadata.promptfoo_version if file.metadata else None
+    log.graders = {"pass": _grader("pass", rows, None, release), "score": _grader("score", rows, None, release)}
+    named = [{name for _, names in _checks(row.test_case.checks) for name in names} for row in rows]
+    for name in sorted(set().union(*named, *(row.named_scores or () for row in rows))):
+        if all(name in names or name in (row.named_scores or ()) for row, names in zip(rows, named, strict=True)):
+            declared = name if any(name in names for names in named) else None
+            log.graders[_label(name)] = _grader(f"named {name}", rows, declared, release)
+        else:
+            log.left_out[_label(name)] = "only some of the tests have it"
+    if prompt and (counts := prompt.metrics):
+        total = counts.test_pass_count + counts.test_fail_count + counts.test_error_count
+        sums: dict[str, tuple[float | None, float]] = {
+            _label(name): (value, counts.named_score_weights.get(name) or counts.named_scores_count.get(name, total))
+            for name, value in counts.named_scores.items()
+        }
+        sums |= {"pass": (counts.test_pass_count, total), "score": (counts.score, total)}
+        log.totals = {name: Stated(number(s / n)) for name, (s, n) in sums.items() if n and s is not None}
+    return log
+
+
+def _label(name: str) -> str:
+    return f"named.{name}" if name in ("pass", "score") else name
+
+
+def _definition(provider: _Provider, configured: Any) -> Any:
+    for entry in configured if isinstance(configured, list) else ():
+        if isinstance(entry, dict) and (entry.get("id"), entry.get("label") or "") == (
+            provider.id,
+            provider.label or "",
+        ):
+            return entry
+    return provider.id
+
+
+def _samples(rows: list[_Row], repeats: int | None) -> tuple[list[Sample], int]:
+    """`testIdx` counts repeats as tests, and `id` is the result's, so a case is known by what it holds."""
+    references = [_reference(row.test_case) for row in rows]
+    contents = [encode_value([row.test_case.vars, one]) for row, one in zip(rows, references, strict=True)]
+    repeats = repeats if repeats and repeats > 0 else math.gcd(*Counter(contents).values())
+    samples, seen = [], Counter[str]()
+    for row, reference, content in zip(rows, references, contents, strict=True):
+        twin, repeat = divmod(seen[content], repeats)
+        seen[content] += 1
+        # Releases before `failureReason` leave an error ungraded.
+        failed = (
+            bool(row.error and not row.grading_result) if row.failure_reason is None else row.failure_reason == _ERROR
+        )
+        scores = {_label(name): number(score) for name, score in (row.named_scores or {}).items()}
+        scores |= {"pass": float(row.success), "score": number(row.score)}
+        unjudged = any(part.metadata and part.metadata.grader_error for part in _parts(row.grading_result))
+        samples.append(
+            Sample(
+                key=f"{twin} {content}",
+                repeat=repeat,
+                input=_variables(row),
+                reference=reference,
+                metadata=row.test_case.metadata,
+                output=row.response and row.response.output,
+                scores={} if failed or unjudged else scores,
+                error=(row.error or "an error") if failed else None,
+            )
+        )
+    return samples, repeats
+
+
+def _variables(row: _Row) -> dict[str, Any]:
+    """The test's own, without those that a run adds. One that names a file stands for the file's text."""
+    own = row.test_case.vars.items()
+    return {name: row.vars.get(name, value) if str(value).startswith("file://") else value for name, value in own}
+
+
+def _reference(test: _Test) -> Any:
+    """A test's assertions are what its answer is held to. Who judges them belongs to the scorer."""
+    check_depth(test.checks)
+
+    def plain(check: dict[str, Any]) -> dict[str, Any]:
+        kept = {key: value for key, value in check.items() if key not in ("provider", "rubricPrompt", "config")}
+        kept |= cleaned({"config": check["config"]}, of_model=False) if "config" in check else {}
+        kept |= cleaned({"value": check.get("value")}) if check.get("type") == "webhook" else {}
+        return kept | ({"assert": [plain(inner) for inner in nested]} if (nested := _nested(check)) else {})
+
+    checks = [plain(check) for check in test.checks]
+    rules = {key: test.options.get(key) for key in ("transform", "postprocess")}
+    rules |= {"threshold": test.threshold, "scoring": test.assert_scoring_function}
+    rules = {key: value for key, value in rules.items() if value is not None}
+    if len(checks) == 1 and not rules and checks[0].keys() == {"type", "value"} and checks[0]["type"] == "equals":
+        return checks[0]["value"] if isinstance(checks[0]["value"], str) else checks
+    return {"assert": checks, **rules} if rules else checks
+
+
+def _nested(check: dict[str, Any]) -> list[dict[str, Any]]:
+    inner = check.get("assert")
+    return [one for one in inner if isinstance(one, dict)] if isinstance(inner, list) else []
+
+
+def _checks(checks: list[dict[str, Any]], names: tuple[str, ...] = ()) -> Iterator[tuple[dict[str, Any], list[str]]]:
+    """Each assertion, those of sets too, with the named metrics that it counts towards."""
+    for check in checks:
+        own = [*names, *([str(check["metric"])] if check.get("metric") else [])]
+        yield check, own
+        yield from _checks(_nested(check), tuple(own))
+
+
+def _parts(graded: _Graded | None) -> Iterator[_Graded]:
+    if graded:
+        yield graded
+        for part in graded.component_results or ():
+            yield from _parts(part)
+
+
+def _grader(name: str, rows: list[_Row], metric: str | None, release: str | None) -> Imported:
+    """Judges are listed once each, however many tests use them, so that adding a test changes no scorer."""
+    parts = (part for row in rows for part in _parts(row.grading_result))
+    shown = {p.assertion.type for p in parts if p.assertion and p.metadata and p.metadata.rendered_grading_prompt}
+    judges: dict[str, dict[str, Any]] = {}
+    unknown = {CODE}
+    for test in (row.test_case for row in rows):
+        for check, names in _checks(test.checks):
+            kind = str(check.get("type")).removeprefix("not-")
+            if not kind.startswith(_MODELLED) or (metric is not None and metric not in names):
+                continue
+            judge = {key: check.get(key) or test.options.get(key) for key in ("provider", "rubricPrompt")}
+            if _hidden(judge["provider"]):
+                unknown.add(MODEL)
+            if str(check.get("value")).startswith("file://"):  # the rubric
+                unknown.add(PROMPT)
+            elif kind.startswith(_PROMPTED) and not judge["rubricPrompt"] and release and check.get("type") in shown:
+                judge["default_prompt_of"] = release
+            elif kind.startswith(_PROMPTED) and _hidden(judge["rubricPrompt"]):
+                unknown.add(PROMPT)
+            judges.setdefault(encode_value(judge), judge)
+    distinct = {encode_value(judge): judge for judge in (cleaned(one, of_model=False) for one in judges.values())}
+    scorer = {"name": name, "judges": [distinct[key] for key in sorted(distinct)]}
+    return Imported(tool=TOOL, scorer=cleaned(scorer, of_model=False), unknown=sorted(unknown))
+
+
+def _hidden(setting: Any) -> bool:
+    named = setting.get("id", "text") if isinstance(setting, dict) and setting else setting
+    return not named or str(named).startswith(("file://", "exec:", "python:"))
