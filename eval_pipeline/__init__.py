@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.calibrating import calibrate
     from eval_pipeline.api.checking import check
     from eval_pipeline.api.comparing import compare
+    from eval_pipeline.api.editors import schema
     from eval_pipeline.api.erasing import erase
     from eval_pipeline.api.estimating import estimate
     from eval_pipeline.api.gating import gate
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.starting import init
     from eval_pipeline.api.status import status
     from eval_pipeline.api.timeline import case_history, history, show
+    from eval_pipeline.api.updating import update
     from eval_pipeline.api.verifying import verify
     from eval_pipeline.api.versioning import approve, diff, freeze
     from eval_pipeline.records.errors import EvalError
@@ -87,11 +89,13 @@ __all__ = [
     "review_status",
     "run",
     "scan",
+    "schema",
     "show",
     "split",
     "sql",
     "status",
     "tag",
+    "update",
     "verify",
     "waive",
 ]
@@ -106,6 +110,7 @@ _MODULES = {
     "api.calibrating": ("calibrate",),
     "api.checking": ("check",),
     "api.comparing": ("compare",),
+    "api.editors": ("schema",),
     "api.erasing": ("erase",),
     "api.estimating": ("estimate",),
     "api.gating": ("gate",),
@@ -131,6 +136,7 @@ _MODULES = {
     "api.starting": ("init",),
     "api.status": ("status",),
     "api.timeline": ("case_history", "history", "show"),
+    "api.updating": ("update",),
     "api.verifying": ("verify",),
     "api.versioning": ("approve", "diff", "freeze"),
     "records.errors": ("EvalError",),

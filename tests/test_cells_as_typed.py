@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from tests.conftest import row
-from tests.drafts import draft, loaded, refusal, says
+from tests.drafts import draft, loaded, refusal, save, says
 
 NUMERIC = {"n": {"kind": "numeric"}}
 
@@ -38,6 +38,23 @@ def test_decimal_commas_give_the_clean_files_fingerprint(repo, commas, points):
 def test_a_mark_that_may_group_thousands_is_not_guessed(repo, values, settings):
     numbers(repo, values, **settings)
     says(refusal(repo), "c.csv, row 3", f"'{values[1]}' in 'size' could be 1250", f"{values[1]}0")
+
+
+def test_verdicts_with_decimal_commas(repo):
+    found = []
+    for score in ("0,25", "0.25"):
+        repo.write("v.csv", f"id;output;score\na;x;{score}\nb;x;yes\n")
+        numbers(repo, "12", graders={"g": {"kind": "recorded", "file": "v.csv"}})
+        found.append(draft(repo).manifest.fingerprint)
+    assert found[0] == found[1]
+
+
+def test_a_holdouts_workbook_is_sealed_though_a_sheet_is_named(repo):
+    repo.draft(cases={"file": "c.xlsx#Sheet"}, role="holdout")
+    save(repo, "c.xlsx", [{"input": "x", "reference": "y"}])
+    repo.freeze()
+    assert not (repo.folder / "c.xlsx").exists()
+    assert repo.json("status", "qa")["rows"][0]["changed"] is False
 
 
 def test_text_is_never_retyped(repo):

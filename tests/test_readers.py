@@ -238,3 +238,11 @@ def test_rows_that_spell_a_key_differently_share_its_column(repo):
     repo.draft([{"id": "a", "input": "x", "reference": "1"}, {"ID": "b", "Input": "y", "Reference": "2"}])
     repo.freeze()
     assert repo.sql("SELECT case_id, input, reference FROM cases") == [("a", "x", "1"), ("b", "y", "2")]
+
+
+def test_a_tsv_without_quoting_keeps_its_quotes(tmp_path):
+    (tmp_path / "t.tsv").write_text('id\tinput\n1\t"Help!" is a song\n2\t"whole"\n3\t"open\n')
+    assert cells.decode(read_table(tmp_path, "t.tsv").columns["input"]) == ['"Help!" is a song', '"whole"', '"open']
+    (tmp_path / "t.tsv").write_text('id\tinput\n1\t"two\nlines"\n2\t"cut\noff\n')
+    with pytest.raises(EvalError, match="not closed"):
+        read_table(tmp_path, "t.tsv")

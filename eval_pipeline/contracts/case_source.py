@@ -24,3 +24,8 @@ class CaseSource(Settings, frozen=True, kw_only=True):
     @property
     def inputs(self) -> list[str]:
         return [self.input] if isinstance(self.input, str) else self.input
+
+    @property
+    def header(self) -> list[str]:
+        """The columns by which a sheet's header is known."""
+        return [self.id or "id", *self.inputs, self.reference or "reference"]

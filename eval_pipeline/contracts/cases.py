@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records import cells
 from eval_pipeline.records.hashing import hash_each
-from eval_pipeline.records.scores import Floats, Indices, Mask
+from eval_pipeline.records.scores import Floats, Indices, Mask, pick
 from eval_pipeline.records.sheets import fold
 
 ERASED = '{"$erased":'  # how the cell of an erased value starts
@@ -72,6 +72,9 @@ class Cases:
         columns = self.metadata_columns
         found = name if name in columns else next((key for key in columns if fold(key) == fold(name)), None)
         return cells.filled(cells.NULL, len(self)) if found is None else columns[found]
+
+    def take(self, places: Indices) -> "Cases":
+        return Cases.from_table(pick(self.to_table(), places))
 
     def to_table(self) -> pa.Table:
         return pa.table({name: getattr(self, name) for name in self.__dataclass_fields__})

@@ -65,6 +65,8 @@ def _read_examples(folder: Path, name: str, judge: Judge) -> list[Example]:
     table = read_table(folder, judge.examples, Example.__struct_fields__)
     for column in ("output", "score"):
         table.require(column, f"a header in graders.{name}.examples")
+    scores = table.require("score", "a header")
+    table.columns[scores] = table.with_points(scores)
     columns = [
         cells.decode(table.columns[found]) if (found := table.find(field)) else [None] * len(table)
         for field in Example.__struct_fields__

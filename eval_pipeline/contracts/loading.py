@@ -21,8 +21,7 @@ from eval_pipeline.records.tables import Table, parse_nested, read_table
 
 
 def read_case_table(folder: Path, source: CaseSource) -> Table:
-    expected = [source.id or "id", *source.inputs, source.reference or "reference"]
-    table = read_table(folder, source.file, expected, source.encoding)
+    table = read_table(folder, source.file, source.header, source.encoding)
     table.parse_json(source.json or [], "cases.json")
     table.split(source.split, "cases.split")
     return table
@@ -85,9 +84,7 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
         weight=case_weights(visible, spec.weights),
         input_hash=input_hash,
     )
-    if cells.is_ascending(ids):
-        return unsorted
-    return Cases.from_table(unsorted.to_table().take(pc.sort_indices(ids)))
+    return unsorted.take(cells.sort_order(ids))
 
 
 def _role(table: Table, source: CaseSource, role: str) -> str | None:

@@ -19,7 +19,8 @@ def read_verdicts(folder: Path, name: str, grader: Recorded) -> bytes:
     table = read_table(folder, grader.file, [grader.input or grader.id, grader.output, grader.score], grader.encoding)
 
     def text(column: str, key: str) -> list[str]:
-        found = table.columns[table.require(column, f"{setting}.{key}")]
+        column = table.require(column, f"{setting}.{key}")
+        found = table.with_points(column) if key == "score" else table.columns[column]
         values: list[str] = pc.utf8_trim_whitespace(cells.as_text(found)).to_pylist()
         return values
 

@@ -122,7 +122,7 @@ def read_recording(table: Table, name: str, spec: RecordedSystem, snapshots: Cal
         labels = table.ids(table.require(spec.repeat, f"{name}.repeat"))
         repeat = np.asarray(pc.rank(pc.utf8_lpad(labels, 20, "0"), tiebreaker="dense"), np.int64) - 1
     keys = _keys(known_by, repeat)
-    order = np.arange(len(keys)) if cells.is_ascending(keys) else np.asarray(pc.sort_indices(keys), np.int64)
+    order = cells.sort_order(keys)
     keys, outputs = keys.take(order), outputs.take(order)
     again = cells.mask(pc.equal(keys[1:], keys[:-1]))
     # Two cases may share a question, so a file joined on it may hold the same answer twice.

@@ -172,7 +172,7 @@ class Systems:
             with self.discreetly():
                 recording = read_recording(self._table(spec), name, spec, self.snapshots)
             settings = stated(
-                spec, without=("depends_on", "file", "id", "input", "output", "repeat", "json", "encoding")
+                spec, without=("depends_on", "file", "id", "input", "output", "repeat", "json", "split", "encoding")
             )
             settings["recorded outputs"] = recording.hash
         parts = {key: hash_value(value) for key, value in settings.items()}

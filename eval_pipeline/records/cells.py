@@ -157,6 +157,11 @@ def matches(column: pa.Array, pattern: str) -> NDArray[np.bool_]:
     return mask(pc.match_substring_regex(column, pattern))
 
 
+def sort_order(keys: pa.Array) -> NDArray[np.int64]:
+    """By their bytes, and equal keys as they stand."""
+    return np.arange(len(keys)) if is_ascending(keys) else np.asarray(pc.sort_indices(keys), np.int64)
+
+
 def is_ascending(keys: pa.Array) -> bool:
     return bool(pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py())
 

@@ -25,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         raise EvalError(
             f"{shown(path)} is not valid {getattr(error, 'encoding', 'Unicode')} text. Save it as UTF-8 or, for a "
-            "table, name its encoding with `encoding:` (such as cp1252 or utf-16)."
+            "table, name its encoding with `encoding:` or --encoding (such as cp1252 or utf-16)."
         ) from None
     except OSError as error:
         raise EvalError(f"{shown(path)} cannot be read: {error.strerror}. Check the path.") from None

@@ -6,10 +6,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _VERSION = re.compile(r"v\d+\.\d+\.\d+")
+_SHEET = re.compile(r"(.*\.xlsx)#(.+)", re.IGNORECASE)
+
+
+def split_sheet(folder: Path, pattern: str) -> tuple[str, str | None]:
+    """The file and the sheet of `FILE.xlsx#SHEET`."""
+    named = _SHEET.fullmatch(pattern)
+    return (named[1], named[2]) if named and not (folder / pattern).exists() else (pattern, None)
 
 
 def matching(folder: Path, pattern: str) -> list[Path]:
     """The path itself if it exists, or else what it matches as a glob."""
+    pattern, _ = split_sheet(folder, pattern)
     if (folder / pattern).exists():
         return [folder / pattern]
     found = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207

@@ -59,6 +59,8 @@ def slots_of(cases: Indices, repeats: int) -> Indices:
 
 def pick(column: pa.Array | pa.Table, rows: Indices) -> pa.Array | pa.Table:
     """The cells at these rows, and null where a row is -1."""
+    if len(rows) == len(column) and (rows[1:] > rows[:-1]).all() and (rows[:1] == 0).all():
+        return column  # all of them, in order
     return column.take(pa.array(rows, mask=rows < 0))
 
 

@@ -1,6 +1,7 @@
 """CSV, TSV and XLSX files as rows of text, with the header found wherever people put it."""
 
 import csv
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -28,6 +29,8 @@ def read_sheet(path: Path, expected: Sequence[str], encoding: str, sheet: str | 
     if path.suffix.lower() == ".xlsx":
         grid = _workbook(path, expected, sheet)
         readings = [lambda **_: enumerate(grid, 1)]
+    elif has_bare_quotes(path, encoding):
+        readings = [_delimited(path, "\t", encoding, quoted=False)]
     else:
         order = "\t" + DELIMITERS if path.suffix.lower() == ".tsv" else DELIMITERS
         readings = [_delimited(path, delimiter, encoding) for delimiter in dict.fromkeys(order)]
@@ -40,6 +43,19 @@ def read_sheet(path: Path, expected: Sequence[str], encoding: str, sheet: str | 
     rows = islice(read(strict=True, spaced=spaced), number - 1, None)
     header = [name.strip() for name in next(rows, (0, []))[1]]
     return header, _body(path, rows, header)
+
+
+def has_bare_quotes(path: Path, encoding: str) -> bool:
+    """TSV as it is registered has no quoting, and spreadsheets add it. A file is of the first kind if it cannot be of
+    the second and each of its lines is a whole row."""
+    if path.suffix.lower() != ".tsv":
+        return False
+    try:
+        deque(_delimited(path, "\t", encoding)(strict=True), maxlen=0)
+    except EvalError:
+        widths = {len(row) for _, row in _delimited(path, "\t", encoding, quoted=False)(strict=True) if row}
+        return len(widths) == 1 and widths != {1}
+    return False
 
 
 def _header_row(rows: list[tuple[int, list[str]]], expected: Sequence[str]) -> tuple[tuple[int, int], int]:
@@ -75,14 +91,20 @@ def _body(path: Path, rows: Rows, header: list[str]) -> Rows:
         yield number, row
 
 
-def _delimited(path: Path, delimiter: str, encoding: str) -> Callable[..., Rows]:
+def _delimited(path: Path, delimiter: str, encoding: str, *, quoted: bool = True) -> Callable[..., Rows]:
     def read(*, strict: bool = False, spaced: bool = False) -> Rows:
         """Until the separator is settled nothing is `strict`, since the fault may be the separator's."""
         csv.field_size_limit(limits.ROW_BYTES)
         number = 0
         with path.open(encoding=encoding) as file:
             try:
-                reader = csv.reader(_lines(file, path), delimiter=delimiter, strict=strict, skipinitialspace=spaced)
+                reader = csv.reader(
+                    _lines(file, path),
+                    delimiter=delimiter,
+                    strict=strict,
+                    skipinitialspace=spaced,
+                    quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+                )
                 for number, row in enumerate(reader, 1):
                     yield number, row if strict else row[: limits.COLUMNS + 1]
             except csv.Error as error:

@@ -24,12 +24,11 @@ from eval_pipeline.records.files import reading, shown
 from eval_pipeline.records.formats import FORMATS as FORMATS
 from eval_pipeline.records.formats import SHEETS, read_batches
 from eval_pipeline.records.formats import Batch as Batch
-from eval_pipeline.records.globs import matching
+from eval_pipeline.records.globs import matching, split_sheet
 from eval_pipeline.records.sheets import fold
 
 # A quoted string, and the gap to another if nothing but white space stands between them.
 _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
-_SHEET = re.compile(r"(.*\.xlsx)#(.+)", re.IGNORECASE)
 _read = read_batches  # leakage streams its sources through this name
 
 
@@ -177,10 +176,9 @@ def _python_literal(text: str) -> Any:
 
 def read_table(folder: Path, pattern: str, expected: Sequence[str] = (), encoding: str | None = None) -> Table:
     """Read a file, `FILE.xlsx#SHEET`, or all that a glob matches. A header is known by the `expected` columns."""
-    name, sheet = shown(folder / pattern), None
+    name = shown(folder / pattern)
     with reading(folder / pattern):
-        if (named := _SHEET.fullmatch(pattern)) and not (folder / pattern).exists():
-            pattern, sheet = named.groups()
+        pattern, sheet = split_sheet(folder, pattern)
         table = Table(name, matching(folder, pattern) or [folder / pattern])
     limits.check_bytes(name, sum(map(_size, table.files)), limits.FILE_BYTES)
     try:
