@@ -1,16 +1,30 @@
 """The flipped cases of a report, with their slices and what the grader said of them."""
 
+from dataclasses import dataclass, fields
 from itertools import zip_longest
 
 import numpy as np
 
 from eval_pipeline.api.comparing import Pair
 from eval_pipeline.api.history import Scored
+from eval_pipeline.comparison.compare import Comparison
+from eval_pipeline.comparison.flips import listed_flips
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records import cells
 from eval_pipeline.records.results import Flip
+from eval_pipeline.records.scores import Floats, Indices, Mask
 from eval_pipeline.reports.html.dossier import FlippedCase
 from eval_pipeline.store.records import RunHead
+
+
+@dataclass(kw_only=True)
+class _Side(Comparison):
+    """A comparison with only its regressions, or only its improvements."""
+
+    kept: tuple[Indices, Floats, Mask]
+
+    def flips(self) -> tuple[Indices, Floats, Mask]:
+        return self.kept
 
 
 def flipped_cases(pair: Pair, most: int) -> tuple[list[FlippedCase], int]:
@@ -19,14 +33,11 @@ def flipped_cases(pair: Pair, most: int) -> tuple[list[FlippedCase], int]:
     groups = []
     for comparison in pair.comparisons:
         places, before, improved = comparison.flips()
-        groups += [(comparison, places[side], before[side], improved[side]) for side in (~improved, improved)]
-    sizes = np.array([len(places) for _, places, _, _ in groups])
+        own = {field.name: getattr(comparison, field.name) for field in fields(comparison)}
+        groups += [_Side(**own, kept=(places[side], before[side], improved[side])) for side in (~improved, improved)]
+    sizes = np.array([len(group.kept[0]) for group in groups])
     each = int(np.searchsorted(np.minimum(sizes, np.arange(most + 1)[:, None]).sum(axis=1), most, side="right")) - 1
-    listed = [
-        pair._flips(comparison, places[:each], before[:each].tolist(), improved[:each].tolist())
-        for comparison, places, before, improved in groups
-        if len(places)
-    ]
+    listed = [listed_flips([group], each, pair._outputs)[0] for group in groups]
     flips = [flip for turn in zip_longest(*listed) for flip in turn if flip]
     crosses = any(comparison.restated for comparison in pair.comparisons)
     baseline = pair.restated if pair.restated and crosses else pair.baseline
