@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 import eval_pipeline as api
+from eval_pipeline.contracts.forms import Form
 from tests.conftest import row
 from tests.endpoint import error, verdict
 from tests.gating import activate, clone, decisions
@@ -95,6 +96,23 @@ def test_a_kinder_judge_cannot_be_activated_and_an_equal_one_can(repo, judged, e
 def test_a_version_cannot_excuse_its_own_judge(repo, judged, dodge):
     judged("kind", **dodge)
     assert "kinder" in activate(repo, repo.freeze("redesign", approve=True), "--yes", status=2)["error"]
+    if dodge.get("labels", ...) is None:  # the command that the refusal suggests
+        assert repo.json("calibrate", "qa@2.0.0", "--against", "qa@1.0.0", status=1)["disagreement_count"] == 40
+
+
+def test_a_judge_cannot_take_over_a_name_unchecked_and_a_new_one_is_pointed_out(repo, judged, endpoint):
+    strict, kind = (endpoint.judge(tone + " {{ output }}") for tone in ("strict", "kind"))
+    repo.draft(graders={"ok": kind, "earlier": strict})
+    assert "kinder" in activate(repo, repo.freeze("redesign", approve=True), "--yes", status=2)["error"]
+    repo.draft(graders={"ok": strict, "extra": kind})
+    assert activate(repo, repo.freeze("redesign", approve=True))["uncalibrated"] == ["extra"]
+
+
+def test_a_few_unreadable_verdicts_do_not_block_a_judge_that_holds_at_their_worst(repo, judged, endpoint):
+    judged("stern")
+    endpoint.reply = lambda call: "no idea" if call.prompt == "strict good 7" else judging(call)
+    (used,) = activate(repo, repo.freeze("redesign", approve=True), "--yes")["calibrations"]
+    assert used["against"]["rows"][0]["delta"] is None and repo.json("verify")["ok"]
 
 
 def test_too_few_labels_or_an_outage_accept_nothing(repo, judged, endpoint):
@@ -193,3 +211,20 @@ def test_a_scale_gets_weighted_kappa_and_columns_are_options(repo):
     assert row(result)["false_fail"]["estimate"] == approx(1 / 3) and "1 labelled output" in result["notes"][0]
     assert row(repo.json(*options, "--pass-at", "4"))["false_fail"]["estimate"] == 0
     assert "--label" in repo.refused(*options[:-2])
+
+
+def test_a_pass_is_the_best_score_and_numbered_choices_go_by_their_names():
+    toxic = Form(question="", rubric="", choices={}, range=(0, 1), better="lower")
+    assert [toxic.score(word) for word in ("Pass", "fail", "correct", "yes", "FALSE", "1")] == [0, 1, 0, 1, 0, 1]
+    stars = Form(question="", rubric="", choices={"1": 0, "2": 0.5, "3": 1}, range=(0, 1), better="higher")
+    assert [stars.score(word) for word in ("1", "1.0", "3,0", "0", "yes")] == [0, 0, 1, None, None]
+
+
+def test_labels_that_cannot_be_placed_or_split_are_refused_and_one_class_accepts_nothing(repo):
+    repo.draft([{"id": n, "input": "same", "reference": n} for n in "ab"])
+    repo.freeze()
+    path = repo.write("labels.csv", [{"id": "b", "input": "same", "output": "b", "label": "yes"}])
+    assert "several cases" in repo.refused("calibrate", "qa", "--labels", path, "--input", "input")
+    assert "--pass-at" in repo.refused("calibrate", "qa", "--labels", path, "--pass-at", "50")
+    result = repo.json("calibrate", "qa@draft", "--labels", path, "--against", "1.0.0", "--margin", "0.99", status=1)
+    assert (result["against"]["rows"][1]["finding"], row(result)["kappa"]) == ("cannot resolve", None)

@@ -8,8 +8,10 @@ import openpyxl
 import pytest
 from pytest import approx
 
+import eval_pipeline as api
+from eval_pipeline.contracts.returned import is_same
 from tests.conftest import row
-from tests.gating import bless, releasing
+from tests.gating import activate, bless, releasing
 from tests.measuring import bridge, cases
 
 REVIEW = {"good": {"kind": "review", "rubric": "rubric.md", "choices": {"fine": 1, "poor": 0}}}
@@ -198,7 +200,8 @@ def test_a_blind_stratified_sample_corrects_the_graders_score(repo):
     assert found["lower"] < 0.5 < found["upper"] < found["raw_lower"]
     assert row(repo.json("estimate", "qa/s", "--labels", back, "--input", "input")) == found
     assert row(repo.json("calibrate", "qa"))["n"] == 80
-    export(repo, "more.csv", "--sample", 40)
+    export(repo, "more.csv", "--sample", 120)
+    assert len(rows_of(repo.root / "more.csv")) == 40 and row(repo.json("estimate", "qa/s")) == found
     assert not {r["input"] for r in rows_of(repo.root / "more.csv")} & {r["input"] for r in sampled}
 
 
@@ -235,3 +238,148 @@ def test_reviewed_disagreements_reach_the_release_record(repo):
     reviewed = repo.json(*releasing(run))["record"]["reviewed_disagreements"]
     assert reviewed == [{"id": "c0007", "note": "ok: scored no; people say yes (same meaning)", "reviewer": "a"}]
     assert "no labels" in repo.refused("calibrate", "qa")  # picked for being hard, they would slander the grader
+
+
+def take(repo, sheet, label, by="a"):
+    return repo.json("review", "import", fill(repo, sheet, "back", label), "--by", by)
+
+
+def numbers_in(repo, sheet):
+    return {int(r["input"].split()[-1]) for r in rows_of(repo.root / sheet)}
+
+
+def test_a_review_graders_own_labels_do_not_vouch_for_the_unlabelled_rest(repo):
+    start(repo, [f"answer {n}" for n in range(400)])
+    export(repo, "sheet.csv", "--sample", 60)
+    take(repo, "sheet.csv", lambda n: "fine" if n % 10 else "poor")
+    found = row(repo.json("estimate", "qa/s"))
+    assert found["estimate"] == approx(sum(n % 10 > 0 for n in numbers_in(repo, "sheet.csv")) / 60)
+    assert found["lower"] < 0.9 < found["upper"] and "cannot test it" in repo.refused("calibrate", "qa")
+
+
+def test_a_sheet_can_be_exported_again_or_abandoned(repo):
+    start(repo, [f"yes {n}" for n in range(200)], {"ok": {"kind": "contains"}}, status=0)
+    for name, size in (("too-many.csv", 150), ("lost.csv", 40), ("sheet.csv", 40)):
+        export(repo, name, "--sample", size)
+    drawn = numbers_in(repo, "sheet.csv")
+    assert drawn == numbers_in(repo, "lost.csv")
+    take(repo, "sheet.csv", lambda n: "" if n == min(drawn) else "yes")
+    export(repo, "rest.csv", "--sample", 40)
+    assert numbers_in(repo, "rest.csv") == {min(drawn)}
+    take(repo, "rest.csv", lambda n: "no")
+    assert api.estimate("qa/s", project=repo.root).to_pandas()["estimate"][0] == approx(39 / 40)
+
+    # Cases that were added later had no chance of being drawn.
+    repo.draft(cases(300, topic=lambda n: n % 4), graders={"ok": {"kind": "contains"}})
+    repo.record(s={f"c{n:04}": f"yes {n}" for n in range(300)})
+    repo.run("--reuse", suite="qa@draft")
+    assert "no sample" in repo.refused("estimate", "qa@draft/s")
+
+
+def test_a_sample_keeps_the_hard_outputs_that_were_labelled_before(repo):
+    graders = {"ok": {"kind": "contains"}, "strict": {"kind": "exact"}}
+    start(repo, ["yes, but"] * 5 + ["yes"] * 15, graders, status=0)
+    export(repo, "hard.csv", "--grader", "ok", "--disagreements", "--against", "strict")
+    take(repo, "hard.csv", lambda n: "no")
+    assert export(repo, "sheet.csv", "--grader", "ok")["rows"][0]["outputs"] == 15
+    take(repo, "sheet.csv", lambda n: "yes")
+    assert row(repo.json("calibrate", "qa", "--grader", "ok"))["agreement"] == 15 / 20
+
+
+@pytest.mark.parametrize("outputs", [["12", "13", "14"], ["It is 12", "It is 13", "It is 14"], ["A", "A", "A"]])
+def test_rows_parted_from_their_items_are_noticed_however_alike_the_outputs(repo, outputs):
+    start(repo, outputs)
+    export(repo, "sheet.csv", "--unjudged")
+    rows = rows_of(repo.root / "sheet.csv")
+    moved = [r | {"label": "fine", "item": other["item"]} for r, other in zip(rows, rows[::-1], strict=True)]
+    assert "sorted without" in repo.refused("review", "import", repo.write("../../back.csv", moved), "--by", "a")
+
+
+def test_what_a_spreadsheet_rewrites_is_still_the_same_cell():
+    same = [("007", "7"), ("3/4", "04-Mar"), ("TRUE", "WAHR"), ("123456789012345678", "1.23457E+17"), ("-5", "'-5")]
+    same += [("1.50", "1,5"), ("March 3", "03.03.2027"), ("a\r\nb", "a\nb"), ("12:30", "12:30:00 PM"), ("50%", "0.5")]
+    assert all(is_same(*pair) for pair in same)
+    assert not any(
+        is_same(*pair)
+        for pair in [("12", "120"), ("true", "false"), ("order 7", "order 8"), ("7", ""), ("It is 7", "It is 8")]
+    )
+
+
+def test_names_are_never_guessed_and_remarks_below_the_rows_do_no_harm(repo):
+    start(repo, ["alpha", "beta", "gamma"])
+    subprocess.run(["git", "init", "-q"], cwd=repo.root, check=True)
+    subprocess.run(["git", "config", "user.name", "lead"], cwd=repo.root, check=True)
+    export(repo, "sheet.csv", "--unjudged")
+    rows = [r | {"label": "fine"} for r in rows_of(repo.root / "sheet.csv")]
+    assert "names no annotator" in repo.refused("review", "import", repo.write("../../back.csv", rows))
+    rows = [{"input": "done on Monday"}, rows[0], rows[1] | {"annotator": "b"}, rows[2] | {"label": "", "reason": "?"}]
+    result = repo.json("review", "import", repo.write("../../back.csv", rows))
+    assert (result["added"], result["rows"][0]["annotators"]) == (2, ["b"]) and "1 row" in result["notes"][0]
+    assert repo.json("review", "import", "back.csv", "--qualification", "trained")["corrected"] == 2
+
+
+def test_imports_at_the_same_time_lose_nothing(repo):
+    start(repo, ["alpha", "beta", "gamma"], {"good": REVIEW["good"] | {"reviewers": 3}})
+    export(repo, "sheet.csv", "--unjudged")
+    back = fill(repo, "sheet.csv", "back", lambda n: "fine")
+    jobs = [repo.spawn("review", "import", back, "--by", name) for name in "abc"]
+    assert [(job.communicate()[1], job.returncode) for job in jobs] == [("", 0)] * 3
+    assert row(repo.json("show", "qa/s")["record"])["estimate"] == 1 and repo.json("verify")["ok"]
+
+
+def test_a_review_grader_goes_from_baseline_to_release_and_on_to_a_new_rubric(repo):
+    start(repo, [f"answer {n}" for n in range(200)])
+    export(repo, "sheet.csv", "--unjudged")
+    take(repo, "sheet.csv", lambda n: "fine")
+    bless(repo, "qa/s")
+    repo.record(new={f"c{n:04}": f"answer {n}" + "!" * (n < 3) for n in range(200)})
+    repo.run(system="new", status=4)
+    assert export(repo, "new.csv", "--unjudged", run="qa/new")["rows"][0]["outputs"] == 3
+    take(repo, "new.csv", lambda n: "fine")
+    assert repo.json(*releasing("qa/new"))["verdict"] == "pass"
+
+    repo.write("rubric.md", "An answer is fine if it is short.")
+    new = repo.freeze("redesign", approve=True)
+    repo.record(s={f"c{n:04}": f"answer {n}" for n in range(200)})
+    activate(repo, new, status=4)
+    export(repo, "again.csv", "--unjudged", run=f"{new}/s")
+    take(repo, "again.csv", lambda n: "fine" if n % 2 else "poor")
+    assert activate(repo, new)["baseline"] == "restated" and repo.json("verify")["ok"]
+
+
+def test_collected_labels_stay_with_the_input_and_reference_that_people_saw(repo):
+    repo.write(
+        "g.py",
+        "def fits(case, output):\n    return case['input'].startswith('question') and output == case['reference']\n",
+    )
+    graders = {"ok": {"kind": "python", "call": "g.py:fits"}}
+    start(repo, ["yes"] * 3, graders, status=0)
+    export(repo, "sheet.csv")
+    take(repo, "sheet.csv", lambda n: "yes")
+    assert "file: ../../labels.jsonl" in repo.json("review", "collect", "qa", "--out", "labels.jsonl")["message"]
+    rows = cases(3)
+    rows = [rows[0] | {"reference": "no"}, rows[1] | {"input": "other"}, rows[2]]
+    repo.draft(rows, graders=graders, calibration={"ok": {"file": "../../labels.jsonl"}})
+    found = row(repo.json("calibrate", "qa@draft"))
+    assert (found["n"], found["agreement"]) == (3, 1)
+
+
+def test_a_label_lapses_when_its_cases_own_criteria_change(repo, judge):
+    graders = {"ok": judge.judge("{{ rubric }} | {{ output }}", rubric_column="criteria")}
+    repo.draft(cases(2, criteria=lambda n: "polite"), graders=graders)
+    repo.record(s={"c0000": "yes", "c0001": "yes"})
+    repo.run(suite="qa@draft")
+    export(repo, "sheet.csv", run="qa@draft/s")
+    take(repo, "sheet.csv", lambda n: "yes")
+    repo.draft(cases(2, criteria=lambda n: "short" if n else "polite"), graders=graders)
+    assert row(repo.json("calibrate", "qa@draft"))["n"] == 1
+
+
+def test_a_release_does_not_call_a_high_score_beside_a_yes_a_disagreement(repo):
+    repo.write("g.py", "def sure(case, output):\n    return float(output)\n")
+    start(repo, ["0.2"] + ["0.9"] * 199, {"ok": {"kind": "python", "call": "g.py:sure"}}, status=0)
+    bless(repo, "qa/s")
+    export(repo, "sheet.csv")
+    take(repo, "sheet.csv", lambda n: "yes")
+    repo.run()
+    assert [one["id"] for one in repo.json(*releasing("qa/s"))["record"]["reviewed_disagreements"]] == ["c0000"]

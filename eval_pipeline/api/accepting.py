@@ -39,14 +39,26 @@ def require_calibration(
     return results
 
 
+def unchecked_judges(current: Contract, target: Contract, results: list[CalibrationResult]) -> list[str]:
+    """The new and changed judges that no labels have vouched for."""
+    known, held = set(map(current.grader_hash, current.spec.graders)), {result.grader for result in results}
+    return [
+        name
+        for name, grader in target.spec.graders.items()
+        if isinstance(grader, Judge) and target.grader_hash(name) not in known and name not in held
+    ]
+
+
 def _changed(old: Contract, new: Contract) -> list[tuple[Ruler, Ruler]]:
     """Graders that changed, and judges that came as another went: a new name must not be a way round."""
     kept = match_metrics(old, new)
-    pairs = [(a, b) for b, a in kept.items() if old.grader_hash(a) != new.grader_hash(b)]
+    # A name that passes to another grader is a change, even if its old grader stays on under a new one.
+    namesakes = [(name, name) for name in new.spec.graders if name in old.spec.graders and name not in kept]
+    pairs = [(a, b) for b, a in (*kept.items(), *namesakes) if old.grader_hash(a) != new.grader_hash(b)]
     added = [
         b
         for b, grader in new.spec.graders.items()
-        if b not in kept and (isinstance(grader, Judge) or b in new.spec.calibration)
+        if b not in kept and b not in old.spec.graders and (isinstance(grader, Judge) or b in new.spec.calibration)
     ]
     pairs += [(a, b) for a in old.spec.graders if a not in kept.values() for b in added]
     # People are the standard, and are not held to it.
@@ -65,7 +77,7 @@ def _owners(suite: Suite, old: Ruler, new: Ruler) -> list[Ruler]:
     for manifest in suite.line[first + 1 : last]:
         if names := [name for name, entry in manifest.graders.items() if entry.hash == hashed]:
             before = Ruler(suite.load(manifest), before.metric if before.metric in names else names[0])
-    sets = {side.contract.manifest.components.get(f"calibration:{side.metric}"): side for side in (before, new)}
+    sets = {side.labels: side for side in (before, new)}
     return [side for hashed_set, side in sets.items() if hashed_set]
 
 

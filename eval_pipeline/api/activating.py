@@ -4,7 +4,7 @@ from typing import Literal, Unpack
 
 import msgspec
 
-from eval_pipeline.api.accepting import require_calibration
+from eval_pipeline.api.accepting import require_calibration, unchecked_judges
 from eval_pipeline.api.baselines import Consent, keep, require_consent, system_errors
 from eval_pipeline.api.bridging import cross, default_anchors, pin, run_bridge
 from eval_pipeline.api.draws import Draws
@@ -71,6 +71,7 @@ def activate(
     person = suite.project.person(options.get("by"))
     start = origin if carried else current
     result.calibrations = require_calibration(suite, current, target, yes, options)
+    result.uncalibrated = unchecked_judges(current, target, result.calibrations)
     if carried or (needed == "bridge" and start is not target):
         result.bridge = _evidence(suite, start, target, carried, yes, options)
     history = History(suite)

@@ -9,12 +9,13 @@ from typing import Any, Literal, Unpack, overload
 import msgspec
 import numpy as np
 
+from eval_pipeline.api.desk import choose_grader
 from eval_pipeline.api.preflight import check_before_calls
 from eval_pipeline.api.project import Project, Suite
-from eval_pipeline.api.reviewing import choose_grader, stored_items
+from eval_pipeline.api.reviewing import stored_items
 from eval_pipeline.api.scoring import CallOptions, Scoring
 from eval_pipeline.contracts.calibration import CalibrationSet, calibration_set, read_items
-from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.contract import Contract, match_metrics
 from eval_pipeline.contracts.forms import form_of
 from eval_pipeline.contracts.graders import Imported, Review
 from eval_pipeline.contracts.label_source import LabelSource
@@ -39,6 +40,11 @@ class Ruler:
 
     contract: Contract
     metric: str
+
+    @property
+    def labels(self) -> str | None:
+        """The hash of its calibration set."""
+        return self.contract.manifest.components.get(f"calibration:{self.metric}")
 
 
 @dataclass
@@ -135,7 +141,7 @@ def calibrate(
     new, old = Ruler(contract, choose_grader(contract, grader)), None
     if against:
         earlier = found.opened(found.contract(against if "@" in against else f"{found.name}@{against}"))
-        old = Ruler(earlier, found.diff(earlier, contract).metrics.get(new.metric) or _replaced(earlier, new))
+        old = Ruler(earlier, _replaced(earlier, new))
     for ruler in filter(None, (new, old)):
         if isinstance(ruler.contract.spec.graders[ruler.metric], Imported):
             raise EvalError(
@@ -143,12 +149,16 @@ def calibrate(
             )
     scoring = Scoring.of(found, contract, options, CallOptions, dry=dry_run)
     with found.discreetly():
-        trial = _trial(found, new, labels, columns or {})
+        trial = _trial(found, new, old, labels, columns or {})
         result = run_trial(scoring, trial, new, old, options.get("by"))
     return scoring.plan() if dry_run else result
 
 
 def _replaced(earlier: Contract, new: Ruler) -> str:
+    if new.metric in earlier.spec.graders:
+        return new.metric
+    if renamed := match_metrics(earlier, new.contract).get(new.metric):
+        return renamed
     gone = [name for name in earlier.spec.graders if name not in new.contract.spec.graders]
     if len(gone) != 1:
         raise EvalError(f"{earlier.name} has no grader that '{new.metric}' replaces. Leave out --against.")
@@ -162,16 +172,23 @@ def label_source(file: Path | str, columns: Columns) -> LabelSource:
         raise EvalError(f"The options for the labels do not fit: {error}") from None
 
 
-def _trial(suite: Suite, ruler: Ruler, labels: Path | str | None, columns: Columns) -> Trial:
+def _trial(suite: Suite, ruler: Ruler, old: Ruler | None, labels: Path | str | None, columns: Columns) -> Trial:
     contract, metric = ruler.contract, ruler.metric
     own = contract.spec.calibration.get(metric)
-    if labels is None and own:
+    owner = next((one for one in (ruler, old) if one and one.metric in one.contract.spec.calibration), None)
+    if labels is None and owner:
         if columns:
-            raise PlainError(f"The calibration set has its settings in suite.yaml. Drop --{next(iter(columns))}.")
-        return Trial.of(ruler)
+            option = next(iter(columns)).replace("_", "-")
+            raise PlainError(f"The calibration set has its settings in suite.yaml. Drop --{option}.")
+        return Trial.of(owner)
     settings = label_source(labels or "", ({"pass_at": own.pass_at, "margin": own.margin} if own else {}) | columns)
     if labels is not None:
         items = read_items(Path.cwd(), settings, form_of(contract, metric), contract.cases, "--{}")
+    elif isinstance(contract.spec.graders[metric], Review):
+        raise PlainError(
+            f"The imported labels are the verdicts of '{metric}', so they cannot test it. Pass --labels FILE, or see "
+            f"how far the people agree: eval-pipeline review status {contract.name}"
+        )
     elif not (items := stored_items(suite, contract, metric)):
         raise PlainError(
             f"There are no labels for '{metric}'. Pass --labels FILE (columns id, output, label), or collect some: "
@@ -189,13 +206,15 @@ def run_trial(scoring: Scoring, trial: Trial, new: Ruler, old: Ruler | None, by:
     grades = [trial.grade(scoring, ruler) for ruler in rulers]
     figures = trial.figures(grades[0].score, old, grades[1].score if old else None)
     result = _result(new, trial.name, trial.standard.form.range, figures, scoring.spending())
-    result.unfinished = any(
+    # The rule takes every missing verdict at its worst, so none of them could overturn an acceptance.
+    result.unfinished = not result.accepted and any(
         np.isnan(graded.score).any() and scoring.runner.grading.paid(ruler.contract, ruler.metric) is not None
         for ruler, graded in zip(rulers, grades, strict=True)
     )
+    result.notes = _notes(trial, new, old, figures)
     people, said = trial.standard.levels(grades[0].score)
     differ = np.flatnonzero(np.abs(people - said) > 0)
-    result.disagreement_count, result.notes = len(differ), _notes(trial, new, figures)
+    result.disagreement_count = len(differ)
     if not suite.is_holdout:
         widest = differ[np.argsort(-np.abs(people - said)[differ], kind="stable")]
         result.disagreements = _listed(trial, grades[0], widest)
@@ -258,7 +277,7 @@ def _listed(trial: Trial, grades: Grades, places: Indices) -> list[Disagreement]
     ]
 
 
-def _notes(trial: Trial, ruler: Ruler, figures: Calibrated) -> list[str]:
+def _notes(trial: Trial, ruler: Ruler, old: Ruler | None, figures: Calibrated) -> list[str]:
     notes, whole = [], figures.rows[0]
     if strays := trial.labelled.strays:
         notes.append(f"Left out: {counted(strays, 'labelled output')} of cases that {trial.owner.contract.name} lacks.")
@@ -269,6 +288,8 @@ def _notes(trial: Trial, ruler: Ruler, figures: Calibrated) -> list[str]:
             f"People passed {whole.false_fail.n:,} of these outputs and failed {whole.false_pass.n:,}. It takes at "
             f"least {ENOUGH_LABELS} of each to accept a changed grader."
         )
+    if old and trial.frozen and old.labels not in (None, trial.owner.labels):
+        notes.append(f"{old.contract.name} has another calibration set, which `activate` may apply as well.")
     by_people = isinstance(ruler.contract.spec.graders[ruler.metric], Review)
     if ruler.metric not in ruler.contract.spec.calibration and not (trial.frozen or by_people):
         notes.append(

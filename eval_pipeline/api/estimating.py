@@ -1,27 +1,25 @@
-"""What people's labels say of a whole run: `estimate`, the shift between two rubrics, and reviewed disagreements."""
+"""What people's labels say of a whole run: `estimate`, and the shift between two rubrics."""
 
 from pathlib import Path
 
 import numpy as np
 
 from eval_pipeline.api.calibrating import Columns, label_source
+from eval_pipeline.api.desk import Desk, open_run, reviewers_of
 from eval_pipeline.api.history import Scored
 from eval_pipeline.api.project import Where
-from eval_pipeline.api.sheets import Desk, open_run, sampled_cases
 from eval_pipeline.comparison.frame import Frame
 from eval_pipeline.comparison.labels import finding
 from eval_pipeline.comparison.scores import number
-from eval_pipeline.contracts.annotations import Annotation, disputed, independent, outcome, standing
+from eval_pipeline.contracts.annotations import Annotation, independent, outcome
 from eval_pipeline.contracts.calibration import read_items
-from eval_pipeline.contracts.forms import form_of
-from eval_pipeline.contracts.graders import Review
-from eval_pipeline.governance.decisions import Reviewed
+from eval_pipeline.contracts.graders import Recorded, Review
 from eval_pipeline.governance.thresholds import sample as fixed_sample
 from eval_pipeline.records import cells
 from eval_pipeline.records.calibration import CorrectedRow, EstimateResult, SubsetRow
 from eval_pipeline.records.errors import EvalError, counted
-from eval_pipeline.records.scores import SYSTEM_ERROR, Bounds, Indices
-from eval_pipeline.stats.correction import corrected
+from eval_pipeline.records.scores import SYSTEM_ERROR, Bounds, Floats, Indices
+from eval_pipeline.stats.correction import Corrected, corrected
 from eval_pipeline.stats.intervals import Groups
 
 BySlot = dict[int, list[Annotation]]
@@ -43,43 +41,27 @@ def estimate(
     scored, contract, metric = desk.scored, desk.contract, desk.metric
     if not scored.run.whole:
         raise EvalError(f"{scored.run.id} covers only part of the suite. Run the whole.")
-    notes = []
-    if labels is None:
-        sample = sampled_cases(desk)
-        given = _stored(desk, sample)
-    else:
+    if labels is not None:
         with scored.suite.discreetly():
-            sample, given = _from_file(desk, labels, columns or {})
-        notes.append("This holds only if the labelled outputs were picked at random, and not by their scores or looks.")
+            sample, given, notes = _from_file(desk, labels, columns or {})
+    elif columns:
+        raise EvalError(f"--{next(iter(columns))} describes a file of labels. Name one with --labels, or drop it.")
+    else:
+        sample, notes = desk.sampled(), []
+        given = _stored(desk, sample)
+    if labels is not None and not any(given.values()):
+        raise EvalError(
+            f"{labels} labels none of the outputs of {scored.run.id}. Check --output, and pass --json-outputs if they "
+            "are JSON."
+        )
     if not any(given.values()):
         raise EvalError(
             f"People have labelled no sample of the outputs of {scored.run.id}. Draw one, and import it when it is "
             f"filled in: eval-pipeline review export {scored.run.id} --grader {metric} --sample 200 --out sheet.xlsx"
         )
     scale, cases = contract.ranges[metric], contract.cases
-    said, judged = _people_said(desk, given), scored.scores(metric)
-    # A guess costs no validity, since the labels correct it like any other score.
-    predicted = (judged.low + judged.high) / 2
-    found = corrected(list(cases.members.values()), cases.weight, cases.family_codes, predicted, sample, said, scale)
-    rows, figures = [], found.estimates
-    for index, raw in enumerate(row for row in scored.run.rows if row.metric == metric):
-        some = found.sample.sizes[index] > 0
-        rows.append(
-            CorrectedRow(
-                metric=metric,
-                slice=raw.slice,
-                n=raw.n,
-                labelled=int(found.sample.sizes[index]),
-                raw=raw.estimate,
-                raw_lower=raw.lower,
-                raw_upper=raw.upper,
-                estimate=number(figures.mean[index]),
-                at_least=number(figures.at_least[index]),
-                at_most=number(figures.at_most[index]),
-                lower=float(figures.lower[index]) if some else scale[0],
-                upper=float(figures.upper[index]) if some else scale[1],
-            )
-        )
+    said, members = _people_said(desk, given), list(cases.members.values())
+    found = corrected(members, cases.weight, cases.family_codes, _predicted(desk), sample, said, scale)
     if waiting := int(np.sum(~said.known[sample])):
         notes.append(
             f"The sample has {counted(waiting, 'case')} with no label or in dispute. They stay in, as people may have "
@@ -95,9 +77,40 @@ def estimate(
         sample=len(sample),
         waiting=waiting,
         trust=found.trust,
-        rows=rows,
+        rows=_rows(desk, found),
         notes=notes,
     )
+
+
+def _predicted(desk: Desk) -> Floats:
+    """A guess at a missing score costs no validity, since the labels correct it like any other. But verdicts that
+    people gave to some cases may be the sample's own labels, which would vouch for the guess at all the rest."""
+    judged = desk.scored.scores(desk.metric)
+    if isinstance(desk.grader, Review | Recorded) and not judged.known.all():
+        return np.zeros(len(judged.low))
+    return (judged.low + judged.high) / 2
+
+
+def _rows(desk: Desk, found: Corrected) -> list[CorrectedRow]:
+    figures, (lo, hi) = found.estimates, desk.form.range
+    raw = [row for row in desk.scored.run.rows if row.metric == desk.metric]
+    return [
+        CorrectedRow(
+            metric=desk.metric,
+            slice=row.slice,
+            n=row.n,
+            labelled=size,
+            raw=row.estimate,
+            raw_lower=row.lower,
+            raw_upper=row.upper,
+            estimate=number(figures.mean[index]) if size else None,
+            at_least=number(figures.at_least[index]) if size else None,
+            at_most=number(figures.at_most[index]) if size else None,
+            lower=float(figures.lower[index]) if size else lo,
+            upper=float(figures.upper[index]) if size else hi,
+        )
+        for index, (row, size) in enumerate(zip(raw, found.sample.sizes.tolist(), strict=True))
+    ]
 
 
 def _stored(desk: Desk, chosen: Indices) -> BySlot:
@@ -106,24 +119,25 @@ def _stored(desk: Desk, chosen: Indices) -> BySlot:
     return {slot: list(desk.labels.get(key, [])) for slot, key in pairs}
 
 
-def _from_file(desk: Desk, file: Path | str, columns: Columns) -> tuple[Indices, BySlot]:
+def _from_file(desk: Desk, file: Path | str, columns: Columns) -> tuple[Indices, BySlot, list[str]]:
     contract, outputs, repeats = desk.contract, desk.scored.outputs, desk.contract.spec.runner.repeats
-    items = read_items(Path.cwd(), label_source(file, columns), form_of(contract, desk.metric), contract.cases, "--{}")
+    items = read_items(Path.cwd(), label_source(file, columns), desk.form, contract.cases, "--{}")
     known: dict[tuple[str, str], list[Annotation]] = {}
-    for item in items:
+    for item in (item for item in items if item.input is None):
         known.setdefault((item.id, cells.text_of(item.output).strip()), []).extend(item.labels)
     places = cells.positions(cells.texts([item.id for item in items]), contract.cases.id)
     ours = desk.items(np.unique(places[places >= 0]))
-    keys = zip(ours["case_id"].to_pylist(), cells.as_text(cells.column_of(ours, "output")).to_pylist(), strict=True)
-    given = {
-        slot: known.get((case, text.strip()), [])
-        for slot, (case, text) in zip(ours["slot"].to_pylist(), keys, strict=True)
-    }
+    texts = cells.as_text(cells.column_of(ours, "output")).to_pylist()
+    keys = [(case, text.strip()) for case, text in zip(ours["case_id"].to_pylist(), texts, strict=True)]
+    given = {slot: known.get(key, []) for slot, key in zip(ours["slot"].to_pylist(), keys, strict=True)}
+    notes = ["This holds only if the labelled outputs were picked at random, and not by their scores or looks."]
+    if others := len(known.keys() - set(keys)):
+        notes.append(f"Left out: {counted(others, 'labelled output')} that this run did not give.")
     sample = np.unique([slot // repeats for slot, labels in given.items() if labels]).astype(np.int64)
     # Nobody labels an output that does not exist, so such cases join the sample at the rate of the others.
     silent = np.flatnonzero(~cells.mask(outputs.value.is_valid()).reshape(-1, repeats).any(axis=1))
     share = len(sample) / max(len(contract.cases) - len(silent), 1)
-    return np.union1d(sample, fixed_sample(contract, silent, round(share * len(silent)))), given
+    return np.union1d(sample, fixed_sample(contract, silent, round(share * len(silent)))), given, notes
 
 
 def _people_said(desk: Desk, given: BySlot) -> Bounds:
@@ -131,9 +145,9 @@ def _people_said(desk: Desk, given: BySlot) -> Bounds:
     grader, status = desk.contract.spec.graders[desk.metric], desk.scored.outputs.status
     low, high = (np.where(status == SYSTEM_ERROR, grader.worst, end) for end in grader.range)
     for slot, labels in given.items():
-        if (score := outcome(labels, desk.reviewers)) is not None:
+        if (score := outcome(labels, reviewers_of(desk.grader))) is not None:
             low[slot] = high[slot] = score
-        elif len(votes := [label.score for label in independent(labels)]) >= desk.reviewers:
+        elif len(votes := [label.score for label in independent(labels)]) >= reviewers_of(desk.grader):
             low[slot], high[slot] = min(votes), max(votes)
     repeats = desk.scored.contract.spec.runner.repeats
     return Bounds(low.reshape(-1, repeats).mean(axis=1), high.reshape(-1, repeats).mean(axis=1))
@@ -145,7 +159,7 @@ def subset_rows(frame: Frame, anchor: str, old: Scored, new: Scored) -> list[Sub
     for metric, earlier in diff.metrics.items():
         if not (isinstance(new.contract.spec.graders[metric], Review) and frame.grader_changed(metric)):
             continue
-        drawn = np.isin(diff.new_core, sampled_cases(Desk(new, new.contract, metric))) & ~diff.input_changed
+        drawn = np.isin(diff.new_core, Desk(new, new.contract, metric).sampled(of_core=True)) & ~diff.input_changed
         if not drawn.any():
             continue
         cases, core = new.contract.cases, diff.new_core
@@ -172,26 +186,3 @@ def subset_rows(frame: Frame, anchor: str, old: Scored, new: Scored) -> list[Sub
             if groups.sizes[index]
         ]
     return rows
-
-
-def reviewed_disagreements(scored: Scored) -> list[Reviewed]:
-    """The run's outputs that went to people as disagreements, or on which they differ from the grader or each other."""
-    found, contract = [], scored.contract
-    for metric in () if contract.masked else contract.spec.graders:
-        desk, form = Desk(scored, contract, metric), form_of(contract, metric)
-        places = cells.positions(cells.texts([labels[0].case_id for labels in desk.labels.values()]), contract.cases.id)
-        items = desk.items(np.unique(places[places >= 0])).to_pylist() if desk.labels else []
-        for item in {item["item"]: item for item in items if item["item"] in desk.labels}.values():
-            labels, score = desk.labels[item["item"]], float(scored.grades[metric].score[item["slot"]])
-            said, live = outcome(labels, desk.reviewers), standing(labels)
-            if disputed(labels) or said not in (None, score) or any(one.purpose == "disagreements" for one in labels):
-                reasons = (
-                    ""
-                    if scored.suite.is_holdout
-                    else "; ".join(dict.fromkeys(one.reason for one in live if one.reason))
-                )
-                theirs = "are split" if said is None else f"say {form.shown(said)}"
-                note = f"{metric}: scored {form.shown(score)}; people {theirs}"
-                people = ", ".join(dict.fromkeys(one.annotator for one in live))
-                found.append(Reviewed(item["case_id"], note + f" ({reasons})" * bool(reasons), people))
-    return found

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from eval_pipeline.api.baselines import keep, require_approved_run
-from eval_pipeline.api.estimating import reviewed_disagreements
 from eval_pipeline.api.gating import Gated, gate_run, today, valid_waivers
 from eval_pipeline.api.history import History, Scored, suite_of_run
 from eval_pipeline.api.project import Project, Where
+from eval_pipeline.api.reviewing import reviewed_disagreements
 from eval_pipeline.comparison.scores import groups_of
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import NAME, NAME_RULE

@@ -48,6 +48,7 @@ def calibrate(
     json_outputs: JsonOutputs = False,
     encoding: Encoding = None,
     pass_at: Annotated[float | None, typer.Option(metavar="SCORE", help="The worst score that passes.")] = None,
+    margin: Annotated[float | None, typer.Option(metavar="SHARE", help="The loss that --against allows.")] = None,
     by: By = None,
     dry_run: DryRun = False,
     max_cost: MaxCost = None,
@@ -58,7 +59,7 @@ def calibrate(
     from eval_pipeline.reports.calibration import calibration_report
 
     columns = _given(id=id, input=input, output=output, label=label, reference=reference, annotator=annotator)
-    columns |= _given(annotators=annotators, json=json_outputs, encoding=encoding, pass_at=pass_at)
+    columns |= _given(annotators=annotators, json=json_outputs, encoding=encoding, pass_at=pass_at, margin=margin)
     with watching():
         result = api.calibrate(
             suite,
@@ -85,6 +86,7 @@ def estimate(
     label: Label = None,
     annotator: Annotator = None,
     annotators: Annotators = None,
+    json_outputs: JsonOutputs = False,
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> int:
@@ -92,7 +94,7 @@ def estimate(
     from eval_pipeline.reports.calibration import estimate_report
 
     columns = _given(id=id, input=input, output=output, label=label)
-    columns |= _given(annotator=annotator, annotators=annotators, encoding=encoding)
+    columns |= _given(annotator=annotator, annotators=annotators, json=json_outputs, encoding=encoding)
     return finish(api.estimate(run, grader, labels=labels, columns=columns), as_json, estimate_report)
 
 
@@ -101,7 +103,7 @@ def export(
     run: Run,
     out: Out,
     grader: Grader = None,
-    sample: Annotated[int | None, typer.Option(metavar="N", help="A stratified sample: 200 cases by default.")] = None,
+    sample: Annotated[int | None, typer.Option(metavar="N", help="Cases in the random sample: 200 by default.")] = None,
     disagreements: Annotated[
         bool, typer.Option("--disagreements", help="Those that scored otherwise elsewhere.")
     ] = False,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TypeVar
 
 import msgspec
 
@@ -17,12 +18,15 @@ class Annotation(msgspec.Struct, kw_only=True, omit_defaults=True):
     corrects: str = ""  # the label that this one replaces
 
 
+A = TypeVar("A", bound=Annotation)
+
+
 def person(name: str) -> str:
     """A name as it is matched."""
     return " ".join(name.casefold().split())
 
 
-def standing(labels: Sequence[Annotation]) -> list[Annotation]:
+def standing(labels: Sequence[A]) -> list[A]:
     """Those that no other corrects."""
     corrected = {label.corrects for label in labels if label.corrects}
     return [label for label in labels if label.id not in corrected]
@@ -34,6 +38,8 @@ def independent(labels: Sequence[Annotation]) -> list[Annotation]:
 
 def outcome(labels: Sequence[Annotation], reviewers: int = 1) -> float | None:
     """The adjudicated label, or else what more than half of the people say, once enough of them have spoken."""
+    if len(labels) == reviewers == 1:
+        return labels[0].score
     if rulings := [label for label in standing(labels) if label.adjudicated]:
         return rulings[-1].score
     votes = Counter(label.score for label in independent(labels))

@@ -27,7 +27,7 @@ _FLAGS = {"": False, "no": False, "false": False, "0": False, "yes": True, "true
 
 
 class Item(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """One labelled output. It has an `input` only where it belongs to no case of the suite."""
+    """One labelled output. It has an `input` only where no case of the suite has its id and that input."""
 
     id: str
     input: Any = None
@@ -66,6 +66,8 @@ class CalibrationSet:
         own = {"id": ids, "input": inputs, "family": ids, "input_hash": hash_each(inputs)}
         own |= {name: cells.filled(text, len(kept)) for name, text in (("metadata", "{}"), ("slices", "[]"))}
         columns = {name: pc.coalesce(pick(getattr(cases, name), places), other) for name, other in own.items()}
+        for name in ("input", "input_hash"):
+            columns[name] = pc.if_else(pc.equal(inputs, cells.NULL), columns[name], own[name])
         seen = cells.encode([item.reference for item in kept])
         reference = pc.if_else(pc.equal(seen, cells.NULL), pc.coalesce(pick(cases.reference, places), seen), seen)
         # Each label counts once: weights say how much a case matters to a score, not how well it was graded.
@@ -98,6 +100,43 @@ def read_items(folder: Path, source: LabelSource, form: Form, cases: Cases, sett
     """`setting` is how the user names an option, with {} for its name."""
     expected = [source.input or source.id, source.output, source.label, *source.annotators]
     table = read_table(folder, source.file, expected, source.encoding)
+    lo, hi = form.range
+    if source.pass_at is not None and (not lo <= source.pass_at <= hi or source.pass_at == form.ends[0]):
+        name = setting.format("pass-at" if setting.startswith("--") else "pass_at")
+        raise EvalError(
+            f"With `{name}` at {source.pass_at:g}, every score would pass or none. Give the worst score that passes, "
+            f"within {lo:g} to {hi:g}."
+        )
+    by_person = bool(source.annotator or (table.find("annotator") and not source.annotators))
+    items: dict[tuple[str, str] | int, Item] = {}
+    rows: dict[tuple[str, str] | int, list[int]] = {}
+    given = zip(_outputs(table, source, cases, setting), _labels(table, source, form, setting), strict=True)
+    for index, (item, labels) in enumerate(given):
+        if labels:
+            key = (item.id, cells.encode_value([item.input, item.reference, item.output])) if by_person else index
+            items.setdefault(key, item).labels.extend(labels)
+            rows.setdefault(key, []).extend([index] * len(labels))
+    if not items:
+        raise EvalError(f"{table.name}: no row has a label. Fill some in, or set `{setting.format('label')}`.")
+    for key, item in items.items():
+        _check_links(table, item.labels, rows[key])
+        item.labels.sort(key=msgspec.json.encode)
+    found = list(items.values())
+    if _all_astray(found, cases):
+        used, other = map(setting.format, ("input", "id") if source.input else ("id", "input"))
+        raise EvalError(
+            f"No row of {table.name} belongs to a case of the suite. Check `{used}`, or join with `{other}`."
+        )
+    return found
+
+
+def _all_astray(items: list[Item], cases: Cases) -> bool:
+    places = cells.positions(cells.texts([item.id for item in items]), cases.id)
+    return bool((places < 0).all()) and all(item.input is None for item in items)
+
+
+def _outputs(table: Table, source: LabelSource, cases: Cases, setting: str) -> list[Item]:
+    """Each row's item, as yet without labels."""
     if source.json:
         table.parse_json([source.output], setting.format("json"))
     outputs = cells.decode(table.columns[table.require(source.output, setting.format("output"))])
@@ -106,34 +145,21 @@ def read_items(folder: Path, source: LabelSource, form: Form, cases: Cases, sett
     if source.reference:
         references = cells.decode(table.columns[table.require(source.reference, setting.format("reference"))])
     else:  # without its reference, a row that matches no case is more likely a slip than a case of its own
-        inputs = [None] * len(table)
-    by_person = bool(source.annotator or (table.find("annotator") and not source.annotators))
-    items: dict[tuple[str, str] | int, Item] = {}
-    rows: dict[tuple[str, str] | int, list[int]] = {}
-    for index, labels in enumerate(_labels(table, source, form, setting)):
-        if labels:
-            output, reference = "" if outputs[index] is None else outputs[index], references[index]
-            key = (ids[index], cells.encode_value([output, reference])) if by_person else index
-            new = Item(
-                id=ids[index],
-                input=inputs[index],
-                reference=None if reference == "" else reference,
-                output=output,
-                labels=[],
-            )
-            items.setdefault(key, new).labels.extend(labels)
-            rows.setdefault(key, []).extend([index] * len(labels))
-    if not items:
-        raise EvalError(f"{table.name}: no row has a label. Fill some in, or set `{setting.format('label')}`.")
-    for key, item in items.items():
-        _check_links(table, item.labels, rows[key])
-        item.labels.sort(key=msgspec.json.encode)
-    if not CalibrationSet.of(list(items.values()), cases).items:
-        used, other = map(setting.format, ("input", "id") if source.input else ("id", "input"))
-        raise EvalError(
-            f"No row of {table.name} belongs to a case of the suite. Check `{used}`, or join with `{other}`."
-        )
-    return list(items.values())
+        places = cells.positions(cells.texts(ids), cases.id)
+        inputs = _seen(table, "seen_input", cases.input, places)
+        references = _seen(table, "seen_reference", cases.reference, places)
+    return [
+        Item(id=case, input=asked, reference=None if said == "" else said, output="" if out is None else out, labels=[])
+        for case, asked, said, out in zip(ids, inputs, references, outputs, strict=True)
+    ]
+
+
+def _seen(table: Table, name: str, now: pa.Array, places: Indices) -> list[Any]:
+    """What `review collect` says that people saw, where the case has changed since."""
+    if name not in table.columns:
+        return [None] * len(table)
+    changed = pc.not_equal(table.columns[name], pick(now, places)).fill_null(False)
+    return cells.decode(pc.if_else(changed, table.columns[name], cells.filled(cells.NULL, len(table))))
 
 
 def _cases_named(table: Table, source: LabelSource, cases: Cases, setting: str) -> tuple[list[str], list[Any]]:
@@ -143,6 +169,14 @@ def _cases_named(table: Table, source: LabelSource, cases: Cases, setting: str) 
     column = table.require(source.input, setting.format("input"))
     texts, known = table.ids(column), pc.utf8_trim_whitespace(cells.as_text(cases.input))
     places = np.array(pc.index_in(texts, value_set=known).fill_null(-1), np.int64)
+    if not source.reference:
+        first = np.array(pc.index_in(known, value_set=known), np.int64)
+        unlike = first[cells.mask(pc.not_equal(cases.reference, cases.reference.take(first)))]
+        if len(unclear := np.flatnonzero(np.isin(places, unlike))):
+            raise EvalError(
+                f"{table.where(unclear[0])}: several cases have this input, with different references. Join with "
+                f"`{setting.format('id')}`, or name the one that people saw with `{setting.format('reference')}`."
+            )
     ids = pc.coalesce(pick(cases.id, places), derived_ids(hash_each(table.columns[column])))
     given = cells.decode(table.columns[column])
     return ids.to_pylist(), [value if place < 0 else None for value, place in zip(given, places.tolist(), strict=True)]

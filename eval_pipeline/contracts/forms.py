@@ -17,6 +17,8 @@ from eval_pipeline.records.scores import Floats, Indices, Mask
 from eval_pipeline.records.tables import Table
 
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d{1,2}")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_ANSWERS = {"yes", "y", "true", "no", "n", "false"}
 
 
 class Form(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -49,24 +51,36 @@ class Form(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     def remedy(self) -> str:
         if self.choices:
             return f"Write one of: {', '.join(self.choices)}."
-        return f"Write yes or no, or a number from {self.range[0]:g} to {self.range[1]:g}."
+        lo, hi = self.range
+        return f"Write yes ({hi:g}), no ({lo:g}) or a number from {lo:g} to {hi:g}; {self.better} is better."
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The worst score and the best."""
+        return self.range if self.better == "higher" else (self.range[1], self.range[0])
 
     def score(self, answer: str) -> float | None:
-        answer = answer.strip().removeprefix("'")
+        answer = answer.strip().removeprefix("'").casefold()
         named = {name.casefold(): score for name, score in self.choices.items()}
-        if answer.casefold() in named:
-            return named[answer.casefold()]
-        score = score_of(answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer, self.range)
+        if answer in named:
+            return named[answer]
+        answer = answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer
+        if numbered := {float(name): score for name, score in named.items() if _NUMBER.fullmatch(name)}:
+            return numbered.get(float(answer)) if _NUMBER.fullmatch(answer) else None
+        score = score_of(answer, self.range)
+        if score is not None and answer.isalpha() and answer not in _ANSWERS:  # a pass is the best, whichever end it is
+            score = self.ends[score == self.range[1]]
         return score if not named or score in named.values() else None
 
     def scores_in(self, table: Table, column: str) -> list[float | None]:
         """None where a cell is empty."""
-        scores = []
-        for index, answer in enumerate(cells.as_text(table.columns[column]).to_pylist()):
-            scores.append(self.score(answer))
-            if scores[-1] is None and answer.strip():
-                raise EvalError(f"{table.where(index)}: '{answer[:60]}' in '{column}' is not a label. {self.remedy}")
-        return scores
+        answers = cells.as_text(table.columns[column]).to_pylist()
+        scores = {answer: self.score(answer) for answer in dict.fromkeys(answers)}
+        for answer, score in scores.items():
+            if score is None and answer.strip():
+                where = table.where(answers.index(answer))
+                raise EvalError(f"{where}: '{answer[:60]}' in '{column}' is not a label. {self.remedy}")
+        return [scores[answer] for answer in answers]
 
     def shown(self, score: float) -> str:
         return next((answer for answer in self.answers if self.score(answer) == score), f"{score:g}")
@@ -86,6 +100,14 @@ def form_of(contract: Contract, metric: str) -> Form:
     return Form.of(metric, grader, rubric or contract.rubric)
 
 
-def item_keys(cases: Cases, places: Indices, outputs: pa.Array) -> pa.Array:
+def criteria(grader: AnyGrader, cases: Cases) -> pa.Array | None:
+    """Each case's own rubric, where the grader reads one."""
+    return cases.column(grader.rubric_column) if isinstance(grader, Judge) and grader.rubric_column else None
+
+
+def item_keys(grader: AnyGrader, cases: Cases, places: Indices, outputs: pa.Array) -> pa.Array:
     """A label holds for this very input, reference and output, whichever case, run or version they come from."""
-    return hash_each(cells.join(cases.input_hash.take(places), cases.reference_text.take(places), "\t", outputs))
+    seen = [cases.input_hash.take(places), cases.reference_text.take(places), "\t", outputs]
+    if (own := criteria(grader, cases)) is not None:
+        seen += ["\t", own.take(places)]
+    return hash_each(cells.join(*seen))

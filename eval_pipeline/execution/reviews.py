@@ -17,7 +17,7 @@ UNDECIDED = "people disagree on it (eval-pipeline review adjudicate RUN)"
 
 def grade(grader: Review, labels: dict[str, list[Label]], cases: Cases, places: Indices, outputs: pa.Array) -> Grades:
     scores, reasons = [], []
-    for key in item_keys(cases, places, outputs).to_pylist():
+    for key in item_keys(grader, cases, places, outputs).to_pylist():
         given = labels.get(key, [])
         scores.append(score := outcome(given, grader.reviewers))
         if score is None:

@@ -81,7 +81,7 @@ class Standard:
 
     def _ends(self, scores: Floats) -> Floats:
         """A pass as the best score, and a failure as the worst."""
-        worst, best = self.form.range[:: 1 if self.form.better == "higher" else -1]
+        worst, best = self.form.ends
         return worst + (best - worst) * self._passes(scores)
 
     def levels(self, scores: Floats) -> tuple[Floats, Floats]:

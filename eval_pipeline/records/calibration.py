@@ -128,6 +128,7 @@ class CalibrationResult(Spending, kw_only=True):
 
 class Activated(ActivateResult, kw_only=True):
     calibrations: list[CalibrationResult] = []
+    uncalibrated: list[str] = []  # new or changed judges that were held to no labels
 
 
 class CorrectedRow(Row, kw_only=True):

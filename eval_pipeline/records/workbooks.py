@@ -7,10 +7,12 @@ from pathlib import Path
 
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import publish, shown
+from eval_pipeline.records.text import clipped
 
 Cell = str | float | None
 MAX_ROWS, MAX_CELL = 1_048_575, 32_767  # Excel's
 CUT = " [cut]"
+_LONGEST_RULE = 255
 
 
 def write_sheet(
@@ -19,12 +21,13 @@ def write_sheet(
     *,
     choices: Mapping[str, Sequence[str]] | None = None,
     notes: str = "",
+    hints: Mapping[str, str] | None = None,
 ) -> None:
-    """Write .xlsx, .csv or .tsv. A workbook gets a drop-down list for each of `choices`, and `notes` on a page of
-    their own; a text file has no other page, so there they are the last column."""
+    """Write .xlsx, .csv or .tsv. A workbook gets a drop-down list for each of `choices`, a tip on the cells of
+    each of `hints`, and `notes` on a page of their own; in a text file, they are the last column."""
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
-        publish(path, _workbook(path, columns, choices or {}, notes))
+        publish(path, _workbook(path, columns, choices or {}, notes, hints or {}))
     elif suffix in (".csv", ".tsv"):
         text = io.StringIO()
         writer = csv.writer(text, delimiter="," if suffix == ".csv" else "\t")
@@ -48,8 +51,20 @@ def _inert(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def _rule(listed: list[str], hint: str) -> dict[str, object]:
+    """A drop-down list and a tip, as far as Excel can hold them. Neither refuses an entry."""
+    rule: dict[str, object] = {"validate": "any", "input_message": clipped(hint, _LONGEST_RULE)} if hint else {}
+    if listed and len(",".join(listed)) <= _LONGEST_RULE and not set('",') & set("".join(listed)):
+        rule |= {"validate": "list", "source": listed, "show_error": False}
+    return rule
+
+
 def _workbook(
-    path: Path, columns: Mapping[str, Sequence[Cell]], choices: Mapping[str, Sequence[str]], notes: str
+    path: Path,
+    columns: Mapping[str, Sequence[Cell]],
+    choices: Mapping[str, Sequence[str]],
+    notes: str,
+    hints: Mapping[str, str],
 ) -> bytes:
     import xlsxwriter
 
@@ -69,16 +84,17 @@ def _workbook(
                     sheet.write_string(row, place, fitted(value), text)
                 elif value is not None:
                     sheet.write(row, place, value, book.formats[0])
-            listed = list(choices.get(name, ()))
-            if listed and len(",".join(listed)) <= 255 and not set('",') & set("".join(listed)):
-                sheet.data_validation(
-                    1, place, rows, place, {"validate": "list", "source": listed, "show_error": False}
-                )
+            if rule := _rule(list(choices.get(name, ())), hints.get(name, "")):
+                sheet.data_validation(1, place, rows, place, rule)
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
+        sheet.repeat_rows(0)
         sheet.freeze_panes(1, 0)
         sheet.autofilter(0, 0, rows, len(columns) - 1)
         if notes:
             page = book.add_worksheet("notes")
             page.set_column(0, 0, 110, text)
+            page.fit_to_pages(1, 0)
             for row, line in enumerate(notes.splitlines()):
                 page.write_string(row, 0, fitted(line), text)
     return content.getvalue()

@@ -35,25 +35,24 @@ def _rate(rate: Rate) -> str:
 def calibration_report(result: CalibrationResult) -> Document:
     whole = result.rows[0]
     agrees = f"agrees with people on {SHARE.score(whole.agreement)}% of {counted(whole.n, 'output')}"
-    lines = [
-        f"Labels: {result.source}." + f" It took {calls_made(result.calls)}." * (calls_made(result.calls) != "no calls")
-    ]
+    lines = [f"Labels: {result.source}." + (f" It took {calls_made(result.calls)}." if result.calls.judge else "")]
     if whole.unscored:
         lines.append(
             f"The grader gave no verdict on {counted(whole.unscored, 'more output')}. The intervals allow for any."
         )
     rows = [
         (
-            *(row.slice, f"{row.n:,}", _rate(Rate(n=row.n, estimate=row.agreement, lower=row.lower, upper=row.upper))),
-            *(
-                _beyond_chance(row.kappa),
-                _rate(row.false_pass),
-                _rate(row.false_fail),
-                _beyond_chance(row.people.alpha),
-            ),
+            row.slice,
+            f"{row.n:,}",
+            _rate(Rate(n=row.n, estimate=row.agreement, lower=row.lower, upper=row.upper)),
+            _beyond_chance(row.kappa),
+            _rate(row.false_pass),
+            _rate(row.false_fail),
+            _beyond_chance(row.people.alpha),
         )
         for row in result.rows
     ]
+    notes = [*result.notes, f"Commit {result.path}."] if result.path else result.notes
     kappa = "weighted kappa" if result.weighted else "kappa"
     header = ["slice", "outputs", "agreement %", kappa, "false pass %", "false fail %", "people's alpha"]
     return [
@@ -66,7 +65,7 @@ def calibration_report(result: CalibrationResult) -> Document:
         *_outputs(counted(result.disagreement_count, "disagreement"), result.disagreements),
         *_outputs(f"{whole.unscored:,} without a verdict", result.unjudged),
         *_acceptance(result),
-        *["\n".join(notes) for notes in [[*result.notes, *[f"Commit {result.path}."] * bool(result.path)]] if notes],
+        *(["\n".join(notes)] if notes else []),
     ]
 
 
@@ -174,33 +173,27 @@ def subset_tables(rows: list[SubsetRow], ranges: dict[str, tuple[float, float]])
 def sheet_report(result: SheetResult) -> Document:
     written = [row for row in result.rows if row.path]
     if not written:
-        return ["No output is waiting for this, so no sheet was written."]
+        more = " For more labels, ask for a larger --sample." if result.purpose == "sample" else ""
+        return [f"No output is waiting for this, so no sheet was written.{more}"]
     lines = [
         f"Wrote {counted(row.outputs, 'output')} to {row.path}, under the rubric of {row.version}." for row in written
     ]
     who = "Have it filled in" if result.purpose == "adjudication" else "Give each person a copy"
-    step = f"{who}, then: eval-pipeline review import {argument(str(written[0].path))} --by NAME"
+    files = " ".join(argument(str(row.path)) for row in written)
+    step = f"{who}, then: eval-pipeline review import {files} --by NAME"
     return ["\n".join([*lines, *result.notes, step])]
 
 
 def review_tables(rows: list[ReviewRow]) -> Document:
     document: Document = []
     for row in rows:
+        twice = f"{row.people.n:,}, of which people disagree on {row.people.disputed:,}" if row.people.n else ""
+        counts = {"adjudicated": row.adjudicated, "without an outcome": row.undecided, "corrections": row.corrections}
         facts = [
             ("outputs", f"{row.outputs:,}, with {counted(row.labels, 'label')} by {some(row.annotators)}"),
-            (
-                "labelled twice or more",
-                f"{row.people.n:,}, of which people disagree on {row.people.disputed:,}" * bool(row.people.n),
-            ),
+            ("labelled twice or more", twice),
             ("people's alpha", _beyond_chance(row.people.alpha)),
-            *(
-                (name, f"{count:,}" if count else "")
-                for name, count in (
-                    ("adjudicated", row.adjudicated),
-                    ("without an outcome", row.undecided),
-                    ("corrections", row.corrections),
-                )
-            ),
+            *((name, f"{count:,}") for name, count in counts.items() if count),
         ]
         title = Heading(f"People's labels for '{row.grader}', under the rubric of {row.version}")
         document += [title, *table([], [fact for fact in facts if fact[1]], "ll"), *_pairs(row.pairs)]

@@ -15,6 +15,7 @@ from eval_pipeline.reports.figures import minute
 from eval_pipeline.reports.gates import attempts_table, gate_tables
 from eval_pipeline.reports.runs import score_tables
 
+_MOST_REVIEWED = 20
 _BASELINE = {
     "none": "There is no baseline yet.",
     "unchanged": "The baseline's scores stand as they are.",
@@ -34,6 +35,11 @@ def activate_report(result: Activated) -> Document:
     lines = [_BASELINE[result.baseline], f"Commit {result.path}."]
     if result.evidence == "bridge" and not result.bridge:
         lines.insert(0, "No system has run, so there was nothing to bridge.")
+    lines[:0] = [
+        f"The judge '{judge}' is new or changed, and was not tested against people's labels. To measure it: "
+        f"eval-pipeline calibrate {name} --grader {judge}"
+        for judge in result.uncalibrated
+    ]
     if result.rerun:
         lines += [
             "These candidates were scored under the old version, and must be run again:",
@@ -69,7 +75,7 @@ def _who(measured: Measured) -> str:
 
 def release_report(record: dict[str, Any]) -> Document:
     release = msgspec.convert(record, Release)
-    baseline, activation = release.baseline, release.activation
+    baseline, activation, reviewed = release.baseline, release.activation, release.reviewed_disagreements
     bridge, fingerprint = "none: the first version", release.fingerprint[:12]
     if activation:
         labels = ", ".join(dict.fromkeys(row.label for row in activation.labels if row.slice == "all"))
@@ -88,7 +94,8 @@ def release_report(record: dict[str, Any]) -> Document:
         ("  settings", encode_value(baseline.measured.draw.definition) if baseline else ""),
         *(("exception", f"{_waived(w)}, owned by {w.owner} until {w.expires}: {w.reason}") for w in release.exceptions),
         *(("follow-up", row.follow_up) for row in release.rows if row.follow_up),
-        *(("reviewed", f"{r.id} by {r.reviewer}: {r.note}") for r in release.reviewed_disagreements),
+        *(("reviewed", f"{r.id} by {r.reviewer}: {r.note}") for r in reviewed[:_MOST_REVIEWED]),
+        ("reviewed", f"and {more:,} more, in the record" if (more := len(reviewed) - _MOST_REVIEWED) > 0 else ""),
         *(("note", note) for note in release.notes),
     ]
     ranges = {name: tuple(grader.get("range", (0, 1))) for name, grader in release.settings["graders"].items()}
