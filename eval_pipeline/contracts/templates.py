@@ -1,17 +1,27 @@
 """Prompts: Jinja templates in its sandbox. A case's text is only ever a value, never a template."""
 
+import operator
 import re
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import jinja2
 from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from eval_pipeline.contracts.bounded import Allowance, TooSlowError
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import read_text
+from eval_pipeline.records.limits import ROW_BYTES, size
+
+_PLAIN_NODES = (
+    *(nodes.Output, nodes.TemplateData, nodes.Const, nodes.List, nodes.Name, nodes.Getattr, nodes.Getitem, nodes.Slice),
+    *(nodes.If, nodes.CondExpr, nodes.Test, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Concat),
+)
+_PLAIN_FILTERS = ("default", "tojson", "trim", "lower", "upper", "length", "first", "last", "string")
 
 
 class RenderError(Exception):
@@ -41,18 +51,70 @@ def _environment(escape: Callable[[str], str]) -> _Environment:
     return environment
 
 
+def _is_plain(tree: nodes.Template) -> bool:
+    """Whether its work is in proportion to the text that it is given."""
+    for node in tree.find_all(nodes.Node):
+        if isinstance(node, nodes.Filter):
+            if node.name not in _PLAIN_FILTERS or (node.name != "default" and (node.args or node.kwargs)):
+                return False
+            # Each `tojson` doubles the backslashes of the one inside it.
+            if node.dyn_args or node.dyn_kwargs or len(list(node.find_all(nodes.Filter))) > 3:
+                return False
+        elif not isinstance(node, _PLAIN_NODES):
+            return False
+    return True
+
+
+@lru_cache(64)
+def _compiled(text: str, escape: Callable[[str], str]) -> jinja2.Template:
+    return _environment(escape).from_string(text)
+
+
+def _variables(text: str, escape: Callable[[str], str]) -> set[str] | tuple[int, str | None]:
+    """The names that a template uses, or the line and text of its fault. Compiling it works out its constants."""
+    try:
+        _compiled(text, escape)
+        return meta.find_undeclared_variables(_environment(escape).parse(text))
+    except TemplateSyntaxError as error:
+        return error.lineno, error.message
+    except (RecursionError, SyntaxError, ValueError):
+        return 1, "it is nested too deeply, or has too long a number."
+
+
+def _render(text: str, escape: Callable[[str], str], values: dict[str, Any]) -> str:
+    template = _compiled(text, escape)
+    try:
+        # A shared context skips the copying of globals that is most of the cost of a short template.
+        context = template.new_context(template.environment.globals | values, shared=True)
+        rendered = "".join(template.root_render_func(context))
+    except (TemplateError, TypeError, ValueError, ArithmeticError, LookupError, RecursionError) as error:
+        raise RenderError(str(error)) from None
+    if len(rendered) > ROW_BYTES:
+        raise RenderError(f"the template gives over {size(ROW_BYTES)} of text, which is the limit")
+    return rendered
+
+
 class Template:
+    """One that loops or calculates is compiled and filled in under limits of time and memory."""
+
     def __init__(self, text: str, where: str, names: tuple[str, ...], escape: Callable[[str], str] = str) -> None:
-        environment = _environment(escape)
+        self._text, self._escape = text, escape
         try:
-            self._tree = environment.parse(text)
-            self.variables = meta.find_undeclared_variables(self._tree)
-            self._template = environment.from_string(text)
-        except TemplateSyntaxError as error:
+            self._tree = _environment(escape).parse(text)
+            plain = _is_plain(self._tree)
+        except (TemplateSyntaxError, RecursionError, ValueError):  # `_variables` meets it too, and says what it is
+            plain = False
+        self._call = operator.call if plain else Allowance("the template", "Simplify its loops and arithmetic.").call
+        try:
+            found = self._call(_variables, text, escape)
+        except TooSlowError as error:
+            raise EvalError(f"{where}: {error}") from None
+        if isinstance(found, tuple):
             raise EvalError(
-                f"{where}, line {error.lineno}: {error.message} Mend the template; literal braces go between "
+                f"{where}, line {found[0]}: {found[1]} Mend the template; literal braces go between "
                 "{% raw %} and {% endraw %}."
-            ) from None
+            )
+        self.variables: set[str] = found
         if unknown := sorted(self.variables - set(names)):
             raise EvalError(
                 f"{where} uses '{unknown[0]}', and sees only {', '.join(names)}. A column of a many-column input is "
@@ -60,7 +122,6 @@ class Template:
             )
         if any(self._tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))):
             raise EvalError(f"{where} includes another template, which would not be hashed. Put its text in this one.")
-        self._globals = dict(environment.globals)
 
     def tests_for(self, name: str) -> bool:
         """Whether the template has an `if` on this variable, and so can do without it."""
@@ -73,7 +134,7 @@ class Template:
             if name in values:
                 value = values[name]
                 for step in path:
-                    value = self._template.environment.getitem(value, step)
+                    value = _environment(self._escape).getitem(value, step)
                     if isinstance(value, Undefined):
                         raise RenderError(f"{name} has no '{'.'.join(map(str, path))}'")
 
@@ -95,11 +156,10 @@ class Template:
 
     def render(self, values: dict[str, Any]) -> str:
         try:
-            # A shared context skips the copying of globals that is most of the cost of a short template.
-            context = self._template.new_context(self._globals | values, shared=True)
-            return "".join(self._template.root_render_func(context))
-        except (TemplateError, TypeError, ValueError, ArithmeticError, LookupError, RecursionError) as error:
-            raise RenderError(str(error)) from None
+            rendered: str = self._call(_render, self._text, self._escape, values)
+        except TooSlowError as error:
+            raise RenderError(str(error).removesuffix(".")) from None
+        return rendered
 
 
 def prompt_text(folder: Path, prompt: str) -> str:

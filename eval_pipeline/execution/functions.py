@@ -1,6 +1,7 @@
 """Calling users' Python functions, in a worker process that is replaced when it hangs or dies."""
 
 import json
+import math
 import os
 import queue
 import signal
@@ -8,7 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from eval_pipeline.execution import cluster
+from eval_pipeline.execution.limits import LIMITS
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Usage
@@ -48,6 +52,7 @@ class Function:
     columns: list[str] | None = None  # for a grader, the metadata columns that a case may have
     remedy: str = "Mend the function, or `call`."
     quiet: bool = False  # drop what it prints, which may be a holdout's text
+    files: Callable[[], dict[Path, bytes]] | None = None  # all that was hashed of it, for another machine
 
     def check(self) -> None:
         """Fail now if the function cannot be loaded."""
@@ -59,7 +64,7 @@ class Function:
         for attempt in range(self.retries + 1):
             outages: dict[int, Reply] = {}
             first = set(pending[: max(PATIENCE, self.concurrency or 0)].tolist())
-            with closing(self._call_all(arguments, pending, self.concurrency)) as batches:
+            with closing(self._call_all(arguments, pending)) as batches:
                 for replies in batches:
                     outages |= {reply.index: reply for reply in replies if reply.outcome == "outage"}
                     if replies := [reply for reply in replies if reply.index not in outages]:
@@ -83,26 +88,89 @@ class Function:
             usage.retries += len(failed)
             time.sleep(min(0.25 * 2**attempt, 30))
 
-    def _call_all(self, arguments: pa.Array, pending: Indices, concurrency: int | None) -> Generator[list[Reply]]:
-        answered = np.zeros(len(arguments), np.bool_)
-        while len(pending := pending[~answered[pending]]):
-            with closing(_Process(self, concurrency)) as process:
-                process.send(arguments, pending)
-                left = len(pending)
-                # With several calls at once the worker times each itself, and only a frozen worker is silent.
-                while left and (replies := process.receive(self.timeout + (process.concurrency > 1))):
-                    answered[[reply.index for reply in replies]] = True
-                    left -= len(replies)
+    def _call_all(self, arguments: pa.Array, pending: Indices) -> Generator[list[Reply]]:
+        if len(pending) and (scheduler := cluster.scheduler()):
+            from eval_pipeline.execution.cluster import sharding
+
+            yield from sharding.call_all(scheduler, self, arguments, pending)
+            return
+        with closing(Caller(self, self.concurrency, len(arguments))) as caller:
+            is_all = np.array_equal(pending, np.arange(len(arguments)))
+            caller.feed(pending, arguments if is_all else arguments.take(pending))
+            while caller.left:
+                if replies := caller.receive(math.inf):
                     yield replies
-                if not left:
-                    return
-                failure = process.failure()
-            suspects = pending[~answered[pending]][: process.concurrency]
-            answered[suspects] = True
-            if len(suspects) > 1:  # any call in flight may be to blame, so try each alone
-                yield from self._call_all(arguments, suspects, 1)
-            else:
-                yield [Reply(int(suspects[0]), self.timeout if failure is None else 0, *(failure or ("timeout", None)))]
+
+
+class Caller:
+    """Answers every job that it is fed, once, with a new process after each that hangs or dies."""
+
+    def __init__(self, function: Function, concurrency: int | None, total: int) -> None:
+        """Jobs are numbered below `total`."""
+        self.function, self._asked_for = function, concurrency
+        self.concurrency, self.left = concurrency or 1, 0
+        self.was_killed = False  # a process was ended from outside
+        self._answered = np.zeros(total, np.bool_)
+        self._fed: deque[tuple[Indices, pa.Array]] = deque()
+        self._process: _Process | None = None
+        self._alone: Caller | None = None
+        self._heard_at = 0.0
+
+    def feed(self, indices: Indices, arguments: pa.Array) -> None:
+        while self._fed and self._answered[self._fed[0][0]].all():
+            self._fed.popleft()
+        if not self.left:
+            self._heard_at = time.monotonic()
+        self._fed.append((indices, arguments))
+        self.left += len(indices)
+        if self._process:
+            self._process.send(indices, arguments)
+
+    def receive(self, seconds: float) -> list[Reply]:
+        """The next replies, if any come that soon."""
+        replies = self._from_alone(self._alone, seconds) if self._alone else self._from_process(seconds)
+        self._answered[[reply.index for reply in replies]] = True
+        self.left -= len(replies)
+        return replies
+
+    def _unanswered(self) -> tuple[Indices, pa.Array]:
+        indices = np.concatenate([indices for indices, _ in self._fed])
+        arguments = self._fed[0][1] if len(self._fed) == 1 else pa.concat_arrays([fed[1] for fed in self._fed])
+        left = ~self._answered[indices]
+        return (indices, arguments) if left.all() else (indices[left], arguments.filter(left))
+
+    def _from_process(self, seconds: float) -> list[Reply]:
+        if self._process is None:
+            self._process = _Process(self.function, self._asked_for)
+            self._process.send(*self._unanswered())
+            self.concurrency, self._heard_at = self._process.concurrency, time.monotonic()
+        # With several calls at once the worker times each itself, and only a frozen worker is silent.
+        patience = max(self._heard_at + self.function.timeout + (self.concurrency > 1) - time.monotonic(), 0)
+        if replies := self._process.receive(min(seconds, patience)):
+            self._heard_at = time.monotonic()
+            return replies
+        if (failure := self._process.failure()) is None and seconds < patience:
+            return []
+        self.was_killed |= self._process.was_killed()
+        self.close()
+        indices, arguments = (part[: self.concurrency] for part in self._unanswered())
+        if len(indices) == 1:
+            return [Reply(int(indices[0]), 0 if failure else self.function.timeout, *(failure or ("timeout", None)))]
+        self._alone = Caller(self.function, 1, len(self._answered))  # any call in flight may be to blame
+        self._alone.feed(indices, arguments)
+        return []
+
+    def _from_alone(self, alone: "Caller", seconds: float) -> list[Reply]:
+        replies = alone.receive(seconds)
+        self.was_killed |= alone.was_killed
+        if not alone.left:
+            self.close()
+        return replies
+
+    def close(self) -> None:
+        if part := self._process or self._alone:
+            part.close()
+        self._process = self._alone = None
 
 
 class _Process:
@@ -114,6 +182,7 @@ class _Process:
             "timeout": function.timeout,
             "concurrency": concurrency,
             "columns": function.columns,
+            "limits": LIMITS,
         }
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-B", str(Path(__file__).with_name("worker.py")), json.dumps(settings)],
@@ -124,9 +193,11 @@ class _Process:
             start_new_session=True,  # Ctrl-C is ours to handle; it must not look like the function's crash
         )
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._ended = self._sending = False
+        self._jobs: queue.SimpleQueue[tuple[pa.Array, pa.Array] | None] = queue.SimpleQueue()
+        self._ended = False
         self._secrets: Secrets | None = None
-        threading.Thread(target=self._read, daemon=True).start()
+        for work in (self._read, self._write):
+            threading.Thread(target=work, daemon=True).start()
         try:
             greeting = self.receive(LOAD_SECONDS)
             value, added = (
@@ -143,26 +214,28 @@ class _Process:
 
     def _read(self) -> None:
         assert self._process.stdout
-        rest = b""
+        pieces: list[bytes] = []
         with self._process.stdout as pipe:
             while chunk := pipe.read1(1 << 20):  # type: ignore[attr-defined]
-                whole, _, rest = (rest + chunk).rpartition(b"\n")
-                if whole:
-                    self._lines.put(whole)
+                whole, newline, rest = chunk.rpartition(b"\n")
+                if newline:
+                    self._lines.put(b"".join([*pieces, whole]))
+                    pieces.clear()
                     time.sleep(0.001)  # let replies gather: waking for each one costs more than a quick call does
+                pieces.append(rest)
         self._lines.put(b"")
 
-    def send(self, arguments: pa.Array, indices: Indices) -> None:
-        def write() -> None:
-            assert self._process.stdin
-            with suppress(OSError), self._process.stdin as pipe:
-                for batch in cells.batches(pa.array(indices)):
-                    pipe.write(
-                        cells.content(cells.join("[", batch.cast(cells.TEXT), ",", arguments.take(batch), "]\n"))
-                    )
+    def _write(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError), self._process.stdin as pipe:
+            while jobs := self._jobs.get():
+                for numbers, arguments in zip(*map(cells.batches, jobs), strict=True):
+                    pipe.write(cells.content(cells.join("[", numbers.cast(cells.TEXT), ",", arguments, "]\n")))
+                pipe.flush()
 
-        self._sending = True
-        threading.Thread(target=write, daemon=True).start()
+    def send(self, indices: Indices, arguments: pa.Array) -> None:
+        if len(indices):
+            self._jobs.put((pa.array(indices), arguments))
 
     def receive(self, seconds: float) -> list[Reply]:
         """The next replies; none if the worker has died or stays silent."""
@@ -179,9 +252,11 @@ class _Process:
             return None
         return "error", f"the Python process died with exit status {self._process.wait()}"
 
+    def was_killed(self) -> bool:
+        return self._process.poll() in (-9, -15)
+
     def close(self) -> None:
-        if not self._sending and self._process.stdin:
-            self._process.stdin.close()
+        self._jobs.put(None)
         with suppress(subprocess.TimeoutExpired):  # a moment for the user's own exit handlers
             self._process.wait(0.2 if sys.exception() is None else 0)
         if self._process.poll() is None:

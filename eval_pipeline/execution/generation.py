@@ -21,8 +21,9 @@ from eval_pipeline.records.secrets import Secrets
 from eval_pipeline.store.ledger import Append
 
 if TYPE_CHECKING:
-    from eval_pipeline.execution.live.link import Link, Request
+    from eval_pipeline.execution.live.link import Link
     from eval_pipeline.execution.live.requests import ChatCalls, HttpCalls
+    from eval_pipeline.execution.live.wire import Request
 
 Arrival = tuple[int, str | None]  # a slot, and its output unless the call failed
 
@@ -102,8 +103,13 @@ class LiveGeneration(Generation):
                 yield self._arrived()
 
     def request(self, job: int) -> "Request":
+        from eval_pipeline.contracts.templates import RenderError
+
         value = cells.decode_value(self._inputs[job].as_py())
-        return self._calls.request(value, self._slots[job] % self._runner.repeats, self._link.address)
+        try:
+            return self._calls.request(value, self._slots[job] % self._runner.repeats, self._link.address)
+        except RenderError as error:  # it passed the check before the run, so it is close to a limit
+            raise CallError("declined", f"no request could be made: {error}") from None
 
     def accept(self, job: int, answer: Answer) -> None:
         if self._models and answer.model not in self._models:

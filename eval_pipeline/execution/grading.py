@@ -1,6 +1,8 @@
 """Grading outputs under any grader."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -62,6 +64,20 @@ class Grading:
     def judges(self, contract: Contract) -> dict[str, PaidJudge]:
         found = {metric: self.paid(contract, metric) for metric in contract.spec.graders}
         return {metric: paid for metric, paid in found.items() if isinstance(paid, PaidJudge)}
+
+    def check_workers(self, scheduler: str, contract: Contract) -> None:
+        """Before a system is paid for, find a grader that does not load on some worker, or a key that one lacks."""
+        from eval_pipeline.execution.cluster import hosting, relay, sharding
+
+        checks: list[tuple[Callable[[Any], None], object]] = [
+            (relay.check_keys, judge.prompts.address().recipe) for judge in self.judges(contract).values()
+        ]
+        for metric, grader in contract.spec.graders.items():
+            if isinstance(grader, Python):
+                with python_grader.unpacked(contract, metric, contract.cases) as function:
+                    checks.append((hosting.check_function, sharding.bundle(function)))
+        if checks:
+            sharding.check(scheduler, checks)
 
     def grade(
         self,

@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from eval_pipeline.contracts.bounded import TooSlowError
 from eval_pipeline.contracts.graders import Judge, Parser
+from eval_pipeline.contracts.patterns import Pattern, allowance
 from eval_pipeline.contracts.verdicts import score_of
-from eval_pipeline.records.cells import text_of
+from eval_pipeline.execution.limits import past_limits
 
-_FENCE = re.compile(r"\A```[a-zA-Z]*\s*(.*?)\s*```\Z", re.DOTALL)
+_FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 _STATED_SCORE = re.compile(r"""score(?:\\[nrt]|[\\"'*\s])*+:(?:\\[nrt]|[\\"'*\s])*+([\w.+-]+)""", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\{1,4}u([0-9a-fA-F]{4})")
 _OPENING = re.compile(r'\{\s*"')
@@ -30,6 +32,13 @@ def _no_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decode = json.JSONDecoder(object_pairs_hook=_no_conflicts, strict=False).raw_decode
 
 
+def _text(value: Any) -> str:
+    """Part of a reply as text that can be stored: it may hold NaN, or half of a surrogate pair."""
+    if not isinstance(value, str):
+        value = json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return str(value.encode(errors="replace").decode())
+
+
 def _objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
     """The outermost JSON objects in a text, each with its source."""
     end = 0
@@ -41,6 +50,8 @@ def _objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
         except (ValueError, RecursionError):
             end = opening.end()
         else:
+            if past_limits(value):
+                raise NoVerdictError("it is too large or nested too deeply")
             yield value, text[opening.start() : end]
 
 
@@ -62,14 +73,22 @@ def _stated(judge: Judge, text: str) -> set[float]:
     return {score for word in words if (score := score_of(word, judge.range)) is not None}
 
 
-def read_verdict(judge: Judge, reply: str, graded: str) -> tuple[float, str | None]:
-    """The score and the reason. `graded` is the text that the system and the case put into the prompt."""
+def parser_pattern(judge: Judge) -> Pattern | None:
+    return Pattern(judge.parser.pattern, re.MULTILINE, allowance()) if isinstance(judge.parser, Parser) else None
+
+
+def read_verdict(judge: Judge, reply: str, graded: str, pattern: Pattern | None = None) -> tuple[float, str | None]:
+    """The score and the reason. `graded` is the text that the system and the case put into the prompt.
+
+    A caller with many replies passes the `parser_pattern`, so that a slow one is given up on.
+    """
     text = _without_thinking(reply, graded).strip()
     if not text:
         raise NoVerdictError("it is empty")
-    if isinstance(judge.parser, Parser):
-        return _by_pattern(judge, judge.parser, text, graded), None
-    text = _FENCE.sub(r"\1", text)
+    if isinstance(judge.parser, Parser) and (pattern := pattern or parser_pattern(judge)):
+        return _by_pattern(judge, judge.parser, pattern, text, graded), None
+    if fenced := _FENCE.fullmatch(text):
+        text = fenced[1].strip()
     found = [(value, source) for value, source in _objects(text) if "score" in value]
     if not found:
         raise NoVerdictError("it has no JSON object with a score")
@@ -81,14 +100,14 @@ def read_verdict(judge: Judge, reply: str, graded: str) -> tuple[float, str | No
     elif _score(judge, verdict["score"]) in planted and _is_copy(verdict, graded):
         raise NoVerdictError("it only repeats a verdict that stands in the graded text")
     reason = verdict.get("reason")
-    return _score(judge, verdict["score"]), text_of(reason).encode(errors="replace").decode() if reason else None
+    return _score(judge, verdict["score"]), _text(reason) if reason else None
 
 
 def _among_prose(
     judge: Judge, text: str, found: list[tuple[dict[str, Any], str]], planted: set[float]
 ) -> dict[str, Any]:
     """Here a score that also stands in the graded text may be a quote, so it cannot count."""
-    own = [verdict for verdict, _ in found if score_of(text_of(verdict["score"]), judge.range) not in planted]
+    own = [verdict for verdict, _ in found if score_of(_text(verdict["score"]), judge.range) not in planted]
     if not own:
         raise NoVerdictError("its only score also stands in the graded text, and may be a quote")
     for _, source in found:  # a reason may speak of other scores
@@ -104,22 +123,25 @@ def _is_copy(verdict: dict[str, Any], graded: str) -> bool:
     def letters(text: str) -> str:
         return re.sub(r"\\[nrtbf]|[\W_]", "", _unescaped(text)).casefold()
 
-    return letters(text_of(verdict.get("reason") or "")) in letters(graded)
+    return letters(_text(verdict.get("reason") or "")) in letters(graded)
 
 
 def _score(judge: Judge, value: Any) -> float:
-    score = score_of(text_of(value), judge.range)
+    score = score_of(_text(value), judge.range)
     if score is None or (judge.allowed_scores and score not in judge.allowed_scores):
         allowed = judge.allowed_scores or f"a number from {judge.range[0]:g} to {judge.range[1]:g}"
-        raise NoVerdictError(f"its score {text_of(value)[:40]} is not {'in ' * isinstance(allowed, list)}{allowed}")
+        raise NoVerdictError(f"its score {_text(value)[:40]} is not {'in ' * isinstance(allowed, list)}{allowed}")
     return score
 
 
-def _by_pattern(judge: Judge, parser: Parser, text: str, graded: str) -> float:
+def _by_pattern(judge: Judge, parser: Parser, pattern: Pattern, text: str, graded: str) -> float:
     meanings = {word.casefold(): score for word, score in parser.scores.items()}
 
     def words(source: str) -> set[str]:
-        return {(found[1] or "").strip().casefold() for found in re.finditer(parser.pattern, source, re.MULTILINE)}
+        try:
+            return {found.strip().casefold() for found in pattern.find_all(source)}
+        except TooSlowError as error:
+            raise NoVerdictError(str(error)) from None
 
     def meaning(word: str) -> object:
         return meanings.get(word, word) if meanings else score_of(word, judge.range)

@@ -10,11 +10,12 @@ from eval_pipeline.contracts.contract import Contract, reads
 from eval_pipeline.contracts.graders import Judge
 from eval_pipeline.contracts.judges import VARIABLES, Brief
 from eval_pipeline.contracts.templates import RenderError, Template
-from eval_pipeline.execution.judge_replies import NoVerdictError, read_verdict
+from eval_pipeline.execution.judge_replies import NoVerdictError, parser_pattern, read_verdict
 from eval_pipeline.execution.live.address import Address, chat_url, resolve
 from eval_pipeline.execution.live.failures import CallError
-from eval_pipeline.execution.live.link import Link, Request
+from eval_pipeline.execution.live.link import Link
 from eval_pipeline.execution.live.protocols import CHATS, Answer, Message
+from eval_pipeline.execution.live.wire import Request
 from eval_pipeline.execution.scorers import output_text
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
@@ -33,6 +34,7 @@ class Prompts:
         self._contract = contract
         self._brief = msgspec.json.decode(contract.sources[contract.manifest.graders[metric].files[0]], type=Brief)
         self._template = Template(self._brief.prompt, self.title, VARIABLES)
+        self.pattern = parser_pattern(judge)
 
     def address(self) -> Address:
         return resolve(self.title, self.judge, chat_url(self.chat, self.judge.base_url), self.chat)
@@ -92,7 +94,7 @@ class Prompts:
         for number, example in enumerate(self._brief.examples if self.judge.parser != "json" else (), 1):
             # Its reason is shown as the judge's whole reply, so it must teach the format that the parser reads.
             with suppress(NoVerdictError):
-                if read_verdict(self.judge, example.reason, "")[0] == example.score:
+                if read_verdict(self.judge, example.reason, "", self.pattern)[0] == example.score:
                     continue
             raise EvalError(
                 f"{self.title}: with a `parser` pattern, an example's `reason` is shown as the whole reply, and that "
@@ -119,6 +121,9 @@ class _Output(str):
         text = super().__new__(cls, parts["text"])
         text.__dict__.update(parts)
         return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Output, (self.__dict__,)
 
 
 def _strings(value: Any) -> list[str]:
@@ -170,7 +175,7 @@ class Judging:
         try:
             if answer.cut_off:
                 raise NoVerdictError("it was cut off at the token limit")
-            score, reason = read_verdict(self._judge, reply, graded)
+            score, reason = read_verdict(self._judge, reply, graded, self._prompts.pattern)
         except NoVerdictError as error:
             problem = f"the judge's reply has no verdict: {error}"
             self._append([(job[0], stored.now(), None, problem, reply, *usage)])

@@ -44,6 +44,7 @@ def unpacked(contract: Contract, metric: str, cases: Cases) -> Iterator[Function
             concurrency=grader.concurrency,
             columns=list(cases.metadata_columns) if grader.columns is None else grader.columns,
             quiet=contract.spec.role == "holdout",
+            files=lambda: {absolute(folder, name): contract.sources[name] for name in entry.files},
             remedy="It is called as function(case, output), and sees only its own file, the local modules that this "
             "imports, and the files listed in its `depends_on`.",
         )

@@ -1,24 +1,31 @@
 """Filling a draw's gaps and grading it."""
 
 import math
+import time
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.contract import Contract, reads
 from eval_pipeline.contracts.graders import Judge, Python, Recorded, Review
-from eval_pipeline.execution import builtin
+from eval_pipeline.execution import builtin, cluster
+from eval_pipeline.execution.functions import Function
 from eval_pipeline.execution.generation import LiveGeneration, PythonGeneration, answered
 from eval_pipeline.execution.grading import Grading
 from eval_pipeline.execution.meter import Meter, usual_cost
 from eval_pipeline.execution.outputs import Outputs, Reasons, line_up, stored_rows
 from eval_pipeline.execution.systems import Source, System
 from eval_pipeline.records import cells
-from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.errors import UnfinishedError
+from eval_pipeline.records.files import read_normalized, shown
+from eval_pipeline.records.hashing import hash_bytes, hash_each
 from eval_pipeline.records.progress import Task, tracking
 from eval_pipeline.records.scores import MISSING, Grades, Indices, slots_of
 from eval_pipeline.store.ledger import Ledger
@@ -135,6 +142,8 @@ class Runner:
         free = next(
             (name for name, one in graders.items() if not isinstance(one, Python | Judge | Recorded | Review)), None
         )
+        if scheduler := cluster.scheduler():
+            self.grading.check_workers(scheduler, contract)
         with ExitStack() as stack:
             for judge in judges.values():
                 stack.enter_context(judge.asking())
@@ -142,7 +151,9 @@ class Runner:
             generation: PythonGeneration | LiveGeneration
             if system.function:
                 generation = PythonGeneration(contract, gaps, append, self.meter)
-                batches = generation.run(replace(system.function(contract.spec.runner), quiet=bool(self.store.sealed)))
+                function = system.function(contract.spec.runner)
+                files = partial(_hashed_files, system, function, contract.suite)
+                batches = generation.run(replace(function, quiet=bool(self.store.sealed), files=files))
             else:
                 assert system.calls
                 trusted = source.vouched_by or system.spec.revision
@@ -161,10 +172,24 @@ class Runner:
                 scores: list[float | None] = []
                 if free and len(slots):
                     seen = [column.take(slots // repeats) for column in seen_by[free]]
-                    graded = builtin.grade(contract, free, seen, outputs).score
+                    started, graded = time.monotonic(), builtin.grade(contract, free, seen, outputs).score
                     scores = [None if math.isnan(score) else score for score in graded.tolist()]
+                    if time.monotonic() - started > 1.5 + len(slots) / 1000:
+                        free = None  # a slow pattern would get a new allowance with each batch
                 task.add(scores + [None] * (len(arrivals) - len(slots)), len(arrivals))
         return generation.reasons
+
+
+def _hashed_files(system: System, function: Function, suite: str) -> dict[Path, bytes]:
+    """The files that a Python system's identity covers. It names them from the suite's folder."""
+    hashes = {part.removeprefix("file "): value for part, value in system.parts.items() if part.startswith("file ")}
+    roots = (root for root in function.import_roots if root.name == suite)
+    folder = next(root for root in roots if sources.relative(function.file, root) in hashes)
+    paths = {sources.absolute(folder, name): value for name, value in hashes.items()}
+    for path, value in paths.items():
+        if hash_bytes(read_normalized(path)) != value:
+            raise UnfinishedError(f"{shown(path)} has changed since the command began. Give the command again.")
+    return {path: path.read_bytes() for path in paths}
 
 
 def _gaps(stored: pa.Table, contract: Contract, slots: Indices) -> Indices:

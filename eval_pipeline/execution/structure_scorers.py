@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from eval_pipeline.contracts import graders
-from eval_pipeline.contracts.schemas import validator
+from eval_pipeline.contracts.patterns import Schema
 from eval_pipeline.execution.scorers import Scorer, UnusableError, as_json, output_text, same, select
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.tables import parse_nested
@@ -51,14 +51,14 @@ def _listed(value: Any, key: str) -> list[Any] | None:
 
 class JsonSchema(Scorer):
     def __init__(self, schema: Any) -> None:
-        self._validator = validator(schema)
+        self._schema = Schema(schema)
 
     def score(self, expected: None, output: Any) -> float:
         try:
             document = _document(output)
         except ValueError:
             return 0.0
-        return self._validator.is_valid(document)
+        return self._schema.accepts(document)
 
 
 class JsonFields(Scorer):

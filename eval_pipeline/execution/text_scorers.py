@@ -5,9 +5,11 @@ import string
 from collections import Counter
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from eval_pipeline.contracts import graders
+from eval_pipeline.contracts.patterns import Pattern, allowance
 from eval_pipeline.execution.scorers import Scorer, output_text
 from eval_pipeline.records.cells import text_of
 
@@ -38,7 +40,8 @@ class TextScorer(Scorer):
     """Any item of a list of references is right."""
 
     def __init__(self, grader: graders.TextGrader) -> None:
-        self._extract = re.compile(grader.extract, re.MULTILINE) if grader.extract else None
+        self._allowance = allowance()
+        self._extract = Pattern(grader.extract, re.MULTILINE, self._allowance) if grader.extract else None
 
     def expect(self, reference: Any) -> list[Any]:
         items = reference if isinstance(reference, list) else [reference]
@@ -53,10 +56,10 @@ class TextScorer(Scorer):
     def score(self, expected: list[Any], output: Any) -> float:
         text = output_text(output)
         if self._extract:
-            matches = list(self._extract.finditer(text))
+            matches = self._extract.find_all(text)
             if not matches:
                 return 0.0
-            text = matches[-1][min(1, self._extract.groups)] or ""
+            text = matches[-1]
         return self.score_text(expected, text.strip())
 
     def score_text(self, expected: list[Any], text: str) -> float:
@@ -100,19 +103,20 @@ class TokenF1(Exact):
 class Regex(TextScorer):
     def __init__(self, grader: graders.Regex) -> None:
         super().__init__(grader)
-        self._pattern = grader.pattern
+        self._compile = lru_cache(512)(lambda text: Pattern(text, 0, self._allowance))
+        self._fixed = None if grader.pattern is None else [self._compile(grader.pattern)]
 
     def expect(self, reference: Any) -> list[Any]:
-        return super().expect(reference) if self._pattern is None else [re.compile(self._pattern)]
+        return self._fixed or super().expect(reference)
 
-    def expect_one(self, text: str) -> re.Pattern[str]:
+    def expect_one(self, text: str) -> Pattern:
         try:
-            return re.compile(text)
+            return self._compile(text)
         except (re.error, OverflowError) as error:
             raise ValueError(f"it is not a regular expression ({error})") from None
 
-    def score_text(self, expected: list[re.Pattern[str]], text: str) -> float:
-        return any(pattern.search(text) for pattern in expected)
+    def score_text(self, expected: list[Pattern], text: str) -> float:
+        return any(pattern.is_in(text) for pattern in expected)
 
 
 # A sign counts only where it is not a hyphen; the digits are taken greedily and judged afterwards.
@@ -192,9 +196,11 @@ class Choice(TextScorer):
         # "B, C is wrong" and "B and I am sure" name one choice; after "or" or "/" a second is always a hedge.
         hedge = rf"(?:,?\s*or\b|/)\s*[(\[*]*{label}(?![\w'])"
         listed = rf"(?:,?\s*and\b|,)\s*[(\[*]*{label}(?:[^\w ']| or\b| and\b|$)"
-        alone = rf"(?![\w']|\.\d|\.\w\.)(?![)\]*]*\s*(?:{hedge}|{listed}))"
+        alone = rf"(?![\w']|\.\d|\.\w\.)(?![)\]*]*\s*+(?:{hedge}|{listed}))"
         opens = r"(?:[(\[*\"'$]|\\boxed\{|\\text\{)*"
-        self._stated = re.compile(rf"(?i:\banswer\b[*\s]*(?:is\b|:)[\s:*]*(?:option\s+)?){opens}({label}){alone}")
+        # Giving back part of a long row of stars takes quadratic time, and helps only a choice that starts with one.
+        gap = r"[\s:*]*" if any(re.match(r"[\s:*]|$", choice) for choice in choices) else r"[\s:*]*+"
+        self._stated = re.compile(rf"(?i:\banswer\b[*\s]*(?:is\b|:){gap}(?:option\s+)?){opens}({label}){alone}")
         self._opening = re.compile(rf"[(\[*]*({label}){alone}\**(?:[.):\]]|\n)")
 
     def expect_one(self, text: str) -> str:

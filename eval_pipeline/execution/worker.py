@@ -7,6 +7,7 @@ Started by `functions.py`, as a script. It reads a job a line, `[index, argument
 import importlib
 import importlib.util
 import inspect
+import itertools
 import json
 import math
 import os
@@ -15,7 +16,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,6 +30,7 @@ _OUTAGE = re.compile(
 )
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429, 500, 502, 503, 504, 529)
 _NO_CREDIT = re.compile(r"credit balance is too low|API usage limits|API key not valid")  # these come as a 400
+_SMALL = (bool, int, float, type(None))
 
 
 class Case(dict[str, Any]):
@@ -77,6 +80,22 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it returned a {type(value).__name__}; return text or JSON values")
 
 
+def excess(value: Any, limits: Mapping[str, tuple[int, str]]) -> str | None:
+    """The message of the limit that a value breaks. It gives up early, as one list may stand in many places."""
+    level, size, containers = [value], 0, 0
+    for depth in itertools.count(1):
+        size += sum(len(item) for item in level if isinstance(item, str | bytes))
+        level = [item for item in level if isinstance(item, dict | list | tuple)]
+        size, containers = size + sum(map(len, level)), containers + len(level)
+        for name, count in (("bytes", size), ("containers", containers), ("depth", depth if level else 0)):
+            if count > limits[name][0]:
+                return limits[name][1]
+        if not level:
+            break
+        level = [part for item in level for part in ((*item, *item.values()) if isinstance(item, dict) else item)]
+    return None
+
+
 class Worker:
     def __init__(self, settings: dict[str, Any], jobs: BinaryIO, replies: BinaryIO) -> None:
         self.settings, self.jobs, self.replies = settings, jobs, replies
@@ -89,8 +108,8 @@ class Worker:
             return
         signature.bind(*[None] * (1 if self.blank is None else 2))
 
-    def read(self) -> Iterator[tuple[int, list[Any]]]:
-        for index, argument in map(msgspec.json.Decoder().decode, self.jobs):
+    def read(self, lines: Iterable[bytes]) -> Iterator[tuple[int, list[Any]]]:
+        for index, argument in map(msgspec.json.Decoder().decode, lines):
             if self.blank is None:
                 yield index, [argument]
             else:
@@ -105,14 +124,27 @@ class Worker:
         if isinstance(value, float) and not math.isfinite(value):
             outcome, value = "error", f"it returned {value}"
         try:
-            line = self.encode([index, seconds, outcome, value])
+            line = self.encode([index, seconds, outcome, value if type(value) in _SMALL else self.checked(value)])
         except (TypeError, ValueError, RecursionError) as error:
             line = self.encode([index, seconds, "error", _describe(error)])
         self.replies.write(line + b"\n")
         self.replies.flush()
 
+    def checked(self, value: Any) -> msgspec.Raw:
+        limits = self.settings["limits"]
+        if type(value) is not str and (problem := excess(value, limits)):
+            raise ValueError(problem)
+        text = self.encode(value)
+        if len(text) > limits["bytes"][0]:
+            raise ValueError(limits["bytes"][1])
+        # What is inside a dataclass, a model or an array shows only now.
+        nested = type(value) is not str and text.count(b"[") + text.count(b"{") > limits["depth"][0]
+        if nested and (problem := excess(msgspec.json.decode(text), limits)):
+            raise ValueError(problem)
+        return msgspec.Raw(text)
+
     def one_by_one(self) -> None:
-        for index, arguments in self.read():
+        for index, arguments in self.read(self.jobs):
             started = time.perf_counter()
             try:
                 outcome, value = "ok", self.function(*arguments)
@@ -124,12 +156,25 @@ class Worker:
         import asyncio
         from concurrent.futures import ThreadPoolExecutor
 
-        jobs = self.read()
+        jobs: deque[tuple[int, list[Any]]] = deque()
+        reading = asyncio.Lock()
         threads = ThreadPoolExecutor(sys.maxsize)  # a hung thread cannot be stopped, only replaced
+
+        def read_more() -> list[tuple[int, list[Any]]]:
+            lines = self.jobs.read1(1 << 16)  # type: ignore[attr-defined]
+            return list(self.read((lines if lines.endswith(b"\n") else lines + self.jobs.readline()).splitlines()))
+
+        async def has_more() -> bool:
+            """Jobs may come late, and calls in flight must go on meanwhile."""
+            async with reading:
+                if not jobs:
+                    jobs.extend(await asyncio.get_running_loop().run_in_executor(threads, read_more))
+                return bool(jobs)
 
         async def consume() -> None:
             loop = asyncio.get_running_loop()
-            for index, arguments in jobs:
+            while jobs or await has_more():
+                index, arguments = jobs.popleft()
                 started, limit = time.perf_counter(), asyncio.timeout(self.settings["timeout"])
                 try:
                     async with limit:

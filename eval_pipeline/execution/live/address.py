@@ -4,12 +4,29 @@ import ipaddress
 import os
 import urllib.request
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from eval_pipeline.contracts.endpoints import VARIABLE, Endpoint, is_secret
+from eval_pipeline.execution import cluster
 from eval_pipeline.execution.live.protocols import Chat, is_azure
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.secrets import Secrets
+
+
+class Recipe(NamedTuple):
+    """An address before the environment is read. It holds no key."""
+
+    title: str
+    endpoint: Endpoint
+    url: str
+    chat: Chat | None
+
+    def resolve(self) -> "Address":
+        return _resolve(self)
+
+    def fill(self, url: str) -> str:
+        return VARIABLE.sub(lambda found: quote(_variable(self.title, found[1]), safe=""), url)
 
 
 @dataclass(frozen=True)
@@ -20,6 +37,7 @@ class Address:
     proxy: str | None = field(repr=False)
     secrets: Secrets = field(repr=False)
     key_advice: str
+    recipe: Recipe | None = None  # where it is left to a cluster's workers to resolve
 
 
 def chat_url(chat: Chat, base_url: str | None) -> str:
@@ -29,13 +47,27 @@ def chat_url(chat: Chat, base_url: str | None) -> str:
     return parts._replace(path=(path.removesuffix("/v1") if chat.path.startswith("/v1") else path) + chat.path).geturl()
 
 
+def _variable(title: str, name: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not value or not (value.isascii() and value.isprintable()):
+        raise EvalError(f"{title} needs the environment variable {name}, which is empty or not one line. Set it.")
+    return value
+
+
 def resolve(title: str, endpoint: Endpoint, url: str, chat: Chat | None) -> Address:
-    used: list[str] = []
+    """With a cluster the keys are the workers', and this machine needs none."""
+    recipe = Recipe(title, endpoint, url, chat)
+    if cluster.scheduler():
+        return Address(urlsplit(url).netloc, url, {}, None, Secrets(), "", recipe)
+    return recipe.resolve()
+
+
+def _resolve(recipe: Recipe) -> Address:
+    title, endpoint, url, chat = recipe
+    used = [_variable(title, name) for name in VARIABLE.findall(url)]
 
     def variable(name: str) -> str:
-        used.append(os.environ.get(name, "").strip())
-        if not used[-1] or not (used[-1].isascii() and used[-1].isprintable()):
-            raise EvalError(f"{title} needs the environment variable {name}, which is empty or not one line. Set it.")
+        used.append(_variable(title, name))
         return used[-1]
 
     parts = urlsplit(url)
@@ -46,7 +78,6 @@ def resolve(title: str, endpoint: Endpoint, url: str, chat: Chat | None) -> Addr
     headers |= chat.headers(key, host) if chat else {"Authorization": f"Bearer {key}"} if key else {}
     own = {header: VARIABLE.sub(lambda found: variable(found[1]), value) for header, value in endpoint.headers.items()}
     headers = {header: value for header, value in headers.items() if header.lower() not in map(str.lower, own)} | own
-    url = VARIABLE.sub(lambda found: quote(variable(found[1]), safe=""), url)
     direct = _is_loopback(host) or urllib.request.proxy_bypass(host)
     proxy = None if direct else urllib.request.getproxies().get(parts.scheme)
     keys = [key or "", urlsplit(proxy or "").password or ""]
@@ -58,7 +89,7 @@ def resolve(title: str, endpoint: Endpoint, url: str, chat: Chat | None) -> Addr
     ]
     secrets = Secrets(keys, [*used, *(quote(value, safe="") for value in used)])
     advice = f"Check ${name}." if name else "Name the environment variable that holds the key with `api_key_env`."
-    return Address(parts.netloc, url, headers, proxy, secrets, advice)
+    return Address(parts.netloc, recipe.fill(url), headers, proxy, secrets, advice)
 
 
 def _usual_key(chat: Chat, host: str, endpoint: Endpoint) -> str | None:

@@ -36,8 +36,12 @@ _NO_MODEL = re.compile(r"model_not_found|model_decommissioned|invalid model name
 
 
 class CallError(Exception):
-    def __init__(self, kind: Kind, reason: str, wait: float | None = None) -> None:
+    def __init__(
+        self, kind: Kind, reason: str, wait: float | None = None, *, billed: bool = False, lost: bool = False
+    ) -> None:
         self.kind, self.reason, self.wait = kind, reason, wait
+        self.billed = billed  # the server may have done the work, though we have nothing to show for it
+        self.lost = lost  # with the Dask worker that made it, which says nothing of the endpoint
 
 
 def of_status(status: int, headers: Mapping[str, str], body: str, key_advice: str, *, own_url: bool) -> CallError:

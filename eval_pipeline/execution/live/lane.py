@@ -1,19 +1,19 @@
-"""Many calls to one endpoint, with retries, on a thread of their own. The caller stays free, even in a notebook."""
+"""Many calls to one endpoint, with retries, on a thread of their own."""
 
 import asyncio
 import random
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
-import aiohttp
-
 from eval_pipeline.contracts.spec import Runner
+from eval_pipeline.execution.background import Background
+from eval_pipeline.execution.cluster import MOST_LOSSES
 from eval_pipeline.execution.live.failures import CallError
-from eval_pipeline.execution.live.link import Link, Request
+from eval_pipeline.execution.live.link import Link
 from eval_pipeline.execution.live.protocols import Answer
+from eval_pipeline.execution.live.wire import Request, Sender
 
 J = TypeVar("J")
 J_contra = TypeVar("J_contra", contravariant=True)
@@ -45,6 +45,7 @@ class _Tries:
 
     accepted: int  # how many answers the lane had accepted when the latest began
     failures: int = 0
+    losses: int = 0
     last: CallError | None = None
 
 
@@ -56,23 +57,15 @@ class Lane(Generic[J]):
         self._given_up: list[tuple[J, CallError]] = []
         self._closed = self._retries_help = False
         self._accepted = self._streak = 0
-        self._loop, self._fed, self._ended = asyncio.new_event_loop(), asyncio.Event(), threading.Event()
-        self._task = self._loop.create_task(self._serve())
+        self._fed, self._background = asyncio.Event(), Background(self._serve)
+        self._loop = self._background.loop
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._run, daemon=True).start()
+        self._background.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loop.call_soon_threadsafe(self._task.cancel)
-        self._ended.wait()
-        self._loop.close()
-
-    def _run(self) -> None:
-        try:
-            self._loop.run_until_complete(asyncio.wait([self._task]))
-        finally:
-            self._ended.set()
+        self._background.__exit__()
 
     def feed(self, jobs: Iterable[J]) -> None:
         self._jobs.extend(jobs)
@@ -82,15 +75,12 @@ class Lane(Generic[J]):
         """Take no more jobs, and yield now and then until all are done."""
         self._closed = True
         self.feed(())
-        while not self._ended.wait(TICK):
-            yield
-        self._task.result()
-        yield
+        yield from self._background.ticks(TICK)
 
     async def _serve(self) -> None:
         link = self._link
-        async with link.session(self._runner.timeout) as session:
-            await self._pass(session, first=True)
+        async with link.sender(self._runner.timeout) as sender:
+            await self._pass(sender, first=True)
             # Among thousands of calls a few lose every retry by bad luck. Where retries have been seen to help,
             # those get another round, for as long as that gains anything.
             for _ in range(SWEEPS):
@@ -100,7 +90,7 @@ class Lane(Generic[J]):
                 self._given_up = [entry for entry in self._given_up if entry[1].kind not in _BAD_LUCK]
                 self._jobs.extend(unlucky)
                 accepted = self._accepted
-                await self._pass(session, first=False)
+                await self._pass(sender, first=False)
                 if self._accepted == accepted:
                     break
         for job, error in self._given_up:
@@ -108,7 +98,7 @@ class Lane(Generic[J]):
                 error.kind = "own"
             self._work.fail(job, error)
 
-    async def _pass(self, session: aiohttp.ClientSession, *, first: bool) -> None:
+    async def _pass(self, sender: Sender, *, first: bool) -> None:
         async def consume() -> None:
             while not self._link.stopped and not (self._closed and not self._jobs):
                 if not self._jobs:
@@ -117,7 +107,7 @@ class Lane(Generic[J]):
                 elif first and not self._admit():
                     break
                 else:
-                    went_out = await self._call(session, self._jobs.popleft())
+                    went_out = await self._call(sender, self._jobs.popleft())
                     if first and not went_out:
                         self._link.meter.admit(self._role, -1)
 
@@ -135,14 +125,14 @@ class Lane(Generic[J]):
             meter.stop(f"{self._link.title} was stopped: {meter.calls_spent}")
         return bool(admitted)
 
-    async def _call(self, session: aiohttp.ClientSession, job: J) -> bool:
+    async def _call(self, sender: Sender, job: J) -> bool:
         """See one job through to its end. Returns whether anything was sent."""
         tries = _Tries(self._accepted)
         while True:
             request = None
             try:
                 request = self._work.request(job)
-                if (answer := await self._link.attempt(session, request, self._work.read)) is None:
+                if (answer := await self._link.attempt(sender, request, self._work.read)) is None:
                     if tries.last:
                         self._give_up(job, tries.last)
                     return tries.last is not None
@@ -166,6 +156,10 @@ class Lane(Generic[J]):
             self._work.fail(job, error)
             return False
         if error.kind == "rejected" and request and self._work.adapt(request):
+            return True
+        tries.losses += error.lost
+        if error.lost and tries.losses <= MOST_LOSSES:
+            self._link.meter.usage.retries += 1
             return True
         # Being told to wait is no failure while other calls get through.
         if error.kind != "throttled" or self._accepted == tries.accepted:

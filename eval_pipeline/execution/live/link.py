@@ -1,31 +1,21 @@
 """One endpoint for the length of a command: a single attempt at a call, and what all attempts have shown."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
-
-import aiohttp
-from yarl import URL
 
 from eval_pipeline.contracts.endpoints import Endpoint
+from eval_pipeline.execution import cluster
+from eval_pipeline.execution.limits import past_limits
 from eval_pipeline.execution.live.address import Address
-from eval_pipeline.execution.live.failures import CallError, Kind, of_status
+from eval_pipeline.execution.live.failures import CallError
 from eval_pipeline.execution.live.pacing import Rate, Window
 from eval_pipeline.execution.live.protocols import Answer
+from eval_pipeline.execution.live.wire import Request, Sender, Wire
 from eval_pipeline.execution.meter import Meter
 from eval_pipeline.records.cells import text_of
 
-MAX_REPLY_BYTES = 32_000_000
 _BYTES_PER_TOKEN = 4
-
-
-class Request(NamedTuple):
-    body: bytes | None
-    url: str | None = None  # where it differs from case to case
-    method: str = "POST"
-    structured: bool = False  # it asks for a reply that fits a schema
 
 
 class Link:
@@ -37,7 +27,6 @@ class Link:
         # Until a reply has shown what a call costs, or which model serves it, calls go one at a time.
         self.careful = meter.max_cost is not None
         self._out = 0
-        self._url = URL(address.url)
         self._requests = Rate(endpoint.requests_per_minute) if endpoint.requests_per_minute else None
         self._tokens = Rate(endpoint.tokens_per_minute) if endpoint.tokens_per_minute else None
         self._rates = [rate for rate in (self._requests, self._tokens) if rate]
@@ -46,24 +35,20 @@ class Link:
         self._usual_tokens, self._dearest = 0, 0.0
         self._turn = asyncio.Lock()
 
-    def session(self, timeout: float) -> aiohttp.ClientSession:
+    def sender(self, timeout: float) -> Sender:
         self._turn = asyncio.Lock()  # a lock belongs to one event loop
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers=self.address.headers,
-            timeout=aiohttp.ClientTimeout(total=timeout, ceil_threshold=math.inf),
-            cookie_jar=aiohttp.DummyCookieJar(),  # no case may see another's session
-            proxy=self.address.proxy,
-        )
+        if self.address.recipe and (scheduler := cluster.scheduler()):
+            from eval_pipeline.execution.cluster.relay import Relay
+
+            return Relay(scheduler, self.address.recipe, timeout)
+        return Wire(self.address, timeout)
 
     def stop(self, reason: str) -> None:
         if self.stopped is None:
             self.stopped = reason
             self.meter.stop(f"{self.title} was stopped: {reason}")
 
-    async def attempt(
-        self, session: aiohttp.ClientSession, request: Request, read: Callable[[bytes, str], Answer]
-    ) -> Answer | None:
+    async def attempt(self, sender: Sender, request: Request, read: Callable[[bytes, str], Answer]) -> Answer | None:
         """None where the link was stopped before the call went out. Raises CallError."""
         await self.window.enter()
         try:
@@ -72,7 +57,7 @@ class Link:
                 return None
             self._out += 1
             try:
-                answer = await self._exchange(session, request, read)
+                answer = await self._exchange(sender, request, read)
             finally:
                 self._out -= 1
             self._account(request, answer, tokens)
@@ -108,45 +93,25 @@ class Link:
                 self._tokens.take(tokens)
             return tokens
 
-    async def _exchange(
-        self, session: aiohttp.ClientSession, request: Request, read: Callable[[bytes, str], Answer]
-    ) -> Answer:
-        sent_at, address = time.monotonic(), self.address
-        url = URL(request.url) if request.url else self._url
-        billed = False
+    async def _exchange(self, sender: Sender, request: Request, read: Callable[[bytes, str], Answer]) -> Answer:
+        billed = True
         try:
-            # A redirect is not followed: it could carry the key to another host.
-            async with session.request(request.method, url, data=request.body, allow_redirects=False) as response:
-                billed = response.status < 300
-                body = bytearray()
-                while chunk := await response.content.readany():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise CallError("own", f"the reply is over {MAX_REPLY_BYTES // 1_000_000} MB")
-            if response.status >= 300:
-                text = address.secrets.from_message(body.decode(errors="replace"))
-                raise of_status(response.status, response.headers, text, address.key_advice, own_url=bool(request.url))
-            answer = read(bytes(body), response.headers.get("Content-Type", ""))
-            billed = False  # by its tokens, in `_account`
-        except TimeoutError:
-            billed = True
-            raise CallError("outage", f"no reply from {address.host} within {session.timeout.total:g} s") from None
-        except aiohttp.ClientError as error:
-            kind: Kind = "unreachable" if isinstance(error, aiohttp.ClientConnectorError) else "outage"
-            # Some of aiohttp's errors spell out the whole request, headers and all.
-            detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-            reason = f"{type(error).__name__} from {address.host}: {detail}"
-            raise CallError(kind, address.secrets.from_message(reason)[:600]) from None
+            try:
+                response = await sender.send(request)
+            except CallError as error:
+                billed = error.billed
+                raise
+            answer = read(response.body, response.content_type)
+            if type(answer.value) is not str and (problem := past_limits(answer.value)):
+                raise CallError("own", problem)
         except CallError as error:
-            error.reason = address.secrets.from_message(error.reason)[:700]
+            error.reason = self.address.secrets.from_message(error.reason)[:700]
             if error.kind == "throttled":
                 self.window.throttled(error.wait)
-            raise
-        finally:
-            if billed:  # the server did the work, though we have nothing to show for it
+            if billed:
                 self.meter.set_aside(self._cost_guess(request))
-        # Our own delay in reading a reply must not make it late, which would count against the system.
-        answer.seconds = min(time.monotonic() - sent_at, session.timeout.total or math.inf)
+            raise
+        answer.seconds = response.seconds
         return answer
 
     def _account(self, request: Request, answer: Answer, tokens_taken: float) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from eval_pipeline.execution import limits
 from eval_pipeline.execution.live.failures import CallError
 from eval_pipeline.execution.scorers import as_json
 
@@ -24,7 +25,16 @@ class Answer(msgspec.Struct, gc=False):
 
 
 def decode_reply(body: bytes) -> Any:
-    """Raises ValueError or RecursionError."""
+    """Raises ValueError, or CallError for one past the limits."""
+    if limits.has_too_many(body):
+        raise CallError("own", limits.TOO_MANY)
+    try:
+        return _decode(body)
+    except RecursionError:
+        raise CallError("own", limits.TOO_DEEP) from None
+
+
+def _decode(body: bytes) -> Any:
     try:
         return msgspec.json.decode(body)
     except ValueError:
@@ -58,7 +68,7 @@ class Chat:
         try:
             return self._answer(decode_reply(body))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            start = " ".join(body.decode(errors="replace").split())
+            start = " ".join(body[:10_000].decode(errors="replace").split())
             raise CallError("outage", f"the reply is cut off or is not a chat reply: {start}") from None
 
 

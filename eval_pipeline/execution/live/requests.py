@@ -8,11 +8,12 @@ from urllib.parse import quote
 
 import msgspec
 
+from eval_pipeline.contracts.endpoints import VARIABLE
 from eval_pipeline.contracts.templates import RenderError, Template
 from eval_pipeline.execution.live.address import Address, chat_url, resolve
 from eval_pipeline.execution.live.failures import CallError
-from eval_pipeline.execution.live.link import Request
 from eval_pipeline.execution.live.protocols import CHATS, Answer, Message, count, decode_reply, served
+from eval_pipeline.execution.live.wire import Request
 from eval_pipeline.execution.scorers import UnusableError, as_json, select
 from eval_pipeline.execution.system_spec import ChatSystem, HttpSystem
 from eval_pipeline.records.cells import text_of
@@ -79,6 +80,7 @@ def _in_url(text: str) -> str:
 class HttpCalls:
     def __init__(self, spec: HttpSystem, where: str) -> None:
         self.spec, self._where = spec, where
+        self._url_varies = "{" in VARIABLE.sub("", spec.url)
         self._url: tuple[str, Template] | None = None
         body = {"input": "{{ input }}"} if spec.body is None and spec.method != "GET" else spec.body
         self._body = None if body is None else self._builder(body)
@@ -106,7 +108,7 @@ class HttpCalls:
 
     def request(self, value: Any, repeat: int, address: Address) -> Request:
         url = None
-        if "{" in address.url:
+        if self._url_varies:
             if not self._url or self._url[0] != address.url:
                 self._url = address.url, Template(address.url, f"{self._where}.url'", _SEES, _in_url)
             url = self._url[1].render({"input": value})
@@ -118,7 +120,7 @@ class HttpCalls:
             return Answer(body.decode(errors="replace"))
         try:
             reply = decode_reply(body)
-        except (ValueError, RecursionError):
+        except ValueError:
             raise CallError("outage", f"the reply is cut off or is not JSON: {body.decode(errors='replace')}") from None
 
         def optional(path: str | None) -> Any:

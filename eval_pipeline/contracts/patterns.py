@@ -1,0 +1,119 @@
+"""Users' regular expressions. `re` matches them: here if that is sure to be quick, and else under a time limit."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any
+
+from eval_pipeline.contracts import backtracking
+from eval_pipeline.contracts.bounded import Allowance
+
+_QUICK_STEPS = 50_000_000  # some tenths of a second at the very worst
+_CHOICE = re.compile(r"[*+?{|]|\\\d")
+
+
+def allowance() -> Allowance:
+    return Allowance("the regular expression", "Simplify it: a repeat inside a repeat is the usual cause.")
+
+
+class Pattern:
+    """Its methods raise TooSlowError. The patterns of one grader share an allowance."""
+
+    def __init__(self, pattern: str, flags: int, shared: Allowance) -> None:
+        self._compiled, self._allowance = re.compile(pattern, flags), shared
+        self._group = min(1, self._compiled.groups)
+        # Any text up to this length is quick. A pattern that leaves no choice never goes back.
+        self._short = -1 if _CHOICE.search(pattern) else _QUICK_STEPS // (len(pattern) + 1)
+        self._steps: dict[int, float] = {}
+
+    @cached_property
+    def _opening(self) -> str | None:
+        return backtracking.opening(self._compiled)
+
+    def is_quick(self, text: str) -> bool:
+        if len(text) <= self._short:
+            return True
+        length = 1 << len(text).bit_length()
+        if (steps := self._steps.get(length)) is None:
+            steps = self._steps[length] = backtracking.steps_per_start(self._compiled, length)
+        if steps * length <= _QUICK_STEPS or (self._opening is None and steps <= _QUICK_STEPS):
+            self._short = length - 1
+            return True
+        if not self._opening:
+            return False
+        return steps * len(self._opening) * text.count(self._opening) <= _QUICK_STEPS  # `count` skips overlaps
+
+    def is_in(self, text: str) -> bool:
+        if len(text) <= self._short or self.is_quick(text):
+            return self._compiled.search(text) is not None
+        return self._allowance.call(_is_in, self._compiled, text)
+
+    def find_all(self, text: str) -> list[str]:
+        """Each match's first group, or all of it where the pattern has none."""
+        if len(text) <= self._short or self.is_quick(text):
+            return _find_all(self._compiled, self._group, text)
+        return self._allowance.call(_find_all, self._compiled, self._group, text)
+
+
+def _is_in(pattern: re.Pattern[str], text: str) -> bool:
+    return pattern.search(text) is not None
+
+
+def _find_all(pattern: re.Pattern[str], group: int, text: str) -> list[str]:
+    found = pattern.findall(text)
+    return found if pattern.groups == group else [groups[0] for groups in found]
+
+
+class Schema:
+    """A JSON Schema, whose `pattern` and `patternProperties` cannot hang the caller."""
+
+    def __init__(self, schema: Any) -> None:
+        self._text, self._allowance = json.dumps(schema), allowance()
+        self._validator = _validator(self._text)
+        self._patterns = []
+        for pattern in set(_patterns_in(schema)):
+            try:
+                self._patterns.append(Pattern(pattern, 0, self._allowance))
+            except (re.error, OverflowError):  # a mere value under a key of that name
+                continue
+
+    def accepts(self, document: Any) -> bool:
+        """Raises TooSlowError."""
+        if self._patterns and not all(p.is_quick(text) for text in strings_in(document) for p in self._patterns):
+            return self._allowance.call(_accepts, self._text, document)
+        return bool(self._validator.is_valid(document))
+
+
+@lru_cache(16)
+def _validator(schema: str) -> Any:
+    from eval_pipeline.contracts.schemas import validator
+
+    return validator(json.loads(schema))
+
+
+def _accepts(schema: str, document: Any) -> bool:
+    return bool(_validator(schema).is_valid(document))
+
+
+def _patterns_in(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        if isinstance(schema.get("pattern"), str):
+            yield schema["pattern"]
+        if isinstance(schema.get("patternProperties"), dict):
+            yield from schema["patternProperties"]
+    for part in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _patterns_in(part)
+
+
+def strings_in(document: Any) -> Iterator[str]:
+    """Keys too."""
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict):
+            pending += [*value, *value.values()]
+        elif isinstance(value, list):
+            pending += value

@@ -1,0 +1,40 @@
+"""A coroutine on a thread of its own. The caller stays free, even in a notebook, which has a loop running."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Self
+
+
+class Background:
+    """Entering starts it, and leaving cancels what is left of it."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self.loop, self._ended = asyncio.new_event_loop(), threading.Event()
+        self._task = self.loop.create_task(work())
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._run, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.loop.call_soon_threadsafe(self._task.cancel)
+        self._ended.wait()
+        self.loop.close()
+
+    def _run(self) -> None:
+        try:
+            self.loop.run_until_complete(asyncio.wait([self._task]))
+            if strays := asyncio.all_tasks(self.loop):  # a library's own
+                for task in strays:
+                    task.cancel()
+                self.loop.run_until_complete(asyncio.wait(strays, timeout=1))
+        finally:
+            self._ended.set()
+
+    def ticks(self, seconds: float) -> Iterator[None]:
+        """Yield now and then until it ends, and once more. Raises what it raised."""
+        while not self._ended.wait(seconds):
+            yield
+        yield
+        self._task.result()

@@ -1,0 +1,94 @@
+"""A user's function on a Dask worker: its files laid out, and a process per slot that stays warm between tasks."""
+
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from eval_pipeline.execution.cluster import tasks
+from eval_pipeline.execution.functions import Caller, Function, Reply
+from eval_pipeline.records.scores import Indices
+from eval_pipeline.records.secrets import Secrets
+
+ROUND_SECONDS = 0.25  # how long replies gather before they go to the journal
+
+
+class Bundle(NamedTuple):
+    """A function with its files. All paths are relative, with `/`, to suit any machine."""
+
+    function: Function
+    files: dict[str, bytes]
+
+    def laid_out(self, folder: str) -> Function:
+        base, function = Path(folder), self.function
+        (base / function.folder).mkdir(parents=True, exist_ok=True)
+        for name, content in self.files.items():
+            (base / name).parent.mkdir(parents=True, exist_ok=True)
+            (base / name).write_bytes(content)
+        roots = [base / root for root in function.import_roots]
+        return replace(function, file=base / function.file, folder=base / function.folder, import_roots=roots)
+
+
+class Round(NamedTuple):
+    """More jobs for one slot."""
+
+    token: str
+    slot: int
+    bundle: Bundle | None  # only in the slot's first round
+    concurrency: int | None
+    total: int
+    indices: Indices
+    arguments: pa.Array
+    last: bool  # no more jobs are waiting
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Inside the worker's own folder, which Dask clears even after a crash."""
+    return tempfile.TemporaryDirectory(prefix="eval-pipeline-", dir=tasks.this_worker().local_directory)
+
+
+def check_function(bundle: Bundle) -> None:
+    with _scratch() as folder:
+        bundle.laid_out(folder).check()
+
+
+def call(given: Round) -> tuple[list[Reply], int] | None:
+    """The replies so far, and how many calls the slot makes at once. None if the slot has expired."""
+    with tasks.keeping(given.token) as kept:
+        if bundle := given.bundle:
+            function = kept.get("files", lambda: bundle.laid_out(kept.stack.enter_context(_scratch())))
+            kept.things[given.slot] = kept.stack.enter_context(
+                closing(Caller(function, given.concurrency, given.total))
+            )
+        caller: Caller | None = kept.things.get(given.slot)
+        if caller is None:
+            return None
+        caller.feed(given.indices, given.arguments)
+        replies: list[Reply] = []
+        end = time.monotonic() + ROUND_SECONDS
+        while caller.left and (wait := end - time.monotonic()) > 0:
+            replies += caller.receive(wait)
+            if replies and caller.left < caller.concurrency and not given.last:
+                break  # it has room for more
+        if caller.was_killed:  # if the whole machine is going down, this must be lost, not held against the case
+            caller.was_killed = False
+            time.sleep(1)
+        return _without_keys(replies, graded=caller.function.columns is not None), caller.concurrency
+
+
+def _without_keys(replies: list[Reply], *, graded: bool) -> list[Reply]:
+    """Only this machine knows its keys."""
+    secrets = Secrets()
+    for reply in replies:
+        if isinstance(reply.value, str | list | dict):
+            hide = secrets.from_answer if reply.outcome == "ok" else secrets.from_message
+            if (hidden := hide(text := msgspec.json.encode(reply.value).decode())) != text:
+                reply.value = msgspec.json.decode(hidden)
+            if graded and isinstance(reply.value, dict) and isinstance(reply.value.get("reason"), str):
+                reply.value["reason"] = secrets.from_message(reply.value["reason"])
+    return replies
