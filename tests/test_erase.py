@@ -1,15 +1,17 @@
 """`erase`, and snapshots that keep their cases out of git."""
 
+import itertools
 import shutil
 
 import pytest
 
+from eval_pipeline.api import erasing
 from eval_pipeline.contracts import snapshots
-from tests.conftest import row
+from tests.conftest import Repo, row
 from tests.endpoint import verdict
 from tests.gating import activate, bless, clone, releasing
 from tests.measuring import cases
-from tests.test_holdout import MARK, holders
+from tests.test_holdout import MARK, SEALED, holders
 
 ERASE = "erase", "qa", "c0002", "--reason", "asked to", "--by", "lead"
 APP = """
@@ -127,6 +129,86 @@ def test_an_erasure_excuses_no_other_edit_and_other_copies_are_found(repo, tmp_p
     assert "still holds" in repo.json("verify", status=1)["problems"][0]["problem"]
     repo.json(*ERASE, "--yes")
     assert repo.json("verify")["ok"] and holders(repo.root) == []
+
+
+@pytest.mark.parametrize("kept", ["git", "store"])
+def test_a_second_try_finishes_what_a_crash_left_at_any_write(repo, tmp_path, monkeypatch, kept):
+    repo.write("saved.csv", [{"question": r["input"], "output": r["reference"], "score": 1} for r in rows()[:4]])
+    by_input = {"kind": "recorded", "file": "saved.csv", "input": "question"}
+    repo.start(rows()[:4], by_input, graders={"earlier": by_input}, keep_cases=kept)
+    repo.run()
+    for step in itertools.count():
+        copy, writes = Repo(shutil.copytree(repo.root, tmp_path / str(step))), iter(range(step))
+
+        def failing(write, left=writes):
+            def wrapped(*arguments):
+                if next(left, None) is None:
+                    raise OSError("No space left on device")
+                write(*arguments)
+
+            return wrapped
+
+        with monkeypatch.context() as patch:
+            for owner, name in ((erasing, "rewrite"), (erasing, "publish"), (erasing.Eraser, "cases")):
+                patch.setattr(owner, name, failing(getattr(owner, name)))
+            if copy.cli(*ERASE, "--yes").status == 0:
+                break
+        copy.json(*ERASE, "--yes")
+        assert holders(copy.root) == [] and copy.json("verify")["ok"]
+        assert len(list(copy.folder.glob("decisions/erasure-*"))) == 1
+    assert step > 3
+
+
+def test_a_retired_case_goes_from_both_suites_and_no_other_case_loses_anything(repo):
+    repo.draft(rows()[:6], role="holdout")
+    repo.write("app.py", APP)
+    repo.write("systems.yaml", {"s": {"kind": "python", "call": "app.py:broken"}})
+    repo.freeze()
+    problems = repo.run()["problems"]
+    (repo.root / SEALED / "drafts/qa/cases.jsonl").write_text((repo.write("cases.jsonl", rows()[:8])).read_text())
+    repo.draft(rows()[:7], role="holdout")  # sealing this sets the other aside, with a case that was never frozen
+    repo.freeze("extension", approve=True)
+    repo.json("reveal", "qa", "c0002", "--reason", "x", "--by", "lead")
+    repo.write("../dev/cases.csv", "id,input,reference\nd1,hello,there\n")
+    repo.write("../dev/suite.yaml", "{decision: x, cases: {file: cases.csv}, graders: {g: {kind: exact}}}")
+    repo.json("retire", "qa", "--to", "dev")
+    repo.json("freeze", "dev", "--reason", "x", "--by", "author")
+    assert "from qa and dev" in repo.refused(*ERASE)
+    assert "qa has one" in repo.refused("erase", "dev", "c0001", *ERASE[3:])
+    assert repo.json(*ERASE, "--yes")["other_suites"] == ["dev"]
+    assert holders(repo.root) == [] and repo.json("verify")["ok"] and holders(repo.root, "question 7!")
+    messages = [repo.root / p["reason"].split()[-1] for p in problems if p["ids"] != ["c0002"]]
+    assert messages and all(path.exists() for path in messages)
+    assert "was erased" in repo.refused("reveal", "qa", "c0002", "--reason", "x", "--by", "lead")
+
+
+def test_twins_and_children_are_named_and_keep_their_rows(repo):
+    found = rows()[:4]
+    found[0]["input"], found[1]["parent"] = found[2]["input"], "c0002"
+    repo.write("saved.csv", [{"question": r["input"], "output": "x"} for r in found[1:]])
+    repo.start(found, {"kind": "recorded", "file": "saved.csv", "input": "question"}, provenance={})
+    notes = " ".join(repo.json(*ERASE, "--yes")["notes"])
+    assert "erase qa c0000" in notes and "quoting it: c0001" in notes
+    assert row(repo.run(suite="qa@draft"))["scored"] == 3
+    repo.json("erase", "qa", "c0000", *ERASE[3:], "--yes")
+    assert holders(repo.root) == [] and repo.json("verify")["ok"]
+
+
+def test_backups_sheets_without_ids_and_an_absent_draft(repo):
+    bare = [{"input": r["input"], "reference": r["reference"]} for r in rows()[:4]]
+    repo.draft(bare[:3])
+    repo.json("init", "qa", "--from", repo.write("../../../new.csv", bare), "--update")
+    repo.write("cases.csv", bare)
+    (repo.folder / "cases.jsonl").unlink()
+    repo.draft(cases={"file": "cases.csv"})
+    repo.freeze()
+    ids = dict(repo.sql("SELECT input, case_id FROM cases"))
+    (case,) = (ids.pop(text) for text in list(ids) if MARK in text)
+    repo.json("erase", "qa", case, *ERASE[3:], "--yes")
+    assert holders(repo.root) == [] and len(holders(repo.root / ".eval-pipeline/replaced", "question 1!")) == 1
+    (repo.folder / "cases.csv").unlink()
+    repo.json("erase", "qa", ids.popitem()[1], *ERASE[3:], "--yes")
+    assert repo.json("verify")["ok"]
 
 
 def test_large_cases_stay_in_the_store_under_the_same_fingerprint(repo, monkeypatch):

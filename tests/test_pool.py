@@ -295,3 +295,9 @@ def test_a_suite_of_text_gets_only_text(repo):
     picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}]
     result = add(repo, ['{"role": "admin"}', {"input": {"question": "wrapped"}}, {"input": picture}])
     assert [row["input"] for row in listed(repo)] == ['{"role": "admin"}', "wrapped"] and result["without_input"] == 1
+
+
+def test_a_markdown_fence_is_no_candidate(repo):
+    repo.draft([{"input": "hello", "reference": "there"}])
+    sheet = repo.write("pasted.csv", "```csv\ninput,reference\nhow are you,fine\n```\n")
+    assert len(repo.json("pool", "add", "qa", "--from", sheet)["added"]) == 1

@@ -24,6 +24,7 @@ from eval_pipeline.records.rulings import Done
 from eval_pipeline.reports.audit import summary_report
 from eval_pipeline.reports.document import to_markdown
 from eval_pipeline.store.records import Bridge, Draw, Run
+from eval_pipeline.store.store import TABLES
 
 INDEX, STORE = "bundle.json", "store"
 MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
@@ -129,7 +130,8 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
         names |= set(store.files.walk(f"annotations/{suite.name}"))
     if not (release or only):  # the grades that only a bridge's split used
         names |= {name for name in store.tables() if name.startswith(f"verdicts/{suite.name}/")}
-    names |= {f"{name}.erased" for name in names if suite.erasures and store.files.exists(f"{name}.erased")}
+    marks = {name for top in TABLES for name in store.files.walk(f"{top}/{suite.name}") if name.endswith(".erased")}
+    names |= {mark for mark in marks if mark.removesuffix(".erased") in names}
     return runs, sorted(names)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eval_pipeline.api.draft_files import sealed_paths
 from eval_pipeline.api.project import Suite
 from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.calibration import calibration_set
@@ -43,7 +44,7 @@ def _written(suite: Suite) -> dict[str, object] | None:
     return document if isinstance(document, dict) else None
 
 
-def _role(suite: Suite) -> object:
+def role_today(suite: Suite) -> object:
     written = _written(suite)
     return (written if written is not None else suite.line[-1].settings if suite.line else {}).get("role")
 
@@ -63,12 +64,12 @@ def registered(suite: Suite, contract: Contract, settings: Leakage, *, holdout: 
         if entry.suite:
             yield _suite_source(name, suite, suite.project.suite(entry.suite), entry)
         else:
-            yield Files(suite.folder, entry, contract.spec).source(name)
+            yield Files(suite.folder, entry, contract.spec, sealed=sealed_paths(suite.project)).source(name)
     if not settings.discover:
         return
     for name in suite.project.suite_names():
         other, entry = Suite(suite.project, name), DevelopmentSource(suite=name)
-        if name != suite.name and all(e.suite != name for e in listed.values()) and _role(other) == "development":
+        if name != suite.name and all(e.suite != name for e in listed.values()) and role_today(other) == "development":
             yield _suite_source(f"suite {name}", suite, other, entry)
     known = {sources.absolute(suite.folder, entry.file) for entry in listed.values() if entry.file}
     yield from _systems(suite, contract, known)

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from eval_pipeline.api.development import readable, registered, settings_today
+from eval_pipeline.api.draft_files import sealed_paths
 from eval_pipeline.api.leak_reviews import Verdicts
 from eval_pipeline.api.leak_scores import runs_to_split, split_scores
 from eval_pipeline.api.project import Project, Suite, Where
@@ -155,7 +156,8 @@ class _Check:
     def run(self, against: dict[str, DevelopmentSource], depth: int) -> list[Findings]:
         # A reader's error may quote a cell, or a header that is really a row, and that may be a holdout's case.
         with self.suite.discreetly():
-            self._sources = [Files(Path(), entry, self.contract.spec).source(name) for name, entry in against.items()]
+            spec, sealed = self.contract.spec, sealed_paths(self.suite.project)
+            self._sources = [Files(Path(), one, spec, sealed=sealed).source(name) for name, one in against.items()]
             if not against:
                 self._sources += registered(self.suite, self._readable, self.settings, holdout=self.holdout)
             return [self._matcher.check(source, depth) for source in self._sources]

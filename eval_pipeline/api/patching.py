@@ -10,9 +10,8 @@ from eval_pipeline.api.project import Project, Where
 from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.editing import Change, edited_rows, rewrite
 from eval_pipeline.contracts.loading import case_ids, read_case_table
-from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError, counted, some
+from eval_pipeline.records.errors import EvalError, PlainError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Done
 from eval_pipeline.records.tables import Table, parse_nested
@@ -40,19 +39,18 @@ def _edit(name: str, ids: list[str], change: Change | None, reason: str, project
         )
     if not reason.strip():
         raise EvalError("--reason is empty. Say what was wrong with the case; it goes into the changelog.")
-    source = read_spec(suite.folder / "suite.yaml").cases
+    source = suite.draft_spec().cases
     with suite.discreetly():
         table = read_case_table(suite.home(source.file), source)
+        header = [source.id or "id", *source.inputs, source.reference or "reference"]
         places = cells.positions(cells.texts(ids), case_ids(table, source))
-    if strays := [ids[index] for index in np.flatnonzero(places < 0)]:
-        raise EvalError(f"{table.name} has no case {some(strays)}. Check the id.")
-    if change:
-        change = _by_column(table, source, places[0], change)
-    elif len(ids) == len(table):
-        raise EvalError(f"That would leave {table.name} with no case. Add the new cases first.")
-    contents = edited_rows(
-        table, places, change, [source.id or "id", *source.inputs, source.reference or "reference"], source.encoding
-    )
+        if strays := [ids[index] for index in np.flatnonzero(places < 0)]:
+            raise PlainError(f"{table.name} has no case {some(strays)}. Check the id.")
+        if change:
+            change = _by_column(table, source, places[0], change)
+        elif len(ids) == len(table):
+            raise PlainError(f"That would leave {table.name} with no case. Add the new cases first.")
+        contents = edited_rows(table, places, change, header, source.encoding)
     for path, content in (with_reasons(suite.folder, dict.fromkeys(ids, reason.strip())) | contents).items():
         rewrite(path, content)
     did = f"{'Changed' if change else 'Dropped'} {counted(len(ids), 'case')} in {some([shown(p) for p in contents])}"
@@ -70,12 +68,14 @@ def _by_column(table: Table, source: CaseSource, place: int, change: Change) -> 
     for name, value in change.items():
         column = table.require(roles.get(name) or name, "--set")
         if column in naming:
-            raise EvalError(f"A case's id comes from '{column}', so this would be another case. Drop it, and add that.")
+            raise PlainError(
+                f"A case's id comes from '{column}', so this would be another case. Drop it, and add that."
+            )
         cell = table.columns[column][place].as_py()
         if cells.encode_value(new := _like(cell, value)) != cell:
             found[column] = new
     if not found:
-        raise EvalError(f"{table.where(place)} says that already, so there is nothing to change.")
+        raise PlainError(f"{table.where(place)} says that already, so there is nothing to change.")
     return found
 
 

@@ -1,6 +1,6 @@
 """Reasons for single cases, which wait beside the draft for the next freeze."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from eval_pipeline.records import cells
@@ -9,10 +9,19 @@ from eval_pipeline.records.files import read_normalized
 PENDING = "pending-reasons.jsonl"
 
 
+def _lines(path: Path, without: Collection[str]) -> list[bytes]:
+    lines = read_normalized(path).splitlines() if path.exists() else []
+    return [line for line in lines if not (without and line.strip() and cells.decode_value(line)["id"] in without)]
+
+
 def with_reasons(folder: Path, reasons: Mapping[str, str], *, replace: bool = False) -> dict[Path, bytes]:
     """The file of reasons, and its content once these are added."""
-    path = folder / PENDING
-    lines = read_normalized(path).splitlines() if path.exists() else []
-    lines = [line for line in lines if not (replace and line.strip() and cells.decode_value(line)["id"] in reasons)]
+    lines = _lines(folder / PENDING, reasons if replace else ())
     lines += [cells.encode_value({"id": case, "reason": reason}).encode() for case, reason in reasons.items()]
-    return {path: b"\n".join(lines) + b"\n"}
+    return {folder / PENDING: b"\n".join(lines) + b"\n"}
+
+
+def without_reasons(folder: Path, ids: Collection[str]) -> dict[Path, bytes]:
+    """The same, once these cases' reasons are gone, since a reviewer's may quote the case."""
+    lines = _lines(path := folder / PENDING, set(ids))
+    return {path: b"".join(line + b"\n" for line in lines)} if lines != _lines(path, ()) else {}

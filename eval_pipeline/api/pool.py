@@ -33,7 +33,7 @@ class Growing:
         if name.partition("@")[2] not in ("", "draft"):
             raise EvalError(f"A frozen version never changes. Write {suite.name}, for its draft.")
         spec = read_spec(suite.folder / "suite.yaml")
-        if spec.role == "holdout":
+        if suite.is_holdout or spec.role == "holdout":
             raise EvalError(f"{suite.name} is a holdout, and {holdout}. Grow another suite, and `split` that.")
         return cls(suite, spec)
 

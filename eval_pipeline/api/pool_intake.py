@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast, get_args
 import numpy as np
 import pyarrow.compute as pc
 
+from eval_pipeline.api.draft_files import refuse_sealed
 from eval_pipeline.api.pool import Growing, next_step
 from eval_pipeline.api.pool_columns import Columns, find_columns, reader_for
 from eval_pipeline.api.project import Where
@@ -57,6 +58,7 @@ def pool_add(
     if dates not in (None, *get_args(Order)):
         raise EvalError("--dates is day-first or month-first.")
     draft, scanner = Growing.find(suite, project), Scanner(regions)
+    refuse_sealed(draft.suite.project, Path.cwd(), str(source))
     table = traces.read_traces(Path.cwd(), str(source), [*draft.header, *(columns or {}).values()], encoding)
     found = find_columns(draft, table, columns or {}, values or {}, cast(Order | None, dates))
     arrivals = list(_arrivals(draft, table, found, scanner, redact))
@@ -111,7 +113,8 @@ def _arrivals(draft: Growing, table: Table, found: Columns, scanner: Scanner, re
         fitted = {name: traces.fitted_input(given.get(name), shape) for name, shape in shapes.items()}
         inputs = {name: readers[name](value) for name, (value, _, _) in fitted.items()}
         misfit = any(inputs[name] is None and isinstance(given.get(name), dict | list) for name in inputs)
-        if misfit or all(value is None for value in inputs.values()):
+        # A sheet that was pasted from a chat ends with the fence that closed it.
+        if misfit or all(value in (None, "```") for value in inputs.values()):
             continue
         several = {name: "" if value is None else value for name, value in inputs.items()}
         defaults = {"source": table.files[table.file_of_row[row]].name, "origin": "production"}

@@ -1,37 +1,31 @@
 """A user's repository: its suites, their versions, and the store."""
 
 import os
-import re
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from eval_pipeline.api.guarded import Guarded, create_sealed
+from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
-from eval_pipeline.contracts.snapshots import HASHES, load_snapshot, read_line
-from eval_pipeline.contracts.spec import Nightly, read_spec
+from eval_pipeline.contracts.snapshots import load_snapshot, read_line
+from eval_pipeline.contracts.spec import Nightly
 from eval_pipeline.execution.systems import Systems
 from eval_pipeline.governance.decisions import Activation, Approval, Baseline, Break, Decisions, Erasure, heads
 from eval_pipeline.records import git
 from eval_pipeline.records.config import convert, read_yaml
-from eval_pipeline.records.errors import EvalError, PlainError, UnfinishedError, suggest
+from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.globs import matching
-from eval_pipeline.store.files import open_files
 from eval_pipeline.store.records import RunHead
 from eval_pipeline.store.store import Store
 
 STORE, SEALED = ".eval-pipeline", ".eval-pipeline-sealed"
-
-
-_ACCESS = "Point EVAL_PIPELINE_SEALED at its sealed location, or ask someone who has access."
-_PLACE = re.compile(r"[\w./ -]+\.\w+(, (row|line) \d+|, key '[\w.-]+')?(?=[: ])")
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,7 @@ class Project:
         return self.sealed_location if isinstance(self.sealed_location, Path) else self.root / SEALED
 
     def create_sealed_folder(self) -> None:
-        open_files(self.sealed_folder).create(private=True)
+        create_sealed(self.sealed_folder)
 
     def open_store(self) -> Store:
         return Store.open(self.store_location)
@@ -96,26 +90,13 @@ def _is_root(folder: Path) -> bool:
     return (folder / ".git").exists() or any(folder.glob("datasets/*/suite.yaml"))
 
 
-def _is_holdout(folder: Path) -> bool:
-    """As its first version was frozen, or else as the draft says."""
-    if (first := folder / "v1.0.0").is_dir():
-        return (first / HASHES).exists()
-    with suppress(EvalError):
-        document = read_yaml(folder / "suite.yaml")
-        return isinstance(document, dict) and document.get("role") == "holdout"
-    return False
-
-
-class Suite:
+class Suite(Guarded):
     """One suite as it stands now. It reads each thing once, so make a new one for each command."""
 
     def __init__(self, project: Project, name: str) -> None:
-        self.project, self.name, self.folder = project, name, project.datasets / name
-        self.is_holdout = _is_holdout(self.folder)
-        self.store = project.open_store()
-        if self.is_holdout:
-            self.store = Store(self.store.files, open_files(project.sealed_location or project.sealed_folder))
-        self.sealed_draft = project.sealed_folder / "drafts" / name
+        sealed = project.sealed_folder
+        super().__init__(project.datasets / name, project.store_location, project.sealed_location or sealed, sealed)
+        self.project = project
         self.decisions = Decisions(self.folder / "decisions")
         self.systems = Systems(
             self.folder,
@@ -136,76 +117,19 @@ class Suite:
         from eval_pipeline.contracts.draft import read_draft
         from eval_pipeline.execution.grading import check_graders
 
-        spec = read_spec(self.folder / "suite.yaml")
-        if (spec.role == "holdout") != self.is_holdout:
-            raise EvalError(
-                f"suite.yaml, key 'role': {self.name} has versions that are {'' if self.is_holdout else 'not '}sealed, "
-                "and that cannot change. Set it back, and start another suite."
-            )
-        if not self.has_draft:
-            raise EvalError(f"The draft of the holdout {self.name} is not in {shown(self.sealed_draft)}. {_ACCESS}")
+        self.draft_spec()
         with self.discreetly():
             draft = read_draft(self.folder, self.project.root, self.home)
             check_graders(draft)
         return draft
 
-    @property
-    def has_draft(self) -> bool:
-        """A holdout's is only with those who have access."""
-        if not self.is_holdout:
-            return True
-        file = read_spec(self.folder / "suite.yaml").cases.file
-        return bool(matching(self.home(file), file))
+    def draft_cases(self) -> Cases:
+        """The draft's cases, whatever state its graders are in."""
+        from eval_pipeline.contracts.loading import load_cases, read_case_table
 
-    def home(self, pattern: str) -> Path:
-        """The folder that a file of cases, outputs, verdicts or labels is named from."""
-        if not (self.is_holdout and os.access(self.sealed_draft, os.R_OK | os.X_OK)):
-            return self.folder
-        here, there = (
-            {os.path.relpath(p, base) for p in matching(base, pattern)} for base in (self.folder, self.sealed_draft)
-        )
-        if here and there - here:
-            raise PlainError(
-                f"Some files of '{pattern}' are sealed already. Move the rest to {shown(self.sealed_draft)}."
-            )
-        return self.sealed_draft if there and not here else self.folder
-
-    def place_for(self, path: Path) -> Path:
-        """Where a file that holds cases or outputs may be written."""
-        if not self.is_holdout or path.resolve().is_relative_to(self.project.sealed_folder):
-            return path
-        self.project.create_sealed_folder()
-        return self.sealed_draft / path.name
-
-    def opened(self, contract: Contract) -> Contract:
-        """The contract, if its text can be read from here."""
-        if contract.masked:
-            raise PlainError(
-                f"{contract.name} is a holdout, and its cases are not in {self.store.texts.shown()}. {_ACCESS}"
-            )
-        return contract
-
-    @contextmanager
-    def discreetly(self) -> Iterator[None]:
-        """For work on a holdout's text: an error leaves its message in the sealed location, and shows only where."""
-        try:
-            yield
-        except Exception as error:
-            if not self.is_holdout or isinstance(error, PlainError | OSError) or getattr(error, "veiled", False):
-                raise
-            ours = isinstance(error, EvalError)
-            place = _PLACE.match(str(error)) if ours else None
-            where = self.store.veiled(str(error) if ours else "".join(traceback.format_exception(error)))
-            hidden = (
-                type(error)(f"{place[0] if place else self.name}: {where}")
-                if ours
-                else UnfinishedError(f"A bug: {where}")
-            )
-            # Dagster prints an error's whole chain.
-            error.args, error.__cause__, error.__context__ = (), None, None
-            vars(error).clear()
-            vars(hidden)["veiled"] = True
-            raise hidden from None
+        spec = self.draft_spec()
+        with self.discreetly():
+            return load_cases(read_case_table(self.home(spec.cases.file), spec.cases), spec)
 
     @cached_property
     def erasures(self) -> list[Erasure]:

@@ -13,7 +13,7 @@ from eval_pipeline.contracts.loading import case_ids, read_case_table
 from eval_pipeline.governance.decisions import Exposure
 from eval_pipeline.governance.exposure import exposed_cases
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError, counted, some
+from eval_pipeline.records.errors import EvalError, PlainError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Done
 
@@ -59,7 +59,7 @@ def _row(target: Growing, cases: Cases, place: int) -> Change:
     )
     inputs = {source.input: given} if isinstance(source.input, str) else given
     if not isinstance(inputs, dict) or inputs.keys() != set(source.inputs):
-        raise EvalError(f"{target.suite.name} has other columns under `cases.input`. Choose a suite with the same.")
+        raise PlainError(f"{target.suite.name} has other columns under `cases.input`. Choose a suite with the same.")
     roles: dict[str, Any] = {
         "id": cases.id[place].as_py(),
         "reference": reference,

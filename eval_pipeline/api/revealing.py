@@ -1,10 +1,12 @@
 """`reveal`: the one way to see a holdout's case, and it is recorded first."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow.compute as pc
 
+from eval_pipeline.api.development import role_today
 from eval_pipeline.api.history import RUN_ID, History, Scored, suite_of_run
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.contracts.contract import Contract
@@ -60,8 +62,10 @@ def reveal(
 
 
 def retire_step(suite: Suite) -> str:
-    others = [suite.project.suite(name) for name in suite.project.suite_names() if name != suite.name]
-    likely = [o.name for o in others if o.line and o.line[-1].settings.get("role") == "development"]
+    likely = []
+    for name in suite.project.suite_names():
+        with suppress(EvalError):
+            likely += [name] * (role_today(suite.project.suite(name)) == "development")
     return f"eval-pipeline retire {suite.name} --to {likely[0] if len(likely) == 1 else 'DEVELOPMENT-SUITE'}"
 
 
@@ -72,12 +76,15 @@ def _chosen(suite: Suite, contract: Contract, scored: Scored | None, ids: list[s
         places = cells.positions(cells.texts(ids), contract.cases.id)
         if strays := [case for case, place in zip(ids, places.tolist(), strict=True) if place < 0]:
             raise EvalError(f"{contract.name} has no case {some(strays)}. Check the id.")
+        if gone := contract.cases.id.take(places).filter(contract.cases.erased[places]).to_pylist():
+            raise EvalError(f"{some(gone)} was erased, so there is nothing to see. Name another case.")
         return places
     graders = contract.spec.graders
     short = [
         np.abs(scored.scores(name).values - one.range[one.better == "higher"]) > 0 for name, one in graders.items()
     ]
-    failed, spent = np.logical_or.reduce(short), exposed_cases(contract.cases, suite.decisions.all(Exposure))
+    failed = np.logical_or.reduce(short) & ~contract.cases.erased
+    spent = exposed_cases(contract.cases, suite.decisions.all(Exposure))
     if not failed.any():
         raise EvalError(f"{scored.run.id} failed on no case. Name the cases to reveal.")
     return np.concatenate([sample(contract, np.flatnonzero(failed & part), failures) for part in (spent, ~spent)])[

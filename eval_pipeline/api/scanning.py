@@ -8,12 +8,13 @@ from typing import Any
 
 import msgspec
 
+from eval_pipeline.api.draft_files import refuse_sealed
 from eval_pipeline.api.pending import with_reasons
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.contracts.editing import TEXT_FORMATS, Change, Edits, edited, require_text, trying
 from eval_pipeline.contracts.loading import load_cases, read_case_table
 from eval_pipeline.contracts.provenance import DATES, Provenance
-from eval_pipeline.contracts.spec import read_spec
+from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.importers.traces import USUAL
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, some
@@ -45,13 +46,13 @@ def scan(
         if out:
             raise EvalError("A draft is redacted where it is. Pass --redact, without --out.")
         suite = found.suite(name)
-        if not suite.has_draft:
-            _ = suite.draft  # says how to get access
+        spec = suite.draft_spec()
         with suite.discreetly():
-            return _scan_draft(suite, scanner, skip, redact)
+            return _scan_draft(suite, spec, scanner, skip, redact)
     if not matching(Path.cwd(), name):
         suites = some(found.suite_names()) or "none"
         raise EvalError(f"'{name}' is neither a file nor a suite's draft. Check the name. The suites are: {suites}.")
+    refuse_sealed(found, Path.cwd(), name)
     if redact and not out:
         raise EvalError("Your file is never changed. Name its redacted copy with --out FILE.")
     table = read_table(Path.cwd(), name, (), encoding)
@@ -126,11 +127,12 @@ def _write_copy(table: Table, changes: dict[int, Change], path: Path, encoding: 
     publish(path, _contents(table, changes, (), encoding).get(source) or source.read_bytes())
 
 
-def _scan_draft(suite: Suite, scanner: Scanner, skip: Sequence[str], redact: bool) -> ScanResult:
-    spec = read_spec(suite.folder / "suite.yaml")
+def _scan_draft(suite: Suite, spec: SuiteSpec, scanner: Scanner, skip: Sequence[str], redact: bool) -> ScanResult:
     source, provenance = spec.cases, spec.provenance or Provenance()
     home = suite.home(source.file)
     table = read_case_table(home, msgspec.structs.replace(source, split={}))  # cells as they are written
+    for name in source.inputs:  # where the header is missing, a case stands in for the names of the columns
+        table.require(name, "cases.input")
     dates = [name for name in provenance.columns(*DATES).values() if table.find(name)]
     # One placeholder for many would make one case, or one family, of them all.
     naming = [table.find(name or "") for name in (source.id or "id", source.family or "family", provenance.parent)]

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eval_pipeline.api.draft_files import data_patterns
 from eval_pipeline.api.pool import Growing, forget
 from eval_pipeline.api.project import Suite, Where
-from eval_pipeline.api.sealing import seal_draft
+from eval_pipeline.api.sealing import seal_draft, withdraw
 from eval_pipeline.contracts.case_source import CaseSource
+from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.draft import read_draft
 from eval_pipeline.contracts.editing import Change, appended, edited_rows, require_text, trying
 from eval_pipeline.contracts.graders import Imported, Recorded
@@ -87,6 +89,8 @@ def split(
     plan.moved = sorted({*plan.moved, *keys.filter(leaving).to_pylist()})
     sealing = _move(draft, plan, np.flatnonzero(moving), rows[moving])
     forget(draft.suite, cases.id.filter(moving).to_pylist(), cases.input_hash.filter(moving).to_pylist())
+    secret = Cases.from_table(cases.to_table().filter(moving & ~public[codes]))
+    sealing += withdraw(Suite(draft.suite.project, draft.suite.name), Suite(draft.suite.project, plan.holdout), secret)
     return SplitResult(
         suite=draft.suite.name,
         holdout=plan.holdout,
@@ -184,6 +188,7 @@ def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[
     else:
         contents = {folder / name: content for name, content in holdout_settings(suite.folder, CASE_FILE).items()}
         contents[folder / CASE_FILE] = bytes(cells.content(cells.join(lines, "\n")))
+    data_patterns(suite)  # settings that cannot be read are refused now, and not once the cases have moved
     for number in np.unique(table.file_of_row[rows]):
         require_text(table.files[number], "take cases out of")
     contents |= edited_rows(table, rows, None, draft.header, draft.spec.cases.encoding)
@@ -238,7 +243,4 @@ def _notes(seen: int, exposed: int) -> list[str]:
         notes.append(f"{counted(seen, 'case')} stayed because a frozen version or git has their family already.")
     if exposed:
         notes.append(f"{exposed:,} of the moved cases are no secret: a frozen version or git has their family.")
-    return [
-        *notes,
-        "Copies elsewhere still hold the moved cases: their source file, recorded outputs, runs of the draft.",
-    ]
+    return [*notes, "The file that the moved cases came from still has them, and so does any sheet that you exported."]

@@ -36,7 +36,8 @@ def _status(suite: Suite) -> SuiteStatus:
     # A holdout's draft is only with those who have access. Its versions are for all to see.
     draft = suite.draft if suite.has_draft or not suite.line else None
     if draft:
-        row.changed, row.outlook, row.makeup = True, outlook(draft), makeup(suite)
+        with suite.discreetly():
+            row.changed, row.outlook, row.makeup = True, outlook(draft), makeup(suite)
     if not suite.line:
         row.next_step = f'eval-pipeline freeze {suite.name} --reason "First version"'
         return row

@@ -11,7 +11,7 @@ from eval_pipeline.api.history import History
 from eval_pipeline.api.leaking import holdout_check
 from eval_pipeline.api.pending import PENDING
 from eval_pipeline.api.project import Project, Suite, Where
-from eval_pipeline.api.sealing import seal_draft
+from eval_pipeline.api.sealing import refuse_copies, seal_draft
 from eval_pipeline.api.status import approve_step, first_run_step
 from eval_pipeline.contracts.changelog import changelog
 from eval_pipeline.contracts.classes import CLASSES, next_version, objections, summarize
@@ -81,7 +81,10 @@ def freeze(
     manifest = msgspec.structs.replace(
         draft.manifest, version="1.0.0", reason=reason.strip(), author=author, created_at=stored.now()
     )
-    checked = holdout_check(found, draft) if found.is_holdout else None
+    checked = None
+    if found.is_holdout:
+        refuse_copies(found, draft)
+        checked = holdout_check(found, draft)
     changes = summary = None
     if found.line:
         parent = found.line[-1]
@@ -172,8 +175,9 @@ def _stage(suite: Suite, stage: str) -> Contract:
         raise EvalError("--stage is data or graders, and needs an earlier version to take the other half from.")
     parent, draft = suite.load(suite.line[-1]), suite.draft
     try:
-        half = staged(parent, draft, "data" if stage == "data" else "graders")
-        check_graders(half)
+        with suite.discreetly():
+            half = staged(suite.opened(parent), draft, "data" if stage == "data" else "graders")
+            check_graders(half)
     except EvalError as error:
         raise EvalError(
             f"The draft's {stage} cannot be frozen alone, with the rest of {parent.name}. Try the other stage first. "
@@ -197,7 +201,7 @@ def _claimed(proposal: Proposal, claims: Mapping[str, str]) -> Proposal:
 def _pending_reasons(suite: Suite, changed: set[str]) -> dict[str, str]:
     """What `patch` and `drop` noted. A case that was changed back needs no reason."""
     path, reasons = suite.folder / PENDING, dict[str, list[str]]()
-    if path.exists():
+    if path.exists() and read_normalized(path).strip():
         for case, reason in _reason_rows(read_table(suite.folder, PENDING)):
             reasons.setdefault(case, []).append(reason)
     return {case: "; ".join(dict.fromkeys(given)) for case, given in reasons.items() if case in changed}

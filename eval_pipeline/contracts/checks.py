@@ -1,5 +1,6 @@
 """Whether a draft's settings fit its cases."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,9 +10,12 @@ from eval_pipeline.contracts.contract import reads
 from eval_pipeline.contracts.graders import AnyGrader, Python, ReferenceGrader, ToolCalls
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError, PlainError, counted, some, suggest
+from eval_pipeline.records.errors import PlainError, counted, some, suggest
 from eval_pipeline.records.scores import Mask
+from eval_pipeline.records.sheets import fold
 from eval_pipeline.records.tables import Table
+
+_SQL_WORD = re.compile(r"""'[^']*'|"([^"]*)"|(\w+)""")  # a name, in double quotes or bare; never a text
 
 
 def metadata_column(table: Table, spec: SuiteSpec, name: str, setting: str) -> str:
@@ -20,7 +24,7 @@ def metadata_column(table: Table, spec: SuiteSpec, name: str, setting: str) -> s
     roles = [(role, getattr(source, role) or role) for role in ("id", "reference", "family")]
     for role, named in (*roles, *(("input", given) for given in source.inputs)):
         if table.find(named) == column:
-            raise EvalError(
+            raise PlainError(
                 f"suite.yaml, key '{setting}': '{column}' is the case's {role}, and only other columns are named "
                 "here. Remove it: the reference is the default, and a Python grader always sees "
                 f"case.{role}."
@@ -29,21 +33,24 @@ def metadata_column(table: Table, spec: SuiteSpec, name: str, setting: str) -> s
 
 
 def check_public_names(table: Table, spec: SuiteSpec) -> None:
-    """A holdout's ids, families and slice names go into git, so none of them may be its text."""
-    source = spec.cases
-    secret = {table.find(name) for name in (*source.inputs, source.reference or "reference")} - {None}
+    """A holdout's ids, families, slices and weights go into git, so none of them may be its text."""
+    source, weights = spec.cases, spec.weights
+    # A role's name means its column, unless another column is called that.
+    answers = [source.reference or "reference", *["reference"] * (not table.find("reference"))]
+    answers += [one.reference for one in spec.graders.values() if isinstance(one, ReferenceGrader) and one.reference]
+    secret = {fold(name) for name in (*answers, *source.inputs, *["input"] * (not table.find("input")))}
     named = {f"slices.{name}.by": rule.by for name, rule in spec.slices.items()}
-    named |= {
-        "cases.id": source.id,
-        "cases.family": source.family,
-        "weights.by": spec.weights.by if spec.weights else None,
-    }
-    for key, column in named.items():
-        if column and (table.find(column) in secret or (column in ("input", "reference") and not table.find(column))):
-            raise PlainError(
-                f"suite.yaml, key '{key}': the values of '{column}' would be public, and they are a holdout's input or "
-                "reference. Name another column."
-            )
+    named |= {"cases.id": source.id, "cases.family": source.family}
+    named |= {"weights.by": weights.by, "weights.column": weights.column} if weights else {}
+    found = [(key, column) for key, column in named.items() if column and fold(column) in secret]
+    for name, rule in spec.slices.items():  # who is in `answer = 'yes'` says what their answer is
+        words = {fold(quoted or bare) for quoted, bare in _SQL_WORD.findall(rule.where or "")}
+        found += [(f"slices.{name}.where", column) for column in answers if fold(column) in words]
+    for key, column in found:
+        raise PlainError(
+            f"suite.yaml, key '{key}': the values of '{column}' would be public, and they are a holdout's input or "
+            "reference. Name another column."
+        )
 
 
 def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
@@ -97,7 +104,7 @@ def check_reads(name: str, grader: AnyGrader, spec: SuiteSpec, table: Table, cas
 
 def refuse_empty(name: str, column: str, empty: Mask, table: Table, cases: Cases) -> None:
     if len(blank := np.flatnonzero(empty)):
-        raise EvalError(
+        raise PlainError(
             f"{table.name}: the grader '{name}' needs '{column}', which is empty in {counted(len(blank), 'case')}: "
             f"{some(cases.id.take(blank).to_pylist())}. Fill it in, or remove those cases."
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.files import publish, shown
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.sheets import DELIMITERS, HEADER_WITHIN, fold, read_sheet
@@ -41,7 +41,7 @@ def edited(path: Path, edits: Edits, expected: Sequence[str], encoding: str | No
     """The file's new content. `expected` names the columns by which a header is known."""
     suffix = path.suffix.lower()
     if suffix not in TEXT_FORMATS:
-        raise EvalError(f"{shown(path)} is not a text file. Edit it yourself, and freeze with --case 'ID=the reason'.")
+        raise PlainError(f"{shown(path)} is not a text file. Edit it yourself, and freeze with --case 'ID=the reason'.")
     file = _TextFile(path, encoding)
     if suffix == ".json":
         return file.holding(_json(file.text, edits))
@@ -82,7 +82,7 @@ def appended(path: Path, rows: list[Change], expected: Sequence[str], encoding: 
 
 def require_text(path: Path, to: str) -> None:
     if path.suffix.lower() not in TEXT_FORMATS:
-        raise EvalError(
+        raise PlainError(
             f"{shown(path)} is not a text file, and there is no way to {to} it and keep the rest as it is. Save the "
             "cases as .jsonl or .csv, and name that file in `cases.file`. The fingerprint stays the same."
         )
@@ -127,7 +127,7 @@ class _TextFile:
         try:
             return self._mark + text.encode(self._exact)
         except UnicodeError:
-            raise EvalError(
+            raise PlainError(
                 f"{shown(self._path)} is in {self._codec}, which cannot hold the new text. Save it as UTF-8."
             ) from None
 
@@ -186,7 +186,7 @@ def _dialect(lines: list[str], header: list[str], path: Path) -> tuple[str, bool
                 if [name.strip() for name in row] == header:
                     later = [name for name in row[1:] if name]
                     return delimiter, spaced or (bool(later) and all(name.startswith(" ") for name in later))
-    raise EvalError(f"The header of {shown(path)} is too unusual to edit by. Edit the file yourself.")
+    raise PlainError(f"The header of {shown(path)} is too unusual to edit by. Edit the file yourself.")
 
 
 def _sheet(lines: list[str], edits: Edits, header: list[str], path: Path) -> Iterator[str]:
@@ -199,7 +199,7 @@ def _sheet(lines: list[str], edits: Edits, header: list[str], path: Path) -> Ite
             yield record
         elif change := edits[number]:
             if strays := [name for name in change if fold(name) not in columns]:
-                raise EvalError(f"{shown(path)} has no column '{strays[0]}'. Add it to the header first.")
+                raise PlainError(f"{shown(path)} has no column '{strays[0]}'. Add it to the header first.")
             values = {columns.index(fold(name)): value for name, value in change.items()}
             yield _record(record, values, delimiter, spaced)
 

@@ -13,10 +13,18 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.hashing import hash_bytes
 from eval_pipeline.records.text import markdown
 
+Plan = tuple[Tombstone | None, dict[str, bytes]]
 
-def without_case(
-    snapshot: Contract, case: str, inputs: set[str], changelog: bytes
-) -> tuple[Tombstone | None, dict[str, bytes]]:
+
+def is_cited(snapshot: Contract, case: str, stone: Tombstone | None) -> bool:
+    """Whether the erasures on record already allow for all that this tombstone does."""
+    if stone is None:
+        return True
+    known = {file for other in snapshot.tombstones.values() for file in other.files.items()}
+    return case in snapshot.tombstones and known >= stone.files.items()
+
+
+def without_case(snapshot: Contract, case: str, inputs: set[str], changelog: bytes) -> Plan:
     """The new content of each file that holds the case. `inputs` has its input in every version, as text."""
     files: dict[str, bytes] = {}
     for metric, grader in snapshot.spec.graders.items():

@@ -1,7 +1,7 @@
 """Sources of development data: files of any kind, a suite's cases, or texts at hand. Each is read in batches."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,6 +71,7 @@ class Files:
     settings: DevelopmentSource
     spec: SuiteSpec
     discovered: bool = False  # nobody named it as a source, so it may be no text at all
+    sealed: Collection[Path] = ()  # files and folders with a holdout's text, which a report must not quote
 
     def source(self, name: str) -> Source:
         inputs, fields = self.spec.cases.inputs, tuple[str, ...]()
@@ -86,7 +87,12 @@ class Files:
         for match in matching(self.folder, pattern):
             inside = (p for p in sorted(match.rglob("*")) if not any(map(_is_hidden, p.relative_to(match).parts)))
             found += [path for path in inside if path.is_file()] if match.is_dir() else [match]
-        if not (found := users_own(dict.fromkeys(found), pattern)):
+        secret = {path for path in found if any(p in self.sealed for p in (path.resolve(), *path.resolve().parents))}
+        if found and len(secret) == len(set(found)) and not self.discovered:
+            raise PlainError(
+                f"{shown(self.folder / pattern)} holds a holdout's text. Name the holdout as the suite instead."
+            )
+        if not (found := users_own((path for path in dict.fromkeys(found) if path not in secret), pattern)):
             raise PlainError(f"No file matches {shown(self.folder / pattern)}. Check the path of this source.")
         return found
 

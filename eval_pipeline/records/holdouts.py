@@ -50,6 +50,7 @@ class EraseResult(Result, kw_only=True):
     suite: str
     case: str
     versions: list[str]
+    other_suites: list[str] = []  # those that the case was retired or split to
     changed: list[str]
     stored_files: int
     path: str | None

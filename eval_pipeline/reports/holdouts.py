@@ -33,9 +33,10 @@ def reveal_report(result: RevealResult) -> Document:
 
 
 def erase_report(result: EraseResult) -> Document:
-    where = f" from {some(result.versions)}" if result.versions else ""
+    where = f" from {result.suite}" + (f" ({some(result.versions)})" if result.versions else "")
+    where += "".join(f", and from {name}" for name in result.other_suites)
     lines = [f"Rewrote {some(result.changed)}."] * bool(result.changed)
     lines.append(f"Rewrote {counted(result.stored_files, 'file')} of the store. Its hashes and scores stay.")
-    lines += [f"Commit these with {result.path}."] * bool(result.path)
+    lines += [f"It is on record in {result.path}. Commit what has changed."] * bool(result.path)
     left: Document = [Heading("Its input is still in these files. Remove it yourself:"), "\n".join(result.remaining)]
     return [Heading(f"Erased {result.case}{where}"), "\n".join(lines), *left * bool(result.remaining), *result.notes]

@@ -1,4 +1,4 @@
-"""Taking one case's text out of the store. Its scores stay, so every recorded number still follows from them."""
+"""Taking cases' text out of the store. Its scores stay, so every recorded number still follows from them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ def holds(store: Store, suite: str, ids: list[str]) -> list[str]:
 class Eraser:
     store: Store
     suite: str
-    case: str
+    ids: list[str]
     changed: int = 0
     _quotes: set[str] = field(default_factory=set)  # messages about the case, which records may repeat
     _of_others: set[str] = field(default_factory=set)
@@ -53,6 +53,8 @@ class Eraser:
                 Ledger(texts, folder, schema).everything(recover=True)
         graded = [name for name in _tables(texts, "grades", suite) if self._note_reasons(texts.read_table(name))]
         self._records()
+        if self.store.sealed:
+            self._messages()
         for name in _tables(texts, "verdicts", suite):
             self._verdicts(name)
         for name in graded:
@@ -62,16 +64,21 @@ class Eraser:
             if self._own(texts.read_table(name, ["case_id"])).any():
                 table = texts.read_table(name)
                 self._replace(name, table, table.filter(~self._own(table)))
-        for name in self.store.sealed.walk(MESSAGES) if self.store.sealed else ():
-            texts.delete(name)
+
+    def _messages(self) -> None:
+        """A veiled message does not name its case either. One that a run still cites is about another."""
+        texts, runs = self.store.texts, (run for suite in self.store.suites() for run in self.store.all(Run, suite))
+        cited = {problem.reason[-len("0123456789ab.txt") :] for run in runs for problem in run.problems}
+        if stale := [name for name in texts.walk(MESSAGES) if name.rpartition("/")[2] not in cited]:
+            texts.delete(*stale)
 
     def cases(self) -> None:
         for name in _tables(self.store.texts, "cases", self.suite):
             table = self.store.texts.read_table(name)
-            self._replace(name, table, erased(Cases.from_table(table), {self.case: None}).to_table())
+            self._replace(name, table, erased(Cases.from_table(table), dict.fromkeys(self.ids)).to_table())
 
     def _own(self, table: pa.Table) -> Mask:
-        return cells.mask(pc.equal(cells.column_of(table, "case_id"), self.case))
+        return cells.mask(pc.is_in(cells.column_of(table, "case_id"), cells.texts(self.ids)))
 
     def _replace(self, name: str, table: pa.Table, without: pa.Table) -> None:
         if not without.equals(table):
@@ -91,7 +98,7 @@ class Eraser:
         self._replace(name, table, without_text(table, ~theirs))
 
     def _records(self) -> None:
-        store, suite = self.store, self.suite
+        store, suite, ids = self.store, self.suite, set(self.ids)
 
         def clean(lines: list[str]) -> list[str]:
             return [
@@ -99,7 +106,7 @@ class Eraser:
             ]
 
         for run in store.all(Run, suite):
-            if own := [p for p in run.problems if p.ids == [self.case] and p.reason != GONE]:
+            if own := [p for p in run.problems if p.reason != GONE and set(p.ids) <= ids and p.count <= len(ids)]:
                 for problem in own:
                     problem.reason = GONE
                 self._save(run)
