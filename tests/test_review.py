@@ -298,7 +298,7 @@ def test_rows_parted_from_their_items_are_noticed_however_alike_the_outputs(repo
 def test_what_a_spreadsheet_rewrites_is_still_the_same_cell():
     same = [("007", "7"), ("3/4", "04-Mar"), ("TRUE", "WAHR"), ("123456789012345678", "1.23457E+17"), ("-5", "'-5")]
     same += [("1.50", "1,5"), ("March 3", "03.03.2027"), ("a\r\nb", "a\nb"), ("12:30", "12:30:00 PM"), ("50%", "0.5")]
-    assert all(is_same(*pair) for pair in same)
+    assert all(is_same(*pair) for pair in [*same, ("Gr\u00fc\u00dfe", "Gru\u0308\u00dfe")])
     assert not any(
         is_same(*pair)
         for pair in [("12", "120"), ("true", "false"), ("order 7", "order 8"), ("7", ""), ("It is 7", "It is 8")]
@@ -335,8 +335,9 @@ def test_a_review_grader_goes_from_baseline_to_release_and_on_to_a_new_rubric(re
     repo.record(new={f"c{n:04}": f"answer {n}" + "!" * (n < 3) for n in range(200)})
     repo.run(system="new", status=4)
     assert export(repo, "new.csv", "--unjudged", run="qa/new")["rows"][0]["outputs"] == 3
-    take(repo, "new.csv", lambda n: "fine")
+    assert not take(repo, "new.csv", lambda n: "fine")["notes"]
     assert repo.json(*releasing("qa/new"))["verdict"] == "pass"
+    assert "bless it again" in take(repo, "sheet.csv", lambda n: "fine" if n < 199 else "poor")["notes"][0]
 
     repo.write("rubric.md", "An answer is fine if it is short.")
     new = repo.freeze("redesign", approve=True)
@@ -383,3 +384,30 @@ def test_a_release_does_not_call_a_high_score_beside_a_yes_a_disagreement(repo):
     take(repo, "sheet.csv", lambda n: "yes")
     repo.run()
     assert [one["id"] for one in repo.json(*releasing("qa/s"))["record"]["reviewed_disagreements"]] == ["c0000"]
+
+
+def test_a_row_is_as_high_as_its_text_and_the_question_is_beside_the_label(repo):
+    start(repo, ["one\ntwo\nthree"], {"good": REVIEW["good"] | {"question": "Is it polite?"}})
+    export(repo, "sheet.xlsx", "--unjudged")
+    page = openpyxl.load_workbook(repo.root / "sheet.xlsx")["rows"]
+    assert page.row_dimensions[2].height == 45 and "Is it polite?" in page.data_validations.dataValidation[0].prompt
+
+
+def test_the_estimate_on_a_scale_where_lower_is_better_with_repeats_weights_errors_and_json(repo):
+    repo.write(
+        "app.py", "def answer(text):\n    n = int(text.split()[-1])\n    return {'n': n, 'of': 1 // min(n, 1)}\n"
+    )
+    repo.write("g.py", "def harm(case, output):\n    return 1\n")
+    graders = {"harm": {"kind": "python", "call": "g.py:harm", "range": [1, 5], "better": "lower"}}
+    settings = {"graders": graders, "runner": {"repeats": 2}, "weights": {"column": "w"}}
+    repo.start(cases(4, w=lambda n: n + 1), {"kind": "python", "call": "app.py:answer"}, **settings)
+    repo.run()
+    assert export(repo, "sheet.csv")["rows"][0]["outputs"] == 3
+    back = fill(repo, "sheet.csv", "back", lambda n: ["", "pass", "2", "fail"][n])
+    repo.json("review", "import", back, "--by", "a")
+    expected = approx((1 * 5 + 2 * 1 + 3 * 2 + 4 * 5) / 10)  # the first case's error is the worst score
+    assert row(repo.json("estimate", "qa/s"))["estimate"] == expected
+    from_file = repo.json("estimate", "qa/s", "--labels", back, "--input", "input", "--json-outputs")
+    assert row(from_file)["estimate"] == expected
+    found = row(repo.json("calibrate", "qa"))
+    assert (found["false_pass"]["n"], found["false_pass"]["estimate"], found["false_fail"]["estimate"]) == (1, 1, 0)

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from eval_pipeline.api.history import History
+from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.reviewing import review_row
 from eval_pipeline.api.scoring import Scoring, run_result
@@ -109,7 +109,7 @@ def review_import(
         counts = _store(suite, given)
         runs = [result for one in sources if (result := _graded_again(one))]
     rows = list({one.sheet.form: review_row(suite, one.contract, one.sheet.metric) for one in sources}.values())
-    notes = _unkept(tables)
+    notes = _unkept(tables) + (_baseline_notes(suite) if runs else [])
     if any(row.undecided and row.people.disputed for row in rows):
         notes.append(f"To settle disputes: eval-pipeline review adjudicate {sources[0].sheet.run} --out FILE")
     return ImportedLabels(
@@ -255,8 +255,30 @@ def _graded_again(source: _Exported) -> RunResult | None:
         return None
     alike = [r for r in history.under(contract) if (r.draw, r.system) == (sheet.draw, exported.run.system)]
     latest = history.load(alike[-1], contract) if alike and exported.run.whole else exported
-    origin, chosen = Source(latest.run.system, latest.draw, None), suite.store.chosen_cases(latest.run, contract.cases)
-    now = Scoring(history, dry=True).score(contract, origin, latest.run.kind, chosen).grades[sheet.metric]
-    if now.score.tobytes() != latest.grades[sheet.metric].score.tobytes():
-        latest = Scoring(History(suite), Meter(max_calls=0)).score(contract, origin, exported.run.kind, chosen)
+    if _outdated(history, latest):
+        latest = _score(Scoring(History(suite), Meter(max_calls=0)), latest, exported.run.kind)
     return run_result(latest, [], [])
+
+
+def _score(scoring: Scoring, scored: Scored, kind: Literal["run", "restated"]) -> Scored:
+    chosen = scored.suite.store.chosen_cases(scored.run, scored.contract.cases)
+    return scoring.score(scored.contract, Source(scored.run.system, scored.draw, None), kind, chosen)
+
+
+def _outdated(history: History, scored: Scored) -> bool:
+    """Whether people's labels would now score the run otherwise."""
+    metrics = [name for name, grader in scored.contract.spec.graders.items() if isinstance(grader, Review)]
+    now = _score(Scoring(history, dry=True), scored, scored.run.kind).grades if metrics else {}
+    return any(not np.array_equal(now[name].score, scored.grades[name].score, equal_nan=True) for name in metrics)
+
+
+def _baseline_notes(suite: Suite) -> list[str]:
+    """A baseline's scores are a decision, which no import may change."""
+    history = History(suite)
+    heads = [head.measured.run.id for head in suite.baselines]
+    return [
+        "The baseline keeps the labels that it was blessed with, and some have changed. Until it has today's, a gate "
+        f"puts that down to the candidate. Run {run.system} with --reuse, and bless it again."
+        for run in history.runs
+        if run.id in heads and _outdated(history, history.find(run.id))
+    ]

@@ -139,7 +139,12 @@ def _outputs(table: Table, source: LabelSource, cases: Cases, setting: str) -> l
     """Each row's item, as yet without labels."""
     if source.json:
         table.parse_json([source.output], setting.format("json"))
-    outputs = cells.decode(table.columns[table.require(source.output, setting.format("output"))])
+    column = table.require(source.output, setting.format("output"))
+    if cells.is_empty(table.columns[column]).all():
+        raise EvalError(
+            f"{table.name}: '{column}' is empty in every row. Fill it in, or set `{setting.format('output')}`."
+        )
+    outputs = cells.decode(table.columns[column])
     ids, inputs = _cases_named(table, source, cases, setting)
     references: list[Any] = [None] * len(table)
     if source.reference:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 from eval_pipeline.records.workbooks import fitted
 
@@ -30,4 +31,4 @@ def is_same(exported: str, returned: str) -> bool:
 
 
 def _words(text: str) -> str:
-    return _SIGNS.sub("", text).casefold()
+    return _SIGNS.sub("", unicodedata.normalize("NFC", text)).casefold()

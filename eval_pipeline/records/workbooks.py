@@ -51,6 +51,17 @@ def _inert(cell: Cell) -> Cell:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
+def _lines(text: str, width: int) -> int:
+    """About how many a cell wraps to. LibreOffice does not make room for them by itself."""
+    if len(text) <= width - 2 and "\n" not in text:
+        return 1
+    return sum(len(line) // (width - 2) + 1 for line in text.split("\n"))
+
+
+def _height(lines: int) -> int:
+    return min(15 * lines, 409)  # in points; Excel allows no more
+
+
 def _rule(listed: list[str], hint: str) -> dict[str, object]:
     """A drop-down list and a tip, as far as Excel can hold them. Neither refuses an entry."""
     rule: dict[str, object] = {"validate": "any", "input_message": clipped(hint, _LONGEST_RULE)} if hint else {}
@@ -75,17 +86,23 @@ def _workbook(
     with xlsxwriter.Workbook(content, {"in_memory": True}) as book:
         sheet, bold = book.add_worksheet("rows"), book.add_format({"bold": True, "bottom": 1})
         text = book.add_format({"text_wrap": True, "valign": "top", "num_format": "@"})
+        lines = [1] * rows
         for place, (name, values) in enumerate(columns.items()):
             widest = max((len(str(value or "")) for value in values[:200]), default=0)
-            sheet.set_column(place, place, min(max(widest + 2, len(name) + 4) if widest else 20, 50), text)
+            width = min(max(widest + 2, len(name) + 4) if widest else 20, 50)
+            sheet.set_column(place, place, width, text)
             sheet.write_string(0, place, name, bold)
             for row, value in enumerate(values, 1):
                 if isinstance(value, str):
                     sheet.write_string(row, place, fitted(value), text)
+                    lines[row - 1] = max(lines[row - 1], _lines(value, width))
                 elif value is not None:
                     sheet.write(row, place, value, book.formats[0])
             if rule := _rule(list(choices.get(name, ())), hints.get(name, "")):
                 sheet.data_validation(1, place, rows, place, rule)
+        for row, count in enumerate(lines, 1):
+            if count > 1:
+                sheet.set_row(row, _height(count))
         sheet.set_landscape()
         sheet.fit_to_pages(1, 0)
         sheet.repeat_rows(0)
@@ -97,4 +114,5 @@ def _workbook(
             page.fit_to_pages(1, 0)
             for row, line in enumerate(notes.splitlines()):
                 page.write_string(row, 0, fitted(line), text)
+                page.set_row(row, _height(_lines(line, 110)))
     return content.getvalue()
