@@ -7,36 +7,20 @@ import dagster as dg
 from eval_pipeline.api.project import STORE, Project
 from eval_pipeline.orchestration import internals
 from eval_pipeline.records.files import publish
+from eval_pipeline.store.files import open_files
 
 UNDER_WAY = dg.RunsFilter(
     statuses=[dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
 )
-_SETTINGS = b"""\
-telemetry:
-  enabled: false
-nux:
-  enabled: false
-# A pool is one endpoint. One run at a time keeps to the concurrency and rates that its systems declare.
-concurrency:
-  pools: {default_limit: 1, granularity: run}
-  runs: {max_concurrent_runs: 4}
-# A run whose process died is tried again, and resumes. One that failed for a reason is not.
-run_retries: {enabled: true, max_retries: 2, retry_on_asset_or_op_failure: false}
-run_monitoring:
-  enabled: true
-  poll_interval_seconds: 30
-  max_runtime_seconds: 43200
-  free_slots_after_run_end_seconds: 30
-"""
 
 
 def home(project: Project) -> Path:
     """$DAGSTER_HOME. Its dagster.yaml is written once, and is then the user's to edit."""
     folder = project.root / STORE / "dagster"
     if not (folder / "dagster.yaml").exists():
-        project.open_store().create()  # first, or the store would take its folder for the user's and not ignore it
+        open_files(project.root / STORE).create()  # first, or the store would take it for the user's and not ignore it
         publish(folder / ".gitignore", b"*\n")
-        publish(folder / "dagster.yaml", _SETTINGS)
+        publish(folder / "dagster.yaml", Path(__file__).with_name("dagster.yaml").read_bytes())
     return folder
 
 

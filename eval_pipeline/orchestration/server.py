@@ -14,11 +14,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import dagster as dg
 import filelock
 
 from eval_pipeline.api.project import Project
+from eval_pipeline.orchestration import postgres
 from eval_pipeline.orchestration.definitions import ROOT, add_system_partitions
-from eval_pipeline.orchestration.instance import fail_orphaned_runs, home, open_instance
+from eval_pipeline.orchestration.instance import fail_orphaned_runs, home
 from eval_pipeline.orchestration.sensor import WEBSERVER
 from eval_pipeline.records.errors import EvalError, UnfinishedError
 from eval_pipeline.records.files import shown
@@ -37,9 +39,10 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
         )
     if _listening(port):
         raise EvalError(f"Port {port} is in use. Choose another with --port.")
+    project.open_store()  # one that is out of reach is better named here than in a log
     folder, url = home(project), f"http://{HOST}:{port}"
     log = folder / "server.log"
-    environment = os.environ | {"DAGSTER_HOME": str(folder), ROOT: str(project.root), WEBSERVER: url}
+    environment = {ROOT: str(project.root), WEBSERVER: url}
     if len(os.fsencode(temporary := tempfile.gettempdir())) > _LONGEST_TEMPORARY:
         temporary = environment["TMPDIR"] = "/tmp"  # Dagster puts sockets of its own there too
     with _stop_requests() as asked, ExitStack() as stack:
@@ -48,7 +51,9 @@ def serve(project: Project, port: int, announce: Callable[[str], None]) -> None:
             stack.enter_context(lock.acquire(blocking=False))
         except filelock.Timeout:
             raise EvalError("Dagster is already running for this repository. Use that one, or stop it first.") from None
-        with open_instance(project) as instance:
+        dagster_home = str(stack.enter_context(postgres.storage(folder)))
+        environment = os.environ | environment | {"DAGSTER_HOME": dagster_home}
+        with dg.DagsterInstance.from_config(dagster_home) as instance:
             fail_orphaned_runs(instance)
             add_system_partitions(project, instance)
         output = stack.enter_context(log.open("wb"))

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from eval_pipeline.records.errors import EvalError
 
+STAGING = r"\.[0-9a-f]{16}\.tmp"  # the name of a file or folder until it is published
+
 
 def shown(path: Path) -> str:
     """A path as the user would type it from here."""

@@ -1,6 +1,7 @@
 """A store on S3, which has no rename, no append and no locks. A PUT publishes a file whole."""
 
 import atexit
+import math
 import threading
 import time
 from collections import deque
@@ -133,12 +134,7 @@ class Bucket(Files):
             lease.release()
 
     def remove_lock(self, name: str, *, dry: bool) -> bool:
-        """One that is held was written a moment ago."""
-        if name == s3.PROBE:
-            return False
-        found = self.entry(name)
-        idle = found is not None and self.now() - found.modified > 2 * lease_seconds()
-        return idle and (dry or Lease(self._client, name, name).remove())
+        return Lease(self._client, name, name).remove(self.now(), dry=dry)
 
     @contextmanager
     def appending(self, journal: str) -> Iterator[Callable[[bytes], None]]:
@@ -164,10 +160,10 @@ class _Uploads:
     """Lines go up from a thread of their own, so that no call waits for the store."""
 
     def __init__(self, upload: Callable[[bytes], None], where: str) -> None:
-        self._upload, self._where, self._patience = upload, where, max(10, lease_seconds())
+        self._upload, self._where, self._patience = upload, where, lease_seconds() + 5
         self._waiting: deque[bytes] = deque()
         self._failure: Exception | None = None
-        self._answered = time.monotonic()
+        self._due = math.inf  # when the upload under way is given up on
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -177,7 +173,7 @@ class _Uploads:
         self._waiting.append(lines)
         if self._failure:
             raise self._failure
-        if time.monotonic() - self._answered > self._patience:
+        if time.monotonic() > self._due:
             raise StoreError(f"{self._where} has not answered for {self._patience:g} seconds")
 
     def close(self) -> None:
@@ -192,10 +188,11 @@ class _Uploads:
             last = self._closed.wait(_UPLOAD_EVERY)
             try:
                 if lines := b"".join([self._waiting.popleft() for _ in range(len(self._waiting))]):
+                    self._due = time.monotonic() + self._patience
                     self._upload(lines)
             except Exception as error:  # noqa: BLE001 - raised again in the thread that appends
                 self._failure = error
-            self._answered = time.monotonic()
+            self._due = math.inf
 
 
 @cache

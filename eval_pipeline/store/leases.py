@@ -36,7 +36,7 @@ class Lease:
     def __init__(self, client: Client, name: str, about: str) -> None:
         self._client, self._name, self._about, self._seconds = client, name, about, lease_seconds()
         self._tag: str | None = None
-        self._sent: set[bytes] = set()  # the writes that may have arrived although no reply said so
+        self._sent: dict[bytes, tuple[float, float]] = {}  # writes that may have arrived unanswered, and when
         self._renewed = 0.0, 0.0
         self._lost = False
         self._turn, self._released = threading.Lock(), threading.Event()
@@ -58,13 +58,15 @@ class Lease:
             pause = min(pause * 1.5, 1, self._seconds / 5)
             time.sleep(random.uniform(pause / 2, pause))
 
-    def remove(self) -> bool:
-        """Delete the file, whoever wrote it last, unless it changes first."""
-        found = self._client.get(self._name)
-        if found and self._write(found[1], self._seconds):
+    def remove(self, now: float, *, dry: bool) -> bool:
+        """Delete the file if it was given up, or ran out long before `now` by the server's clock."""
+        found, entry = self._client.get(self._name), self._client.head(self._name)
+        if not (found and entry) or max(now - entry.modified, 0) < 2 * self._length(found[0]):
+            return False
+        if not dry and self._write(found[1], self._seconds):  # held first, so that nobody takes it meanwhile
             self._client.delete([self._name])
             return True
-        return False
+        return dry
 
     def require(self) -> None:
         """Raise unless it is still held. After a pause or an outage only the server can say."""
@@ -104,18 +106,14 @@ class Lease:
                 self._lost = not self._write(self._tag, self._seconds)
 
     def _write(self, over: str | None, seconds: float) -> bool:
-        while True:
-            sent_at, content = (
-                (time.monotonic(), time.time()),
-                msgspec.json.encode(_Turn(os.urandom(16).hex(), seconds)),
-            )
-            self._sent.add(content)
-            if tag := self._client.swap(self._name, content, over):
-                self._tag, self._renewed = tag, sent_at
-                self._sent.clear()
-                return True
-            # A request whose reply was lost is sent again, and is then refused because of its own first try.
-            found = self._client.get(self._name)
-            if not found or found[0] not in self._sent or found[1] == over:
+        content = msgspec.json.encode(_Turn(os.urandom(16).hex(), seconds))
+        self._sent[content] = time.monotonic(), time.time()
+        if not (tag := self._client.swap(self._name, content, over)):
+            # A write whose reply was lost is followed by another, which is refused because of it.
+            found, tag = self._client.get(self._name) or (b"", "")
+            if found not in self._sent:
                 return False
-            over = found[1]
+            content = found
+        self._tag, self._renewed = tag, self._sent[content]
+        self._sent.clear()
+        return True
