@@ -1,4 +1,7 @@
-"""Real S3 and PostgreSQL servers on loopback, and a proxy that spoils what passes through it."""
+"""Real S3 and PostgreSQL servers on loopback, and a proxy that spoils what passes through it.
+
+PYTEST_DONT_REWRITE: test modules import this before they name it as a plugin.
+"""
 
 import http.client
 import http.server

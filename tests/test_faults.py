@@ -1,7 +1,5 @@
 """Kills, full disks, stores that go away and rival writers: `verify` passes, and the same command finishes the job."""
 
-# ruff: noqa: F401, F811 - fixtures are imported
-
 import os
 import shutil
 import signal
@@ -14,9 +12,9 @@ import pytest
 from tests import faults
 from tests.conftest import row
 from tests.endpoint import echo_cases
-from tests.forking import forked
-from tests.servers import BUCKET, s3, seaweed
+from tests.servers import BUCKET
 
+pytest_plugins = ["tests.forking", "tests.servers"]
 RUN = ("run", "qa", "--system", "s")
 FREEZE = ("freeze", "qa", "--reason", "a test", "--by", "author")
 STORY = [
@@ -86,7 +84,6 @@ def tell_the_story_with(fault, store, repo, endpoint, judge, forked, seaweed=Non
         assert tried[arguments[0]]
     (expected,) = forked(faults.state, [(repo.root, store)])
     assert expected["scores"] == {("1.0.0", 0.5, 2), ("1.1.0", 1, 2)} and expected["bridges"] == {("1.1.0", 0.5)}
-    print(dict(tried), tried.total())
 
 
 def test_a_kill_at_every_write(store, request, repo, endpoint, judge, forked):

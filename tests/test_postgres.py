@@ -1,7 +1,5 @@
 """`ui` with Dagster's storage on a real PostgreSQL server."""
 
-# ruff: noqa: F401, F811 - fixtures are imported
-
 import shutil
 from pathlib import Path
 
@@ -12,9 +10,10 @@ from eval_pipeline.orchestration import instance
 from eval_pipeline.orchestration.postgres import URL
 from tests.conftest import Repo
 from tests.measuring import answers, cases
-from tests.servers import HOST, PASSWORD, free_ports, postgres, until
+from tests.servers import PASSWORD, free_ports, until
 from tests.test_ui import graphql, serving
 
+pytest_plugins = ["tests.servers"]
 LAUNCH = """mutation { launchRun(executionParams: {selector: {
   repositoryLocationName: "eval-pipeline", repositoryName: "__repository__", jobName: "__ASSET_JOB",
   assetSelection: [{path: ["qa", "snapshot_v1_0_0"]}]

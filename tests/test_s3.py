@@ -1,7 +1,5 @@
 """The store on a real S3 server. tests/test_faults.py has its kills and its rival writers."""
 
-# ruff: noqa: F401, F811 - fixtures are imported
-
 import asyncio
 import json
 import os
@@ -22,10 +20,11 @@ from eval_pipeline.store.ledger import VERDICTS, Ledger
 from tests import faults
 from tests.conftest import Repo, row
 from tests.endpoint import echo_cases
-from tests.servers import BUCKET, SECRET, proxy, request, s3, seaweed, until
+from tests.servers import BUCKET, SECRET, proxy, request, until
 from tests.stored import write as fixture
 from tests.test_sensor import Daemon
 
+pytest_plugins = ["tests.servers"]
 RUN = ("run", "qa", "--system", "s")
 LEASE = "EVAL_PIPELINE_LEASE_SECONDS"
 
