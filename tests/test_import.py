@@ -311,3 +311,13 @@ def test_the_guide_runs_as_written(tmp_path, heading):
         assert outcome.status == (int(status[1]) if status else 0), f"{line}\n{outcome.err}"
         printed += outcome.out
     assert len(commands) >= 4 and all(shown in printed for shown in blocks(text, "text"))
+
+
+def test_a_folder_may_hold_other_files_and_runs_that_never_began(repo):
+    save(repo.root / "logs" / "failed.json", inspect_log("large") | {"status": "error", "samples": None})
+    save(repo.root / "logs" / "eval-set.json", {"tasks": []})
+    shutil.copy(SMALL, repo.root / "logs")
+    result = imported(repo, "logs")
+    assert [log["system"] for log in result["rows"]] == ["small"]
+    assert [entry["path"] for entry in result["skipped"]] == ["logs/failed.json", "logs/eval-set.json"]
+    assert "holds no samples" in repo.refused("import", "logs/failed.json")

@@ -219,3 +219,12 @@ def test_a_total_that_does_not_follow_from_the_samples_is_told(nowhere):
 )
 def test_refusals(nowhere, arguments, message):
     assert message in nowhere.refused("compare", *arguments)
+
+
+def test_what_may_reach_a_scorer_is_listed_and_its_own_time_out_is_part_of_it(nowhere):
+    log = inspect_log("large")
+    log["samples"][0]["metadata"] = {"tests": ["assert f(1) == 2"]}
+    result = nowhere.json("compare", INSPECT / "small.eval", save(nowhere.root / "edited.json", log))
+    assert result["unknown"][-1].endswith("the metadata of 1 case, task_args.backwards.")
+    log["eval"]["scorers"][0]["options"] = {"timeout": 5}
+    nowhere.json("compare", INSPECT / "small.eval", save(nowhere.root / "edited.json", log), status=3)

@@ -16,14 +16,14 @@ from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.importers import finding
-from eval_pipeline.importers.changes import scorer_changes, setting_parts
+from eval_pipeline.importers.changes import context_changes, scorer_changes, setting_parts
 from eval_pipeline.importers.logs import Log
 from eval_pipeline.importers.mapped import read_mapping
 from eval_pipeline.importers.measured import Measured
 from eval_pipeline.importers.rulers import Range, choose_metrics, settle_ranges
 from eval_pipeline.importers.unknowns import hidden_judge, unknowns
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError, counted
+from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.results import CompareResult, CompareRow, Differs, Side
 from eval_pipeline.records.scores import Indices, slots_of
@@ -42,7 +42,7 @@ def compare_logs(
     choose_metrics(logs, [metrics] if isinstance(metrics, str) else metrics, ranges)
     for log in logs:
         if log.system is None or not log.graders:
-            why = "".join(f" '{name}' is left out: {reason}." for name, reason in log.left_out.items())
+            why = "".join(f" {remark}" for remark in log.remarks)
             raise EvalError(f"{shown(log.path)} has no scores to compare.{why} Name the log of a scored run.")
     notes = settle_ranges(logs, ranges)
     old, new = map(Measured, logs)
@@ -64,8 +64,9 @@ def compare_logs(
     # A continuous metric moves on nearly every case, and would crowd out the flips from pass to fail.
     flips, flip_count = listed_flips(sorted(comparisons, key=lambda one: len(one.flips()[0])), most_flips, outputs)
     unknown = unknowns(old.graders, new.graders)
-    if moved := int(diff.metadata_changed.sum()):
-        unknown.append(f"Whether a scorer reads the metadata, which differs in {counted(moved, 'case')}.")
+    moved = int(diff.metadata_changed.sum())
+    if others := [f"the metadata of {counted(moved, 'case')}"] * bool(moved) + context_changes(*logs):
+        unknown.append(f"Whether these differences reach a scorer: {some(others)}.")
     names = [log.system or "" for log in logs]
     system = system_changes(names[0], setting_parts(logs[0]), names[1], setting_parts(logs[1]))
     differs = [

@@ -77,17 +77,14 @@ def _read(
     logs = [log for one in found for log in one.logs]
     choose_metrics(logs, metrics, ranges)
     unscored = [
-        Skipped(
-            path=shown(log.path),
-            reason="; ".join(["it has no scores to import", *(f"'{n}': {why}" for n, why in log.left_out.items())]),
-        )
+        Skipped(path=shown(log.path), reason=" ".join(["it has no scores to import.", *log.remarks]))
         for log in logs
         if not log.graders
     ]
     if len(unscored) == len(logs):
-        why = f"{unscored[0].path}: {unscored[0].reason}. " if unscored else ""
+        why = f"{unscored[0].path}: {unscored[0].reason} " if unscored else ""
         raise EvalError(f"{why}Name the log of a scored run, or a folder of them.")
-    others = [Skipped(path=shown(path), reason="it is not a log of results") for one in found for path in one.skipped]
+    others = [Skipped(path=shown(path), reason="not a log of results.") for one in found for path in one.skipped]
     return sorted((log for log in logs if log.graders), key=lambda log: log.time or ""), unscored + others
 
 

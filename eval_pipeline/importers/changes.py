@@ -19,6 +19,15 @@ def _parts(settings: dict[str, Any]) -> dict[str, str]:
     return parts
 
 
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    before, after = _parts(old), _parts(new)
+    return [part for part in before | after if before.get(part) != after.get(part)]
+
+
+def context_changes(old: Log, new: Log) -> list[str]:
+    return _differing(old.context, new.context)
+
+
 def setting_parts(log: Log) -> dict[str, str]:
     return _parts(log.settings)
 
@@ -27,11 +36,9 @@ def scorer_changes(diff: Diff) -> list[str]:
     changes = []
     for name, how in diff.graders.items():
         sides = (diff.old.spec.graders[diff.metrics[name]], diff.new.spec.graders[name]) if how == "changed" else ()
-        described = [
-            _parts(stated(one, without=("scorer",)) | one.scorer) for one in sides if isinstance(one, Imported)
-        ]
+        described = [stated(one, without=("scorer",)) | one.scorer for one in sides if isinstance(one, Imported)]
         if len(described) == 2:
-            parts = [part for part in described[0] | described[1] if described[0].get(part) != described[1].get(part)]
+            parts = _differing(*described)
             how = "has a judge that its log does not show" if parts == ["only_in"] else f"changed ({some(parts, 5)})"
         changes.append(f"'{name}' {how}")
     before, after = diff.old.spec.runner.repeats, diff.new.spec.runner.repeats

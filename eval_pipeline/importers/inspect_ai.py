@@ -38,6 +38,7 @@ class _Eval(Struct):
     model: str
     created: str = ""
     task_version: int | str = 0
+    task_args: dict[str, Any] = {}
     dataset: _Dataset | None = None
     config: _Config | None = None
     model_args: dict[str, Any] = {}
@@ -162,7 +163,8 @@ class _Reading:
         spec, status = self._eval, self._header.status
         samples = [self._sample(sample) for sample in logged]
         if not samples:
-            raise ValueError("it holds no samples, as after --no-log-samples")
+            why = "It holds no samples, as when a run fails at its start or has --no-log-samples."
+            return Log(path=path, tool=TOOL, task=spec.task, system=spec.model, samples=[], graders={}, notes=[why])
         scored = {scorer for scorer, _ in self._metrics.values()}
         for name, scorer in self._declared().items():
             keys = list(scorer.metrics) if isinstance(scorer.metrics, dict) else [None]
@@ -184,6 +186,7 @@ class _Reading:
             task=spec.task.rpartition("/")[2],
             system=spec.model.rpartition("/")[2],
             settings=cleaned(settings),
+            context=cleaned({"task_args": spec.task_args, "packages": spec.packages}),
             time=moment(spec.created),
             samples=samples,
             repeats=max((spec.config and spec.config.epochs) or 1, *(sample.repeat + 1 for sample in samples)),

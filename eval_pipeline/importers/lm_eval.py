@@ -57,6 +57,8 @@ class _Results(Struct, rename={"counts": "n-samples"}):
     config: dict[str, Any] = {}
     model_name: str | None = None
     date: Any = None
+    git_hash: Any = None
+    lm_eval_version: Any = None
     system_instruction: Any = None
     chat_template_sha: Any = None
 
@@ -100,6 +102,7 @@ def read(path: Path) -> list[Log]:
         task=name,
         system=(results.model_name or _model_in(settings) or path.resolve().parent.name).rpartition("/")[2],
         settings=settings,
+        context=cleaned({"git_hash": results.git_hash, "lm_eval_version": results.lm_eval_version}),
         time=moment(results.date),
         samples=samples,
         absent=max(results.counts.get(name, _Count()).effective - len(samples), 0),

@@ -48,6 +48,7 @@ class Log:
     task: str  # empty where the log names none
     system: str | None  # None for a file of cases that nothing has answered yet
     settings: dict[str, Any] = field(default_factory=dict)
+    context: dict[str, Any] = field(default_factory=dict)  # what may or may not reach the scorer
     time: str | None = None
     samples: list[Sample]
     repeats: int = 1
@@ -57,6 +58,10 @@ class Log:
     totals: dict[str, Stated] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # the metrics that cannot be imported, and why
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def remarks(self) -> list[str]:
+        return self.notes + [f"'{name}' is left out: {why}." for name, why in self.left_out.items()]
 
 
 def number(value: Any) -> float | None:

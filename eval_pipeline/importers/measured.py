@@ -147,7 +147,7 @@ class Measured:
 
     def summary(self) -> LogRow:
         log = self.log
-        notes = log.notes + [f"'{name}' is left out: {why}." for name, why in log.left_out.items()]
+        notes = log.remarks
         if log.absent:
             notes.append(f"The run never reached {counted(log.absent, 'case')}. What it missed counts as unscored.")
         if errors := [sample.error or "" for sample in self.samples if not sample.answered]:

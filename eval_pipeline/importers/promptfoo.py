@@ -160,6 +160,7 @@ def _log(path: Path, file: _File, rows: list[_Row]) -> Log:
         graders={},
     )
     release = file.metadata.promptfoo_version if file.metadata else None
+    log.context = {"promptfooVersion": release}
     log.graders = {"pass": _grader("pass", rows, None, release), "score": _grader("score", rows, None, release)}
     named = [{name for _, names in _checks(row.test_case.checks) for name in names} for row in rows]
     for name in sorted(set().union(*named, *(row.named_scores or () for row in rows))):

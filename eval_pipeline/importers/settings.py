@@ -11,7 +11,7 @@ _CREDENTIALS = re.compile(r"headers?$|^env$|^auth$|credential|passphrase|private
 _KEY = re.compile(r"\b(Bearer |sk-|hf_|gsk_|xai-|AIza|AKIA)[\w.~+/=-]{16,}")
 _URL = re.compile(r"\b([a-z][a-z0-9+]{1,15}://)(?:[^/\s]*@)?([^\s?#]*)(?:\?\S*)?")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
-# These change how fast a run goes, never what it answers.
+# These change how fast a model is called. A scorer's time-out can change a score, and stays.
 _PACING = {"max_connections", "max_retries", "timeout", "num_concurrent", "adaptive_connections"}
 
 
@@ -36,7 +36,7 @@ def cleaned(settings: dict[str, Any], *, of_model: bool = True) -> dict[str, Any
             kept = {
                 name: clean(item, strict or name in ("provider", "model"))
                 for name, item in value.items()
-                if name not in _PACING and not _is_key(name, item, strict)
+                if not (strict and name in _PACING) and not _is_key(name, item, strict)
             }
             return {name: item for name, item in kept.items() if item not in (None, "", [], {})}
         if isinstance(value, list):

@@ -53,7 +53,7 @@ def import_report(result: ImportResult) -> Document:
     for entry in result.skipped:
         skipped.setdefault(entry.reason, []).append(entry.path)
     notes = [*log_notes(result.rows), *result.notes]
-    notes += [f"Skipped {some(paths, 3)}: {reason}." for reason, paths in skipped.items()]
+    notes += [f"Skipped {some(paths, 3)}: {reason}" for reason, paths in skipped.items()]
     notes += [] if result.changed else ["All of this was imported before, so nothing changed."]
     document += ["\n".join(notes)] if notes else []
     return document + (["\n  ".join(["Next:", *result.next_steps])] if result.next_steps else [])
