@@ -241,7 +241,7 @@ def _reference(test: _Test) -> Any:
         kept |= cleaned({"value": check.get("value")}) if check.get("type") == "webhook" else {}
         return kept | ({"assert": [plain(inner) for inner in nested]} if (nested := _nested(check)) else {})
 
-    checks = [plain(check) for check in test.checks]
+    checks = sorted(map(plain, test.checks), key=encode_value)  # their order changes no score
     rules = {key: test.options.get(key) for key in ("transform", "postprocess")}
     rules |= {"threshold": test.threshold, "scoring": test.assert_scoring_function}
     rules = {key: value for key, value in rules.items() if value is not None}

@@ -36,7 +36,7 @@ def read(path: Path) -> list[Log]:
     for index, values in enumerate(zip(*columns.values(), strict=True)):
         row = dict(zip(columns, values, strict=True))
         expected = [cell.strip() for name, cell in row.items() if name.startswith("__expected")]
-        checks = [_assertion(cell) for cell in expected if cell]
+        checks = [_assertion(cell) for cell in sorted(expected) if cell]
         if row.get("__threshold", "").strip():  # it weighs the assertions, where ours must all hold
             checks.append({"type": "threshold", "value": row["__threshold"].strip()})
         if kinds := {check["type"].removeprefix("not-") for check in checks} - promptfoo_assertions.CHECKS.keys():
