@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.bridging import bridge
     from eval_pipeline.api.bundles import export
     from eval_pipeline.api.calibrating import calibrate
+    from eval_pipeline.api.case_history import case_history
     from eval_pipeline.api.checking import check
     from eval_pipeline.api.comparing import compare
     from eval_pipeline.api.editors import schema
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.promoting import pool_promote
     from eval_pipeline.api.querying import sql
     from eval_pipeline.api.releasing import release, waive
+    from eval_pipeline.api.reporting import report
     from eval_pipeline.api.restating import restate
     from eval_pipeline.api.retiring import retire
     from eval_pipeline.api.revealing import reveal
@@ -37,10 +39,11 @@ if TYPE_CHECKING:
     from eval_pipeline.api.running import run
     from eval_pipeline.api.scanning import scan
     from eval_pipeline.api.sheets import review_adjudicate, review_export
+    from eval_pipeline.api.showing import show
     from eval_pipeline.api.splitting import split
     from eval_pipeline.api.starting import init
     from eval_pipeline.api.status import status
-    from eval_pipeline.api.timeline import case_history, history, show
+    from eval_pipeline.api.timeline import history
     from eval_pipeline.api.updating import update
     from eval_pipeline.api.verifying import verify
     from eval_pipeline.api.versioning import approve, diff, freeze
@@ -79,6 +82,7 @@ __all__ = [
     "pool_review",
     "release",
     "renumber",
+    "report",
     "restate",
     "retire",
     "reveal",
@@ -108,6 +112,7 @@ _MODULES = {
     "api.bridging": ("bridge",),
     "api.bundles": ("export",),
     "api.calibrating": ("calibrate",),
+    "api.case_history": ("case_history",),
     "api.checking": ("check",),
     "api.comparing": ("compare",),
     "api.editors": ("schema",),
@@ -125,6 +130,7 @@ _MODULES = {
     "api.promoting": ("pool_promote",),
     "api.querying": ("sql",),
     "api.releasing": ("release", "waive"),
+    "api.reporting": ("report",),
     "api.restating": ("restate",),
     "api.retiring": ("retire",),
     "api.revealing": ("reveal",),
@@ -132,10 +138,11 @@ _MODULES = {
     "api.running": ("run",),
     "api.scanning": ("scan",),
     "api.sheets": ("review_adjudicate", "review_export"),
+    "api.showing": ("show",),
     "api.splitting": ("split",),
     "api.starting": ("init",),
     "api.status": ("status",),
-    "api.timeline": ("case_history", "history", "show"),
+    "api.timeline": ("history",),
     "api.updating": ("update",),
     "api.verifying": ("verify",),
     "api.versioning": ("approve", "diff", "freeze"),

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eval_pipeline.api.project import Project, Suite
-from eval_pipeline.comparison.scores import case_scores
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import DRAFT
 from eval_pipeline.execution.outputs import Outputs, line_up
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.scores import Bounds, Grades
+from eval_pipeline.records.scores import Bounds, Floats, Grades
 from eval_pipeline.records.text import argument
 from eval_pipeline.store.records import Draw, Run, RunHead
 
@@ -37,8 +36,15 @@ class Scored:
     def outputs(self) -> Outputs:
         return line_up(self.suite.store.outputs(self.draw).read(self.run.outputs), self.contract)
 
+    @cached_property
+    def _slot_scores(self) -> dict[str, Floats]:
+        if self.run.whole and "grades" not in vars(self):
+            return self.suite.store.load_scores(self.run)
+        return {metric: grades.score for metric, grades in self.grades.items()}
+
     def scores(self, metric: str) -> Bounds:
-        return case_scores(self.contract, metric, self.grades[metric])
+        spec = self.contract.spec
+        return Bounds.of_repeats(self._slot_scores[metric], spec.runner.repeats, spec.graders[metric].range)
 
 
 class History:

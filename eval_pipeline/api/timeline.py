@@ -5,10 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from eval_pipeline.api.case_history import case_history
 from eval_pipeline.api.hindsight import ALWAYS, last_moment, only_suite
 from eval_pipeline.api.project import Project, Suite, Where
-from eval_pipeline.api.showing import show
 from eval_pipeline.api.trends import Trend
 from eval_pipeline.governance.decisions import (
     KINDS,
@@ -28,8 +26,6 @@ from eval_pipeline.governance.decisions import (
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import publish, shown
 from eval_pipeline.records.rulings import Event, HistoryResult, TrendRow
-
-__all__ = ["case_history", "history", "history_of", "show"]
 
 _FORMATS = (".csv", ".tsv", ".xlsx", ".parquet")
 

@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from eval_pipeline.comparison.scores import bootstrap_of, groups_of
+from eval_pipeline.comparison.scores import bootstrap_of, groups_of, slice_groups
+from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.scores import Indices
@@ -33,26 +34,38 @@ class Frame:
         self.names = list(diff.slice_cores)
         self.cores = list(diff.slice_cores.values())
         self.new_members = [self.new.cases.members.get(name, _NONE) for name in self.names]
-        self._old_members = [self.old.cases.members.get(name, _NONE) for name in self.names]
+        old_members = (self.new if diff.same_slices else self.old).cases.members
+        self._old_members = [old_members.get(name, _NONE) for name in self.names]
+        self._whole = only is None
+        # Where only references or graders change, one set of groups serves for all four.
+        self._alike = diff.same_slices and not any(map(diff.component_changed, ("weights", "aggregation")))
         if only is not None:
             self.cores = self.new_members = self._old_members = [cases[np.isin(cases, only)] for cases in self.cores]
 
     @cached_property
     def old_full(self) -> Groups:
-        return groups_of(self.old, self._old_members)
+        return self.new_full if self._alike else self._full(self.old, self._old_members)
 
     @cached_property
     def new_full(self) -> Groups:
-        return groups_of(self.new, self.new_members)
+        return self._full(self.new, self.new_members)
+
+    def _full(self, contract: Contract, members: list[Indices]) -> Groups:
+        own = self._whole and self.names == list(contract.cases.members)
+        return slice_groups(contract) if own else groups_of(contract, members)
 
     @cached_property
     def old_core(self) -> Groups:
         """The core with its old weights and families."""
+        if self._alike:
+            return self.new_full
         cases, core = self.old.cases, self.diff.old_core
         return Groups(self.cores, cases.weight[core], cases.family_codes[core], bootstrap_of(self.old))
 
     @cached_property
     def core(self) -> Groups:
+        if self._alike:
+            return self.new_full
         cases, core = self.new.cases, self.diff.new_core
         return Groups(self.cores, cases.weight[core], cases.family_codes[core], bootstrap_of(self.new))
 
@@ -82,6 +95,8 @@ class Frame:
         diff = self.diff
         if metric not in diff.metrics:
             return [f"the metric is new in {self.new.version}"] * len(self.names)
+        if self._whole and metric not in self.drift and self.old.manifest.fingerprint == self.new.manifest.fingerprint:
+            return [None] * len(self.names)
         everywhere = ["the grader changed"] if diff.graders.get(metric) == "changed" else []
         everywhere += [self.drift[metric]] if metric in self.drift else []
         everywhere += [

@@ -2,6 +2,7 @@
 
 import math
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow.compute as pc
@@ -29,6 +30,16 @@ def groups_of(contract: Contract, members: list[Indices]) -> Groups:
     return Groups(members, contract.cases.weight, contract.cases.family_codes, bootstrap_of(contract))
 
 
+_SLICE_GROUPS: WeakKeyDictionary[Contract, Groups] = WeakKeyDictionary()
+
+
+def slice_groups(contract: Contract) -> Groups:
+    """All of a contract's slices, whole. Built once, as they are the largest thing in memory after the cases."""
+    if contract not in _SLICE_GROUPS:
+        _SLICE_GROUPS[contract] = groups_of(contract, list(contract.cases.members.values()))
+    return _SLICE_GROUPS[contract]
+
+
 def case_scores(contract: Contract, metric: str, grades: Grades) -> Bounds:
     return Bounds.of_repeats(grades.score, contract.spec.runner.repeats, contract.spec.graders[metric].range)
 
@@ -42,7 +53,10 @@ class Scorecard:
         if len(chosen) < len(contract.cases):
             included = np.isin(np.arange(len(contract.cases)), chosen)
             members = {name: kept for name, cases in members.items() if len(kept := cases[included[cases]])}
-        self._names, self._groups = list(members), groups_of(contract, list(members.values()))
+        self._names = list(members)
+        self._groups = (
+            slice_groups(contract) if members is contract.cases.members else groups_of(contract, list(members.values()))
+        )
 
     def estimates(self, metric: str, scores: Bounds) -> list[dict[str, Any]]:
         """The fields of each slice's row that follow from the scores alone."""

@@ -33,7 +33,7 @@ class Cases:
     input_hash: pa.Array
 
     def __len__(self) -> int:
-        return len(self.id)
+        return len(self.weight)
 
     @cached_property
     def members(self) -> dict[str, Indices]:

@@ -15,7 +15,7 @@ from eval_pipeline.contracts.tombstones import Tombstone
 from eval_pipeline.records import cells
 
 
-@dataclass
+@dataclass(eq=False)
 class Contract:
     manifest: Manifest
     spec: SuiteSpec

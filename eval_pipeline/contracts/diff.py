@@ -26,7 +26,19 @@ class Diff:
     old_core: Indices = field(init=False)
     new_core: Indices = field(init=False)
 
+    @cached_property
+    def same_cases(self) -> bool:
+        """The same ids, inputs and families, which the hashes show without a column being read."""
+        return not self.component_changed("cases")
+
+    @property
+    def _nowhere(self) -> Mask:
+        return np.zeros(len(self.new_core), np.bool_)
+
     def __post_init__(self) -> None:
+        if self.same_cases:
+            self.old_core = self.new_core = np.arange(len(self.new.cases))
+            return
         places = cells.positions(self.new.cases.id, self.old.cases.id)
         self.new_core = np.flatnonzero(places >= 0)
         self.old_core = places[self.new_core]
@@ -46,10 +58,12 @@ class Diff:
 
     @cached_property
     def input_changed(self) -> Mask:
-        return self._differs(self.old.cases.input_hash, self.new.cases.input_hash)
+        return self._nowhere if self.same_cases else self._differs(self.old.cases.input_hash, self.new.cases.input_hash)
 
     @cached_property
     def reference_changed(self) -> Mask:
+        if not self.component_changed("references"):
+            return self._nowhere
         old, new = self.old.cases, self.new.cases
         if any(isinstance(grader, Python) for grader in self.new.spec.graders.values()):
             return self._differs(old.reference, new.reference)
@@ -57,10 +71,12 @@ class Diff:
 
     @cached_property
     def family_changed(self) -> Mask:
-        return self._differs(self.old.cases.family, self.new.cases.family)
+        return self._nowhere if self.same_cases else self._differs(self.old.cases.family, self.new.cases.family)
 
     @cached_property
     def metadata_changed(self) -> Mask:
+        if self.same_cases and not self.component_changed("metadata"):
+            return self._nowhere
         changed = self._differs(self.old.cases.metadata, self.new.cases.metadata)
         if changed.any() and not any(isinstance(grader, Python) for grader in self.new.spec.graders.values()):
             # Saving JSONL as CSV turns 3 into "3", which is no edit.
@@ -76,8 +92,10 @@ class Diff:
 
     def reads_changed(self, *graders: AnyGrader) -> Mask:
         """Where any of these graders would see a different case."""
-        changed = np.zeros(len(self.new_core), np.bool_)
-        for grader in graders:
+        changed = self._nowhere
+        if self.old.manifest.fingerprint == self.new.manifest.fingerprint:
+            return changed
+        for grader in [one for place, one in enumerate(graders) if one not in graders[:place]]:
             for old, new in zip(reads(grader, self.old.cases), reads(grader, self.new.cases), strict=True):
                 changed |= self._differs(old, new)
         return changed
@@ -119,9 +137,15 @@ class Diff:
     def component_changed(self, name: str) -> bool:
         return self.old.manifest.components[name] != self.new.manifest.components[name]
 
+    @property
+    def same_slices(self) -> bool:
+        return self.same_cases and not self.component_changed("slices")
+
     @cached_property
     def slice_cores(self) -> dict[str, Indices]:
         """For each slice of either contract, the core cases that are in it on both sides."""
+        if self.same_slices:
+            return self.new.cases.members
         old, new = self.old.cases.members, self.new.cases.members
         old_place, new_place = (np.full(len(side.cases), -1) for side in (self.old, self.new))
         old_place[self.old_core] = new_place[self.new_core] = np.arange(len(self.new_core))
@@ -134,6 +158,8 @@ class Diff:
 
     def weights_changed(self, core: Indices) -> bool:
         """Whether these core cases count differently relative to each other."""
+        if self.same_cases and not self.component_changed("weights"):
+            return False
         old, new = self.old.cases.weight[self.old_core[core]], self.new.cases.weight[self.new_core[core]]
         return not np.array_equal(old, new) and not np.array_equal(relative_weights(old), relative_weights(new))
 

@@ -35,12 +35,16 @@ class Recording:
 
     def rows(self, contract: Contract, slots: Indices) -> Indices:
         known_by, repeats = self._known_by(contract), contract.spec.runner.repeats
-        return cells.positions(_keys(known_by.take(slots // repeats), slots % repeats), self.keys)
+        return cells.positions(_keys(pick(known_by, slots // repeats), slots % repeats), self.keys)
+
+    def _answers_any(self, contract: Contract) -> bool:
+        firsts = np.arange(len(contract.cases)) * contract.spec.runner.repeats
+        return bool((self.rows(contract, firsts) >= 0).any())
 
     def check(self, contracts: list[Contract]) -> None:
         contract = contracts[0]
         self._named_version()
-        if all((self.rows(c, np.arange(len(c.cases)) * c.spec.runner.repeats) < 0).all() for c in contracts):
+        if not any(map(self._answers_any, contracts)):
             column = "input" if self.spec.input else "id"
             theirs, ours = self.keys[0].as_py().rpartition("\0")[0], self._known_by(contract)[0].as_py()
             other = "on ids by dropping it" if self.spec.input else "on the text with `input: COLUMN`"
@@ -57,10 +61,10 @@ class Recording:
         found = (rows >= 0) & ~doubtful
         places, count = slots[found] // repeats, int(found.sum())
         columns = {
-            "case_id": cases.id.take(places),
-            "input_hash": cases.input_hash.take(places),
+            "case_id": pick(cases.id, places),
+            "input_hash": pick(cases.input_hash, places),
             "repeat": (slots[found] % repeats).astype(np.int16),
-            "output": self.outputs.take(rows[found]),
+            "output": pick(self.outputs, rows[found]),
             "timed_out": np.zeros(count, np.bool_),
         }
         table = pa.table([columns.get(f.name, pa.nulls(count, f.type)) for f in OUTPUTS], schema=OUTPUTS)
@@ -103,7 +107,9 @@ class Recording:
 
 
 def _keys(known_by: pa.Array, repeat: Indices) -> pa.Array:
-    return cells.join(known_by, "\0", pa.array(repeat).cast(cells.TEXT))
+    return (
+        cells.join(known_by, "\0", pa.array(repeat).cast(cells.TEXT)) if repeat.any() else cells.join(known_by, "\x000")
+    )
 
 
 def read_recording(table: Table, name: str, spec: RecordedSystem, snapshots: Callable[[], list[Contract]]) -> Recording:

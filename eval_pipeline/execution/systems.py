@@ -128,6 +128,7 @@ class Systems:
     def _table(self, spec: RecordedSystem) -> Table:
         if (spec.file, spec.encoding) not in self._tables:
             expected = [spec.input or spec.id, spec.output]
+            self._tables.clear()  # only the latest is kept, for the systems that share a file
             with self.discreetly():
                 self._tables[spec.file, spec.encoding] = read_table(
                     self.home(spec.file), spec.file, expected, spec.encoding

@@ -121,8 +121,8 @@ def concat(columns: Sequence[pa.Array]) -> pa.Array:
 
 
 def column_of(table: pa.Table, name: str) -> pa.Array:
-    column = table[name]
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    filled = [chunk for chunk in table[name].chunks if len(chunk)]
+    return filled[0] if len(filled) == 1 else table[name].combine_chunks()
 
 
 def mask(column: pa.Array) -> NDArray[np.bool_]:

@@ -65,7 +65,12 @@ class Groups:
     def _clusters(self) -> tuple[Indices, Indices, Floats]:
         """A cluster is a family within a slice: each entry's cluster, and each cluster's slice and weight."""
         span = int(self._families.max(initial=0)) + 1
-        keys, cluster = np.unique(self._slice * span + self._families[self._cases], return_inverse=True)
+        pairs = self._slice * span + self._families[self._cases]
+        if (pairs[1:] >= pairs[:-1]).all():  # as where related cases have neighbouring ids
+            first = np.diff(pairs, prepend=-1) > 0
+            keys, cluster = pairs[first], np.cumsum(first) - 1
+        else:
+            keys, cluster = np.unique(pairs, return_inverse=True)
         return cluster, keys // span, np.bincount(cluster, self._weight, len(keys)).astype(np.float64)
 
     def _per_slice(self, values: Floats) -> Floats:

@@ -15,7 +15,7 @@ from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_bytes
-from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Grades, Indices, Mask, slots_of
+from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Floats, Grades, Indices, Mask, pick, slots_of
 from eval_pipeline.store.files import Files, open_files
 from eval_pipeline.store.keeping import Keep
 from eval_pipeline.store.labels import Labels
@@ -81,7 +81,7 @@ class Store:
 
     def all(self, kind: type[R], suite: str) -> list[R]:
         """A suite's records of one kind, oldest first."""
-        records = [self.get(kind, suite, record_id) for record_id in self.ids(kind, suite)]
+        records = self.files.each(lambda record_id: self.get(kind, suite, record_id), self.ids(kind, suite))
         return sorted(records, key=lambda record: (record.created_at, record.id))
 
     def suites(self) -> list[str]:
@@ -118,7 +118,7 @@ class Store:
     def save_grades(self, suite: str, cases: Cases, chosen: Indices, repeats: int, grades: dict[str, Grades]) -> str:
         """A row per metric, chosen case and repeat, in that order."""
         slots = slots_of(chosen, repeats)
-        ids, repeat = cases.id.take(slots // repeats), (slots % repeats).astype(np.int16)
+        ids, repeat = pick(cases.id, slots // repeats), (slots % repeats).astype(np.int16)
         tables = [
             pa.table(
                 {
@@ -127,7 +127,7 @@ class Store:
                     "repeat": repeat,
                     "status": pa.DictionaryArray.from_arrays(graded.status[slots], list(STATUSES)),
                     "score": pa.array(graded.score[slots], from_pandas=True),
-                    "reason": graded.reason.take(slots),
+                    "reason": pick(graded.reason, slots),
                     **{
                         f.name: graded.details[f.name].take(slots) if graded.details else pa.nulls(len(slots), f.type)
                         for f in DETAILS
@@ -153,6 +153,12 @@ class Store:
         return np.unique(
             cells.positions(cells.column_of(self.files.read_table(run.grades, ["case_id"]), "case_id"), cases.id)
         )
+
+    def load_scores(self, run: Run) -> dict[str, Floats]:
+        """Of a whole run, per metric and slot. Far less to read than its grades."""
+        metrics = list(dict.fromkeys(row.metric for row in run.rows))
+        scores = np.asarray(self.files.read_table(run.grades, ["score"])["score"])
+        return dict(zip(metrics, scores.reshape(len(metrics), -1), strict=True))
 
     def load_grades(self, run: Run, cases: Cases, repeats: int) -> dict[str, Grades]:
         """Grades for every case of the contract; those that a partial run left out are `missing`."""
