@@ -321,3 +321,23 @@ def test_a_folder_may_hold_other_files_and_runs_that_never_began(repo):
     assert [log["system"] for log in result["rows"]] == ["small"]
     assert [entry["path"] for entry in result["skipped"]] == ["logs/failed.json", "logs/eval-set.json"]
     assert "holds no samples" in repo.refused("import", "logs/failed.json")
+
+
+def test_an_erased_case_is_not_brought_back(repo):
+    imported(repo, SMALL)
+    case = load(repo.folder / "imported" / "cases.jsonl")[0]["id"]
+    repo.json("erase", "qa", case, "--reason", "personal", "--yes", "--by", "author")
+    assert f"erased from qa ({case})" in repo.refused("import", LARGE, "--suite", "qa")
+
+
+def test_a_holdout_takes_no_logs(repo):
+    repo.draft([{"id": "a", "input": "q", "reference": "r"}], role="holdout")
+    assert "is a holdout" in repo.refused("import", SMALL, "--suite", "qa")
+
+
+def test_a_verdict_that_promptfoo_could_not_read_is_no_failure(repo):
+    log = load(PROMPTFOO / "two.json")
+    failed = next(result for result in log["results"]["results"] if not result["success"])
+    failed["gradingResult"]["componentResults"][0]["metadata"] = {"graderError": True}
+    imported(repo, save(repo.root.parent / "results.json", log), "--metric", "pass")
+    assert repo.sql("SELECT count(*) FROM grades WHERE status = 'grader_error'") == [(1,)]
