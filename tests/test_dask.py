@@ -1,4 +1,4 @@
-"""More than one machine: a real Dask scheduler and real worker processes, which cannot see the repository's path."""
+"""More than one machine: a real Dask scheduler and real worker processes."""
 
 import asyncio
 import json
@@ -193,7 +193,7 @@ def test_killing_a_worker_changes_no_score(repo, cluster):
     out, err = repo.spawn("run", "qa", "--system", "s", "--json").communicate(timeout=180)
     killer.join()
     found = row(json.loads(out))
-    assert (found["estimate"], found["scored"], "was lost" in err) == (0.75, 120, True)
+    assert (found["estimate"], found["scored"], err.count("was lost"), "Traceback" in err) == (0.75, 120, 1, False)
     assert repo.sql("SELECT count(*) FROM outputs") == [(120,)]
     assert repo.cli("verify").status == 0
 
@@ -261,7 +261,7 @@ def test_an_unusable_cluster_is_an_error_and_not_a_hang(repo, tmp_path, monkeypa
     notes = noting(repo, 0.05)
     repo.start(echo_cases(100), PYTHON)
     monkeypatch.setenv(SETTING, "scheduler")
-    assert "tcp://scheduler:8786" in repo.run(status=2)["error"]
+    assert "tcp://scheduler:8786" in repo.refused("run", "qa", "--system", "s")
     with socket.socket() as unused, monkeypatch.context() as patch:
         unused.bind(("127.0.0.1", 0))
         patch.setattr(workers, "CONNECT_SECONDS", 0.3)
@@ -272,14 +272,18 @@ def test_an_unusable_cluster_is_an_error_and_not_a_hang(repo, tmp_path, monkeypa
         with monkeypatch.context() as patch:
             patch.setattr(workers, "WAIT_SECONDS", 1)
             assert "has had no workers" in repo.run(status=4)["error"]
-        cluster.add_workers(1)
-        with monkeypatch.context() as patch:
-            patch.setattr(workers, "own_version", lambda: "99.0")
-            assert "and this is 99.0" in repo.run(status=4)["error"]
+        record = tmp_path / "older" / "eval_pipeline-0.0.1.dist-info" / "METADATA"
+        record.parent.mkdir(parents=True)
+        record.write_text("Metadata-Version: 2.1\nName: eval-pipeline\nVersion: 0.0.1\n")
+        (older,) = cluster.add_workers(1, PYTHONPATH=str(tmp_path / "older"))
+        assert "has eval-pipeline 0.0.1" in repo.run(status=4)["error"]
         assert not notes()
+        older.kill()
+        cluster.add_workers(1)
+        monkeypatch.setattr(workers, "WAIT_SECONDS", 5)
         killer = kill_when(lambda: len(notes()) >= 20, cluster.scheduler)
         assert "stopped answering" in repo.run(status=4)["error"]
         killer.join()
     monkeypatch.delenv(SETTING)
-    result = repo.run("--limit", 100)
+    result = repo.run()
     assert (row(result)["estimate"], result["saved"]["system"] > 0) == (1, True)

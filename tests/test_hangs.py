@@ -91,7 +91,15 @@ def test_a_judges_slow_parser_is_a_grader_error(repo, judge):
     "pattern",
     [
         *(r"(a+)+$", r"(a|a)*b", r"(a|aa)+$", r"(\w+\s?)*$", r"(a*)*b", r"(?i)(k+\u212a)+$", r"(?:a{1,9}){1,30}b"),
-        *(r"a*a*a*a*a*b", r"(?=(a+)+b)", r"([^b]+a)+$", r"(\d+\u0663)+$", "a?" * 40 + "a" * 40, r"(?i:(a+A)+)$"),
+        *(
+            r"a*a*a*a*a*b",
+            r"(?=(a+)+b)",
+            r"([^b]+a)+$",
+            r"(\d+\u0663)+$",
+            "a?" * 40 + "a" * 40,
+            r"(?i:(a+A)+)$",
+            "(?x)(a+) +$",
+        ),
     ],
 )
 def test_no_pattern_known_to_be_slow_passes_for_quick(pattern):
@@ -131,7 +139,7 @@ def test_matches_are_those_of_re_in_either_process(source, text, elsewhere):
     assert backtracking.steps_per_start(expected, 8) >= 1
     with pytest.MonkeyPatch.context() as patch:
         if elsewhere:
-            patch.setattr(patterns, "_QUICK_STEPS", -1)
+            patch.setattr(patterns, "_QUICK_STEPS", 0)
         pattern = patterns.Pattern(source, re.MULTILINE, patterns.allowance())
         assert pattern.is_in(text) == bool(expected.search(text))
         assert pattern.find_all(text) == [found[min(1, expected.groups)] or "" for found in expected.finditer(text)]
@@ -145,7 +153,10 @@ def test_our_own_patterns_take_long_runs_of_one_character():
         read_verdict(graders.Judge(model="m", prompt="p"), "```" + " " * 300_000 + "x", "")
 
 
-@pytest.mark.parametrize("text", ["{{ 9**(9**9) }}", LOOPS, "{{ 'x' * 10**11 }}", "{{ input | center(10**11) }}"])
+@pytest.mark.parametrize(
+    "text",
+    ["{{ 9**(9**9) }}", LOOPS, "{{ 'x' * 10**11 }}", "{{ input | center(10**11) }}", "{{ '%99999999999s' is odd }}"],
+)
 def test_a_slow_template_is_refused_before_any_call(repo, endpoint, text):
     repo.start(echo_cases(50), endpoint.system(prompt="{{ input }}" + text))
     assert re.search(r"the template took over (0.2 s|1 GB)", repo.refused("run", "qa", "--system", "s"))

@@ -11,10 +11,18 @@ from eval_pipeline.contracts.bounded import Allowance
 
 _QUICK_STEPS = 50_000_000  # some tenths of a second at the very worst
 _CHOICE = re.compile(r"[*+?{|]|\\\d")
+_REPEATED_GROUP = re.compile(r"\)[*+?{]|\(\?[a-zA-Z]*x")  # in verbose mode, spaces may hide one
 
 
 def allowance() -> Allowance:
     return Allowance("the regular expression", "Simplify it: a repeat inside a repeat is the usual cause.")
+
+
+def _surely_short(pattern: str) -> int:
+    """At a glance, as each case may bring its own pattern: the start and each choice go one way per character."""
+    if _REPEATED_GROUP.search(pattern):
+        return -1
+    return int((_QUICK_STEPS / (len(pattern) + 1)) ** (1 / (len(_CHOICE.findall(pattern)) + 1))) - 2
 
 
 class Pattern:
@@ -23,8 +31,7 @@ class Pattern:
     def __init__(self, pattern: str, flags: int, shared: Allowance) -> None:
         self._compiled, self._allowance = re.compile(pattern, flags), shared
         self._group = min(1, self._compiled.groups)
-        # Any text up to this length is quick. A pattern that leaves no choice never goes back.
-        self._short = -1 if _CHOICE.search(pattern) else _QUICK_STEPS // (len(pattern) + 1)
+        self._short = _surely_short(pattern)  # any text up to this length is quick
         self._steps: dict[int, float] = {}
 
     @cached_property
@@ -80,7 +87,7 @@ class Schema:
 
     def accepts(self, document: Any) -> bool:
         """Raises TooSlowError."""
-        if self._patterns and not all(p.is_quick(text) for text in strings_in(document) for p in self._patterns):
+        if self._patterns and not all(p.is_quick(text) for text in _strings_in(document) for p in self._patterns):
             return self._allowance.call(_accepts, self._text, document)
         return bool(self._validator.is_valid(document))
 
@@ -106,7 +113,7 @@ def _patterns_in(schema: Any) -> Iterator[str]:
         yield from _patterns_in(part)
 
 
-def strings_in(document: Any) -> Iterator[str]:
+def _strings_in(document: Any) -> Iterator[str]:
     """Keys too."""
     pending = [document]
     while pending:

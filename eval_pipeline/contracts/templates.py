@@ -22,6 +22,7 @@ _PLAIN_NODES = (
     *(nodes.If, nodes.CondExpr, nodes.Test, nodes.Compare, nodes.Operand, nodes.And, nodes.Or, nodes.Not, nodes.Concat),
 )
 _PLAIN_FILTERS = ("default", "tojson", "trim", "lower", "upper", "length", "first", "last", "string")
+_FORMATTING_TESTS = ("odd", "even", "divisibleby")  # they use %, which pads a text to any width
 
 
 class RenderError(Exception):
@@ -60,7 +61,7 @@ def _is_plain(tree: nodes.Template) -> bool:
             # Each `tojson` doubles the backslashes of the one inside it.
             if node.dyn_args or node.dyn_kwargs or len(list(node.find_all(nodes.Filter))) > 3:
                 return False
-        elif not isinstance(node, _PLAIN_NODES):
+        elif not isinstance(node, _PLAIN_NODES) or (isinstance(node, nodes.Test) and node.name in _FORMATTING_TESTS):
             return False
     return True
 

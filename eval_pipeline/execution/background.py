@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Self
 
+THREAD = "eval-pipeline"
+
 
 class Background:
     """Entering starts it, and leaving cancels what is left of it."""
@@ -14,7 +16,7 @@ class Background:
         self._task = self.loop.create_task(work())
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._run, daemon=True).start()
+        threading.Thread(target=self._run, name=THREAD, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -53,6 +53,8 @@ class Runner:
 
     def __init__(self, store: Store, meter: Meter | None = None, *, dry: bool = False) -> None:
         self.store, self.meter, self.dry = store, meter or Meter(), dry
+        if not dry:
+            cluster.check_setting()
         self.meter.veil = store.veiled
         self.grading = Grading(store, self.meter, dry)
         self._links: dict[str, Link] = {}

@@ -30,7 +30,8 @@ _OUTAGE = re.compile(
 )
 _OUTAGE_STATUSES = (401, 402, 403, 408, 429, 500, 502, 503, 504, 529)
 _NO_CREDIT = re.compile(r"credit balance is too low|API usage limits|API key not valid")  # these come as a 400
-_SMALL = (bool, int, float, type(None))
+_SMALL = {bool, int, float, type(None)}
+_FLAT = _SMALL | {str}
 
 
 class Case(dict[str, Any]):
@@ -132,13 +133,14 @@ class Worker:
 
     def checked(self, value: Any) -> msgspec.Raw:
         limits = self.settings["limits"]
-        if type(value) is not str and (problem := excess(value, limits)):
+        flat = type(value) is str or (type(value) is dict and len(value) < 8 and {*map(type, value.values())} <= _FLAT)
+        if not flat and (problem := excess(value, limits)):
             raise ValueError(problem)
         text = self.encode(value)
         if len(text) > limits["bytes"][0]:
             raise ValueError(limits["bytes"][1])
         # What is inside a dataclass, a model or an array shows only now.
-        nested = type(value) is not str and text.count(b"[") + text.count(b"{") > limits["depth"][0]
+        nested = not flat and text.count(b"[") + text.count(b"{") > limits["depth"][0]
         if nested and (problem := excess(msgspec.json.decode(text), limits)):
             raise ValueError(problem)
         return msgspec.Raw(text)

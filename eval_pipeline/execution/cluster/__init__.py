@@ -1,6 +1,9 @@
 """Making calls from Dask's workers. The command's own process still hands out the work, paces it and journals it."""
 
+import importlib.util
 import os
+
+from eval_pipeline.records.errors import PlainError
 
 SETTING = "EVAL_PIPELINE_DASK"
 MOST_LOSSES = 3  # a call that outlives more workers than this is probably what kills them
@@ -9,3 +12,11 @@ MOST_LOSSES = 3  # a call that outlives more workers than this is probably what 
 def scheduler() -> str | None:
     """Where work runs is no part of a contract, so the environment says it."""
     return os.environ.get(SETTING, "").strip() or None
+
+
+def check_setting() -> None:
+    if address := scheduler():
+        if not address.startswith(("tcp://", "tls://")):
+            raise PlainError(f"{SETTING} is not the address of a Dask scheduler. Write it like tcp://scheduler:8786.")
+        if not importlib.util.find_spec("distributed"):
+            raise PlainError(f"{SETTING} is set, and Dask is not installed. Install eval-pipeline[dask].")

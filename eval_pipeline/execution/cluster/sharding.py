@@ -18,7 +18,6 @@ from eval_pipeline.execution.background import Background
 from eval_pipeline.execution.cluster import MOST_LOSSES, hosting
 from eval_pipeline.execution.cluster.workers import ClusterError, LostWorkerError, Workers
 from eval_pipeline.execution.functions import Function, Reply
-from eval_pipeline.records.messages import log
 from eval_pipeline.records.scores import Indices
 
 _AHEAD_SECONDS = 2 * hosting.ROUND_SECONDS  # of work in a slot's queue, so that it never waits for the network
@@ -117,13 +116,12 @@ class _Shards:
                     fair = len(self._waiting) // (2 * len(self._slots)) + 1
                     wanted, since = at_once + min(ahead, fair, self._most_ahead), time.monotonic()
         except LostWorkerError:
-            self._give_back(worker, held)
+            self._give_back(held)
         finally:
             if self._free is not None and share:
                 self._free += share
 
-    def _give_back(self, worker: str, held: Indices) -> None:
-        log.info("The Dask worker %s was lost. Its calls go to the others.", worker)
+    def _give_back(self, held: Indices) -> None:
         self._losses[held] += 1
         if (self._losses[held] > MOST_LOSSES).any():
             raise ClusterError(

@@ -2,23 +2,24 @@
 
 import asyncio
 import importlib.metadata
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
+from eval_pipeline.execution import background
 from eval_pipeline.execution.cluster import SETTING, tasks
 from eval_pipeline.records.errors import PlainError, UnfinishedError
+from eval_pipeline.records.messages import log
 
 T = TypeVar("T")
 CONNECT_SECONDS = 10.0
 WAIT_SECONDS = 30.0  # for a first worker, for one to replace the last, and for a scheduler that has gone quiet
 LOOK_EVERY = 0.5
-
-
-def own_version() -> str:
-    return importlib.metadata.version("eval-pipeline")
+# Our clients' failures are raised as errors, and Dask would print each with a page of traceback too.
+logging.getLogger("distributed.client").addFilter(lambda record: record.threadName != background.THREAD)
 
 
 class ClusterError(PlainError, UnfinishedError):
@@ -27,6 +28,14 @@ class ClusterError(PlainError, UnfinishedError):
 
 class LostWorkerError(Exception):
     """The task may or may not have run."""
+
+
+def _check_version(who: str, theirs: object) -> None:
+    if theirs != (ours := importlib.metadata.version("eval-pipeline")):
+        has = f"eval-pipeline {theirs}" if isinstance(theirs, str) else "no eval-pipeline"
+        raise ClusterError(
+            f"The Dask {who} has {has}, and this is {ours}, so results could differ. Install one version everywhere."
+        )
 
 
 class Workers:
@@ -41,12 +50,8 @@ class Workers:
         self._turns = 0
 
     async def __aenter__(self) -> Self:
-        if not self._address.startswith(("tcp://", "tls://")):
-            raise PlainError(f"{SETTING} is not the address of a Dask scheduler. Write it like tcp://scheduler:8786.")
-        try:
-            import distributed
-        except ImportError:
-            raise PlainError(f"{SETTING} is set, and Dask is not installed. Install eval-pipeline[dask].") from None
+        import distributed
+
         try:
             self._client: Any = distributed.Client(  # type: ignore[no-untyped-call]
                 self._address, asynchronous=True, set_as_default=False, timeout=CONNECT_SECONDS, name="eval-pipeline"
@@ -59,6 +64,7 @@ class Workers:
             ) from None
         self._watching = asyncio.create_task(self._watch())
         try:
+            await self._check_scheduler()
             await self.some()
         except BaseException:
             await self.__aexit__()
@@ -74,6 +80,18 @@ class Workers:
                 await asyncio.wait_for(self._on(list(self.threads), tasks.release, self.token), 2)
         with suppress(Exception):
             await asyncio.wait_for(self._client.close(), 2)
+
+    async def _check_scheduler(self) -> None:
+        """It opens each task, and so imports us too."""
+        theirs: object
+        try:
+            asking = self._client.run_on_scheduler(importlib.metadata.version, "eval-pipeline")
+            theirs = await asyncio.wait_for(asking, CONNECT_SECONDS)
+        except ImportError as error:
+            theirs = error
+        except OSError:
+            raise self._scheduler_gone() from None
+        _check_version(f"scheduler at {self._address}", theirs)
 
     async def _on(self, workers: list[str], function: Callable[..., Any], argument: str) -> dict[str, Any]:
         found: dict[str, Any] = await self._client.run(function, argument, workers=workers, on_error="return")
@@ -111,28 +129,26 @@ class Workers:
         for worker in self.threads.keys() - present.keys():
             self._drop(worker)
         if new := list(present.keys() - self.threads.keys()):
-            ours, versions = own_version(), {}
+            versions = {}
             asking = self._on(new, importlib.metadata.version, "eval-pipeline")  # this works where ours is missing
             with suppress(TimeoutError):  # one that hangs must not hold up the rest for long
                 versions = await asyncio.wait_for(asking, WAIT_SECONDS / 3)
             for worker, theirs in versions.items():
-                if theirs == ours:
+                if not isinstance(theirs, OSError):  # else it has just died
+                    _check_version(f"worker {worker}", theirs)
                     self.threads[worker] = present[worker]
                     self._gone[worker] = asyncio.get_running_loop().create_future()
-                elif not isinstance(theirs, OSError):  # else it has just died
-                    has = f"eval-pipeline {theirs}" if isinstance(theirs, str) else "no eval-pipeline"
-                    raise ClusterError(
-                        f"The Dask worker {worker} has {has}, and this is {ours}, so their results could differ. "
-                        "Install the same version on every worker."
-                    )
 
     def _drop(self, worker: str) -> None:
         if self.threads.pop(worker, None):
+            log.info("The Dask worker %s was lost. Its calls go to the others.", worker)
             self._gone.pop(worker).set_result(None)
 
     def check(self) -> None:
         if self._watching.done():
             self._watching.result()
+        if self._client.status != "running":  # it would connect again, to a scheduler that has dropped our tasks
+            raise self._scheduler_gone()
 
     async def some(self) -> str:
         """The least busy worker. Equals take turns."""
@@ -148,11 +164,9 @@ class Workers:
         self.check()
         if worker not in self.threads:
             raise LostWorkerError
-        if self._client.status != "running":
-            raise self._scheduler_gone()
         key = f"eval_pipeline_{function.__name__}-{os.urandom(16).hex()}"
         future = self._client.submit(tasks.perform, tasks.Parcel.of((function, arguments)), key=key, workers=[worker])
-        outcome = asyncio.ensure_future(self._client.gather(future))
+        outcome = asyncio.ensure_future(future.result())
         self._busy[worker] += 1
         try:
             await asyncio.wait([outcome, self._gone[worker], self._watching], return_when=asyncio.FIRST_COMPLETED)

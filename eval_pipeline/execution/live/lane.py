@@ -182,6 +182,7 @@ class Lane(Generic[J]):
             await asyncio.sleep(min(left, 0.25))
 
     def _give_up(self, job: J, error: CallError) -> None:
+        error.__traceback__ = error.__context__ = None  # their frames hold the whole reply
         self._given_up.append((job, error))
         if error.kind == "rejected" and self._proven:
             return
