@@ -175,6 +175,7 @@ def test_a_retired_case_goes_from_both_suites_and_no_other_case_loses_anything(r
     repo.json("freeze", "dev", "--reason", "x", "--by", "author")
     assert "from qa and dev" in repo.refused(*ERASE)
     assert "qa has one" in repo.refused("erase", "dev", "c0001", *ERASE[3:])
+    assert "someone with access" in str(clone(repo).json("erase", "dev", *ERASE[2:], "--yes")["notes"])
     assert repo.json(*ERASE, "--yes")["other_suites"] == ["dev"]
     assert holders(repo.root) == [] and repo.json("verify")["ok"] and holders(repo.root, "question 7!")
     messages = [repo.root / p["reason"].split()[-1] for p in problems if p["ids"] != ["c0002"]]
@@ -192,6 +193,18 @@ def test_twins_and_children_are_named_and_keep_their_rows(repo):
     assert row(repo.run(suite="qa@draft"))["scored"] == 3
     repo.json("erase", "qa", "c0000", *ERASE[3:], "--yes")
     assert holders(repo.root) == [] and repo.json("verify")["ok"]
+
+
+@pytest.mark.parametrize("role", ["regression", "holdout"])
+def test_what_update_and_renumber_set_aside_is_erased_too(repo, role):
+    repo.draft(rows()[:4], role=role)
+    repo.freeze()
+    repo.json("init", "qa", "--from", repo.write("../../../new.csv", rows("second")[:4]), "--update")
+    repo.freeze("correction")
+    (aside := repo.root / ".eval-pipeline/renumbered/qa-2026-01-01T000000Z").mkdir(parents=True)
+    shutil.move(repo.folder / "v1.1.0", aside)
+    repo.json(*ERASE, "--yes")
+    assert holders(repo.root) == [] and any("replaced" in name for name in holders(repo.root, "question 1!"))
 
 
 def test_backups_sheets_without_ids_and_an_absent_draft(repo):

@@ -255,7 +255,9 @@ def test_reveal_is_recorded_spends_the_family_and_leaves_the_evidence(gated):
     (dev / "suite.yaml").write_text(
         "{decision: x, role: development, cases: {file: cases.csv}, graders: {g: {kind: exact}}}"
     )
+    assert "retire qa --to dev" in repo.cli("status", "qa").out
     repo.json("retire", "qa", "--to", "dev")
+    assert "retire" not in repo.cli("status", "qa").out
     assert (dev / "cases.csv").read_text().count(f"{MARK} question") == 22
     assert len(repo.json("diff", "qa@1.0.0", "qa@draft")["removed"]) == 22
 

@@ -11,9 +11,12 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.project import Project, Suite
 from eval_pipeline.contracts.editing import TEXT_FORMATS, edited
+from eval_pipeline.contracts.erasing import changelog_without
 from eval_pipeline.contracts.graders import Recorded
 from eval_pipeline.contracts.label_source import LabelSource
 from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
+from eval_pipeline.contracts.snapshots import CHANGELOG, HASHES
+from eval_pipeline.contracts.sources import absolute
 from eval_pipeline.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.execution.systems import read_entries
@@ -64,8 +67,19 @@ def refuse_sealed(project: Project, folder: Path, pattern: str) -> None:
 
 
 def backups(suite: Suite) -> Path:
-    """Where `init --update` keeps the files that it replaces."""
+    """Where `init --update` keeps the files that it replaces, unless the suite is a holdout."""
     return suite.project.local_folder / "replaced" / suite.name
+
+
+def _earlier_copies(suite: Suite) -> Iterator[Path]:
+    project, year = suite.project, "[0-9]" * 4
+    folders = [backups(suite), *(project.local_folder / "renumbered").glob(f"{suite.name}-{year}-*T*")]
+    if suite.is_holdout:
+        folders += [project.sealed_folder / "replaced" / suite.name, suite.sealed_draft / _REPLACED]
+        for pattern in data_patterns(suite):  # a sealed file behind a newer one in the suite's folder
+            yield from matching(suite.sealed_draft, pattern) if suite.home(pattern) == suite.folder else ()
+    for top in folders:  # a renumbered version also has records and hashes, which hold no text
+        yield from (p for p in top.rglob("*") if top.name == _REPLACED or (p.suffix != ".json" and p.name != HASHES))
 
 
 def aside(holdout: Suite) -> Path:
@@ -85,6 +99,7 @@ class Removal:
         source = self._spec.cases
         self._header = [source.id or "id", *source.inputs, source.reference or "reference"]
         self._rows: dict[Path, tuple[set[int], list[str], str | None]] = {}
+        self._whole: dict[Path, bytes] = {}
         self.inputs: list[Any] = []  # of these cases, as the draft words them
         self.other_inputs = cells.texts([])
 
@@ -116,10 +131,11 @@ class Removal:
         """Nothing says how these are laid out, so one that cannot be read or edited is passed over."""
         suite, source = self._suite, self._spec.cases
         named = [source.id or "id", *(one.id for one in joined_sources(suite, self._spec)), "id"]
-        paths = [*backups(suite).glob("*"), *(suite.sealed_draft / _REPLACED).rglob("*")]
-        for pattern in data_patterns(suite):  # a sealed file behind a newer one in the suite's folder
-            paths += matching(suite.sealed_draft, pattern) if suite.home(pattern) == suite.folder else []
-        for path in (path for path in paths if path.is_file() and path.suffix.lower() in TEXT_FORMATS):
+        for path in filter(Path.is_file, _earlier_copies(suite)):
+            if path.name == CHANGELOG:
+                self._whole[path] = changelog_without(path.read_bytes(), self._ids.to_pylist())
+            if path.suffix.lower() not in TEXT_FORMATS:
+                continue
             with suppress(EvalError):
                 table = read_table(path.parent, path.name, self._header, None)
                 if column := next(filter(None, map(table.find, named)), None):
@@ -139,12 +155,15 @@ class Removal:
                 raise PlainError(
                     f"{table.where(row)} is not in a text file. Delete that row yourself, and run this again."
                 )
-            self._rows.setdefault(path.resolve(), (set(), header, encoding))[0].add(int(table.row_numbers[row]))
+            self._rows.setdefault(absolute(path.parent, path.name), (set(), header, encoding))[0].add(
+                int(table.row_numbers[row])
+            )
 
     def contents(self) -> dict[Path, bytes]:
-        """In the order in which to write them. The cases, which lead to the other rows, were found first: last."""
+        """In the order in which to write them. The cases come last, since they lead to the other rows."""
         found = reversed(self._rows.items())
-        return {path: edited(path, dict.fromkeys(rows), header, encoding) for path, (rows, header, encoding) in found}
+        tables = {path: edited(path, dict.fromkeys(rows), header, encoding) for path, (rows, header, encoding) in found}
+        return {path: new for path, new in self._whole.items() if new != path.read_bytes()} | tables
 
 
 def header_of(source: Joined) -> list[str]:

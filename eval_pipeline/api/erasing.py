@@ -74,6 +74,11 @@ def erase(
         for name, one in twins
         if one != case
     ]
+    notes += [
+        f"The holdout {name} has a case with this id, and cannot be read from here. If it is the same case, someone "
+        "with access must erase it there."
+        for name in _unreadable(found.project, case)
+    ]
     return EraseResult(
         suite=found.name,
         case=case,
@@ -108,6 +113,16 @@ def _all_cases(project: Project) -> list[tuple[str, Cases]]:
                 found.append((name, suite.load(manifest).cases))
             found.append((name, suite.draft_cases()))
     return found
+
+
+def _unreadable(project: Project, case: str) -> list[str]:
+    found = {}
+    for name in project.suite_names():
+        with suppress(EvalError):
+            suite = project.suite(name)
+            if not any(one.case == case for one in suite.erasures):
+                found[name] = any(one.masked and _has(one.cases, case) for one in map(suite.load, suite.line))
+    return [name for name, has in found.items() if has]
 
 
 def _twins(everywhere: list[tuple[str, Cases]], own: "_Erasing") -> list[tuple[str, str]]:

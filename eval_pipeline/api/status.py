@@ -8,7 +8,7 @@ from eval_pipeline.api.revealing import retire_step
 from eval_pipeline.contracts.classes import summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.governance.decisions import Exposure
-from eval_pipeline.governance.exposure import exposure_state
+from eval_pipeline.governance.exposure import exposed_cases, exposure_state
 from eval_pipeline.governance.outlook import outlook
 from eval_pipeline.governance.proposals import entanglement
 from eval_pipeline.records.errors import EvalError
@@ -56,8 +56,9 @@ def _status(suite: Suite) -> SuiteStatus:
     if baseline := suite.baseline:
         row.baseline = f"{baseline.name}, {baseline.measured.run.id}{', provisional' * baseline.provisional}"
     if suite.is_holdout:
-        row.exposure = exposure_state(latest, suite.decisions.all(Exposure))
-        row.notes += [f"To put the exposed cases to use: {retire_step(suite)}"] * bool(row.exposure.exposed_cases)
+        row.exposure = exposure_state(latest, exposures := suite.decisions.all(Exposure))
+        if exposed_cases((draft or latest).cases, exposures).any():
+            row.notes.append(f"To put the exposed cases to use: {retire_step(suite)}")
     if draft is None:
         row.next_step = _next_step(suite, latest)
         return row

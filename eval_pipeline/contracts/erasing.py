@@ -37,12 +37,7 @@ def without_case(snapshot: Contract, case: str, inputs: set[str], changelog: byt
         items = [_blank(item) if item.id == case else item for item in load_items(snapshot.sources[path])]
         files[path] = "".join(cells.encode_value(msgspec.to_builtins(item)) + "\n" for item in items).encode()
     files = {snapshot.manifest.sources[path]: new for path, new in files.items() if new != snapshot.sources[path]}
-    opening = f"| {markdown(case)} | ".encode()
-    lines = [
-        opening + b"erased | | |\n" if line.startswith(opening) else line
-        for line in changelog.splitlines(keepends=True)
-    ]
-    if (new := b"".join(lines)) != changelog:
+    if (new := changelog_without(changelog, [case])) != changelog:
         files[CHANGELOG] = new
     (place,) = cells.positions(cells.texts([case]), snapshot.cases.id)
     if place >= 0 and CASES in snapshot.manifest.files:
@@ -60,6 +55,12 @@ def without_case(snapshot: Contract, case: str, inputs: set[str], changelog: byt
         stone.input = own.input_hash[0].as_py()
         stone.reference, *stone.read = (column[0].as_py() for column in graded_hashes(snapshot.spec, own))
     return stone, files
+
+
+def changelog_without(changelog: bytes, ids: list[str]) -> bytes:
+    openings, lines = {f"| {markdown(case)}".encode() for case in ids}, changelog.splitlines(keepends=True)
+    starts = (line.partition(b" | ")[0] for line in lines)
+    return b"".join(s + b" | erased | | |\n" if s in openings else line for s, line in zip(starts, lines, strict=True))
 
 
 def _blank(item: Item) -> Item:
