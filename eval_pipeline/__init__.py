@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.erasing import erase
     from eval_pipeline.api.estimating import estimate
     from eval_pipeline.api.gating import gate
+    from eval_pipeline.api.importing import import_logs
     from eval_pipeline.api.labelling import review_import
     from eval_pipeline.api.leaking import leakage
     from eval_pipeline.api.nightly import nightly
@@ -68,6 +69,7 @@ __all__ = [
     "freeze",
     "gate",
     "history",
+    "import_logs",
     "init",
     "leakage",
     "nightly",
@@ -119,6 +121,7 @@ _MODULES = {
     "api.erasing": ("erase",),
     "api.estimating": ("estimate",),
     "api.gating": ("gate",),
+    "api.importing": ("import_logs",),
     "api.labelling": ("review_import",),
     "api.leaking": ("leakage",),
     "api.nightly": ("nightly",),

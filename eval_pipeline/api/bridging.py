@@ -25,7 +25,6 @@ from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.execution.systems import Source
 from eval_pipeline.governance.approval import class_of, steps_between, unfit_to_bridge
 from eval_pipeline.governance.proposals import claims
-from eval_pipeline.records.calibration import Bridged
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.results import Anchor, BridgeResult, Calls, Plan
 from eval_pipeline.store.records import Bridge, new_id
@@ -84,7 +83,7 @@ def run_bridge(scoring: Scoring, before: Contract, after: Contract, sources: lis
     steps = steps_between(suite.line, before.manifest, after.manifest)
     unfit = unfit_to_bridge(steps, suite.approved)
     by_metric = {metric: [bridge_rows(frame, metric, anchor) for anchor in scores] for metric in after.spec.graders}
-    result = Bridged(
+    result = BridgeResult(
         **scoring.spending(),
         bridge=new_id("bridge"),
         suite=suite.name,

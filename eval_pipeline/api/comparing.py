@@ -149,7 +149,7 @@ class Pair:
     def result(self, most_flips: int) -> CompareResult:
         diff = self.frame.diff
         comparisons = self.comparisons
-        flips, flip_count = listed_flips(comparisons, most_flips, self._outputs)
+        flips, flip_count = listed_flips(comparisons, most_flips, self.outputs)
         old, new = self.baseline, self.candidate
         differs = [
             Differs(what="dataset", detail=", ".join(dataset_changes(diff))),
@@ -174,7 +174,7 @@ class Pair:
             unknown=unknowns(diff.old.spec.graders, diff.new.spec.graders),
         )
 
-    def _outputs(self, comparison: Comparison, places: Indices) -> tuple[list[Any], list[Any]]:
+    def outputs(self, comparison: Comparison, places: Indices) -> tuple[list[Any], list[Any]]:
         later = _outputs(self.candidate, places)
         if comparison.restated and self.restated:
             return _outputs(self.restated, places), later

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import numpy as np
 from msgspec.structs import replace
 
-from eval_pipeline.api import imported_suites
 from eval_pipeline.comparison.compare import Comparison
 from eval_pipeline.comparison.differences import dataset_changes, system_changes
 from eval_pipeline.comparison.flips import listed_flips
@@ -53,7 +52,6 @@ def compare_logs(
     if only_shared:
         counts = " and ".join(f"{len(side.contract.cases):,}" for side in (old, new))
         notes.append(f"This covers only the {counted(len(shared), 'shared case')}, of {counts} in the logs.")
-    imported_suites.require_references_read(diff)
     frame = Frame(diff, _hidden_judges(diff))
     comparisons = [_comparison(frame, metric, old, new) for metric in new.graders]
 

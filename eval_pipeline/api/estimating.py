@@ -16,8 +16,9 @@ from eval_pipeline.contracts.calibration import read_items
 from eval_pipeline.contracts.graders import Recorded, Review
 from eval_pipeline.governance.thresholds import sample as fixed_sample
 from eval_pipeline.records import cells
-from eval_pipeline.records.calibration import CorrectedRow, EstimateResult, SubsetRow
+from eval_pipeline.records.calibration import CorrectedRow, EstimateResult
 from eval_pipeline.records.errors import EvalError, counted
+from eval_pipeline.records.results import SubsetRow
 from eval_pipeline.records.scores import SYSTEM_ERROR, Bounds, Floats, Indices
 from eval_pipeline.stats.correction import Corrected, corrected
 from eval_pipeline.stats.intervals import Groups

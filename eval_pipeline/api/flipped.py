@@ -37,7 +37,7 @@ def flipped_cases(pair: Pair, most: int) -> tuple[list[FlippedCase], int]:
         groups += [_Side(**own, kept=(places[side], before[side], improved[side])) for side in (~improved, improved)]
     sizes = np.array([len(group.kept[0]) for group in groups])
     each = int(np.searchsorted(np.minimum(sizes, np.arange(most + 1)[:, None]).sum(axis=1), most, side="right")) - 1
-    listed = [listed_flips([group], each, pair._outputs)[0] for group in groups]
+    listed = [listed_flips([group], each, pair.outputs)[0] for group in groups]
     flips = [flip for turn in zip_longest(*listed) for flip in turn if flip]
     crosses = any(comparison.restated for comparison in pair.comparisons)
     baseline = pair.restated if pair.restated and crosses else pair.baseline

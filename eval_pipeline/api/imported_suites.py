@@ -13,7 +13,6 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from eval_pipeline.api.project import Suite
 from eval_pipeline.api.versioning import freeze
 from eval_pipeline.contracts.classes import summarize
-from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.snapshots import SETTINGS
 from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.importers.measured import CASES, Measured
@@ -72,17 +71,9 @@ def add_version(suite: Suite, measured: Measured, by: str) -> None:
         now = Suite(suite.project, suite.name)
         if not measured.fits(now.draft):
             raise EvalError(f"The settings of {suite.name} change what {shown(log.path)} measured. Use --suite NAME.")
-        if now.line:
-            require_references_read(now.diff(now.load(now.line[-1]), now.draft))
         change = summarize(now.diff(now.load(now.line[-1]), now.draft)).suggested_class if now.line else None
         reason = f"Imported from {log.tool}: {log.path.name}"
         freeze(suite.name, reason=reason, change_class=change, by=by, project=suite.project)
-
-
-def require_references_read(diff: Diff) -> None:
-    """Until `contract.reads` gives an imported grader the reference, a changed one would pass for `direct`."""
-    if diff.reference_changed.any() and not diff.reads_changed(*diff.new.spec.graders.values()).any():
-        raise EvalError("The logs differ in their references, and are not comparable. Score both on the same ones.")
 
 
 @contextmanager

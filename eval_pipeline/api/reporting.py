@@ -12,6 +12,7 @@ from eval_pipeline.api.flipped import flipped_cases
 from eval_pipeline.api.gating import gate_run, require_gate
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.reviewing import review_rows
 from eval_pipeline.api.showing import aggregates
 from eval_pipeline.api.timeline import history_of
 from eval_pipeline.contracts.manifest import DRAFT
@@ -72,6 +73,7 @@ def _gather(suite: Suite, named: str | None) -> Dossier:
         if holdout
         else releases,
         calibrations=calibrations(suite),
+        reviews=review_rows(suite, contract),
         baseline=baseline,
         run=shown_run.run if shown_run else None,
         problems=shown_run.run.problems if shown_run and not holdout else [],

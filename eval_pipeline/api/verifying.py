@@ -305,13 +305,15 @@ class Audit:
         recorded = {(row["metric"], row["slice"], row["anchor"]): row for row in bridge.result["rows"]}
         for metric in new.spec.graders:
             by_anchor = [bridge_rows(frame, metric, anchor) for anchor in anchors]
-            ranks += rank_changes(frame, metric, by_anchor)
             for row in (row for rows in by_anchor for row in rows):
                 then, again = recorded.get((row.metric, row.slice, row.anchor), {}), msgspec.to_builtins(row)
                 # Grades that only the split needed may have been had then and not now, or the reverse.
                 whole = not (row.unattributed_reason or then.get("unattributed_reason"))
                 skipped = () if whole else ("effects", "interaction", "effect_intervals", "unattributed_reason")
+                if "new_bounds" not in then:  # an earlier release wrote it, and ranked without them
+                    row.old_bounds = row.new_bounds = again["old_bounds"] = again["new_bounds"] = None
                 _agree(then, {name: value for name, value in again.items() if name not in skipped}, bridge.id)
+            ranks += rank_changes(frame, metric, by_anchor)
         _agree(bridge.result, {"rank_changes": ranks}, bridge.id)
 
 

@@ -1,8 +1,6 @@
 """Commands that score and compare."""
 
-import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -19,29 +17,13 @@ from eval_pipeline.cli.output import (
     MaxCost,
     SameSystem,
     finish,
+    finish_spending,
 )
 from eval_pipeline.cli.progress import watching
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import Plan, Spending
 from eval_pipeline.records.rulings import GatedRun
-from eval_pipeline.records.text import printable
 
-if TYPE_CHECKING:
-    from eval_pipeline.reports.document import Document
-
-S = TypeVar("S", bound=Spending)
 app = typer.Typer()
-
-
-def _finish(result: S | Plan, as_json: bool, report: Callable[[S], "Document"]) -> int:
-    from eval_pipeline.reports.spending import plan_report
-
-    if isinstance(result, Plan):
-        return finish(result, as_json, plan_report)
-    status = finish(result, as_json, report)
-    for reason in result.stopped:
-        print(f"Error: {printable(reason)} Finished work is kept.", file=sys.stderr)
-    return status
 
 
 @app.command()
@@ -86,9 +68,9 @@ def run(
             max_calls=max_calls,
         )
     if not isinstance(result, GatedRun):
-        return _finish(result, as_json, run_report)
+        return finish_spending(result, as_json, run_report)
     write_gate_reports(result.gate, markdown, junit)
-    return _finish(result, as_json, lambda both: run_report(both) + gate_report(both.gate))
+    return finish_spending(result, as_json, lambda both: run_report(both) + gate_report(both.gate))
 
 
 @app.command()
@@ -119,7 +101,7 @@ def bridge(
             max_cost=max_cost,
             max_calls=max_calls,
         )
-    return _finish(result, as_json, bridge_report)
+    return finish_spending(result, as_json, bridge_report)
 
 
 @app.command()
@@ -148,7 +130,7 @@ def restate(
             max_cost=max_cost,
             max_calls=max_calls,
         )
-    return _finish(result, as_json, restate_report)
+    return finish_spending(result, as_json, restate_report)
 
 
 @app.command()

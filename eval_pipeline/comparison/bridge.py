@@ -1,5 +1,6 @@
 """A bridge's rows, labels and changes of rank, from its anchors' scores under both contracts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from eval_pipeline.comparison.scores import number
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.results import BridgeRow, Difference, Label, LabelRow, RankChange
 from eval_pipeline.records.scores import Bounds, Floats
+from eval_pipeline.stats.intervals import Groups
 
 BINS = 10
 
@@ -47,8 +49,12 @@ def bridge_rows(frame: Frame, metric: str, anchor: AnchorScores) -> list[BridgeR
         )
         for index, name in enumerate(frame.names)
     ]
+    for row, bounds in zip(rows, _bounds(frame.new_full, new), strict=True):
+        row.new_bounds = bounds
     if metric not in anchor.walks:
         return rows
+    for row, bounds in zip(rows, _bounds(frame.old_full, anchor.walks[metric].old), strict=True):
+        row.old_bounds = bounds
     causes = Causes(frame, metric, anchor.walks[metric])
     paired = causes.after - causes.before
     shift = frame.core.estimate(paired, frame.shift_scale(metric))
@@ -67,6 +73,13 @@ def bridge_rows(frame: Frame, metric: str, anchor: AnchorScores) -> list[BridgeR
             row.method, row.differences = shift.methods[index], differences[index]
             row.improved, row.unchanged, row.regressed = (int(n[index]) for n in (improved, unchanged, regressed))
     return rows
+
+
+def _bounds(groups: Groups, scores: Bounds) -> list[tuple[float, float] | None]:
+    if scores.low is scores.high:
+        return [None] * groups.count
+    ends = zip(groups.mean(scores.low).tolist(), groups.mean(scores.high).tolist(), strict=True)
+    return [(low, high) if low < high else None for low, high in ends]
 
 
 def _distribution(frame: Frame, moved: Floats) -> list[list[Difference]]:
@@ -104,7 +117,7 @@ def bridge_labels(frame: Frame, metric: str, anchors: list[AnchorScores], unfit:
             linked = linked or link(frame, metric, distinct_anchors(anchors, metric), unfit)
             gap = f"{change}; {gaps[0][0]} has no score on {counted(gaps[0][1], 'case')} under {frame.new.version}"
             if obstacle := linked.obstacles[index]:
-                remedy = "Supply the outputs, or vouch for today's system with --same-system: "
+                remedy = "Supply the outputs or verdicts, or vouch for today's system with --same-system: "
                 remedy += f"eval-pipeline bridge {frame.old.name} {frame.new.name}"
                 label, reason = "not_comparable", f"{gap}; {obstacle}. {remedy}"
             else:
@@ -123,7 +136,7 @@ def dropped_metric_labels(frame: Frame) -> list[LabelRow]:
 
 
 def rank_changes(frame: Frame, metric: str, by_anchor: list[list[BridgeRow]]) -> list[RankChange]:
-    """Ranks go by the full sets or, where an anchor lacks a full score, by the core."""
+    """Ranks go by the full sets or, where an anchor lacks a full score, by the core; or else by the bounds."""
     if metric not in frame.diff.metrics:
         return []
     graders = frame.old.spec.graders[frame.diff.metrics[metric]], frame.new.spec.graders[metric]
@@ -133,6 +146,8 @@ def rank_changes(frame: Frame, metric: str, by_anchor: list[list[BridgeRow]]) ->
         scores = np.array([(row.old_full, row.new_full) for row in rows], np.float64)
         if np.isnan(scores).any():
             scores = np.array([(row.old_core, row.new_core) for row in rows], np.float64)
+        if np.isnan(scores).any() and (proven := _proven_order(rows)) is not None:
+            scores = proven
         scores[np.isnan(scores).any(axis=1)] = np.nan
         merit = np.round(scores * signs, 12)
         ranks = 1 + (merit[None, :, :] > merit[:, None, :]).sum(axis=1)
@@ -142,3 +157,12 @@ def rank_changes(frame: Frame, metric: str, by_anchor: list[list[BridgeRow]]) ->
             if old != new
         ]
     return changes
+
+
+def _proven_order(rows: Sequence[BridgeRow]) -> Floats | None:
+    """Old and new scores in the anchors' true order, if no grade of the unscored cases could change it."""
+    ends = [[row.old_bounds or (row.old_full,) * 2, row.new_bounds or (row.new_full,) * 2] for row in rows]
+    low, high = np.moveaxis(np.array(ends, np.float64), 2, 0)
+    apart, exact = low[:, None] > high[None, :], low == high
+    settled = apart | apart.swapaxes(0, 1) | (exact[:, None] & exact[None, :])
+    return np.asarray(low) if settled[~np.eye(len(rows), dtype=bool)].all() else None

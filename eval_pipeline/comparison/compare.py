@@ -185,6 +185,6 @@ class Comparison:
             elif row.label == "restated" and self.restated:
                 before[members] = self.restated[members].values
         gain = self._gain(self.candidate.values - before)
-        moved = np.flatnonzero((np.abs(gain) > 0) & (frame.new.spec.role != "holdout"))
+        moved = np.flatnonzero(np.abs(gain) > 0)
         moved = moved[np.lexsort((-np.abs(gain[moved]), gain[moved] > 0))]
         return moved, before[moved], gain[moved] > 0

@@ -13,13 +13,13 @@ Said = Callable[[Comparison, Indices], tuple[list[Any], list[Any]]]
 
 
 def listed_flips(comparisons: list[Comparison], most: int, outputs: Said) -> tuple[list[Flip], int]:
-    """At most `most` flips, regressions first, and how many there are in all."""
+    """At most `most` flips, regressions first, and how many there are in all. A holdout's are only counted."""
     flips: list[Flip] = []
     count = 0
     for comparison in comparisons:
         places, before, improved = comparison.flips()
         count += len(places)
-        if not len(places := places[:most]):
+        if comparison.frame.new.spec.role == "holdout" or not len(places := places[:most]):
             continue
         cases, (earlier, later) = comparison.frame.new.cases, outputs(comparison, places)
         inputs, references = (cells.decode(column.take(places)) for column in (cases.input, cases.reference))

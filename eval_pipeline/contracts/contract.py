@@ -8,7 +8,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from eval_pipeline.contracts.cases import Cases
-from eval_pipeline.contracts.graders import AnyGrader, Judge, Python, Recorded, ReferenceGrader, Review
+from eval_pipeline.contracts.graders import AnyGrader, Imported, Judge, Python, Recorded, ReferenceGrader, Review
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.contracts.tombstones import Tombstone
@@ -60,7 +60,7 @@ def reads(grader: AnyGrader, cases: Cases) -> list[pa.Array]:
     if isinstance(grader, Judge):
         seen = {"input": cases.input, "reference": cases.reference_text}
         return [seen[part] if part in seen else _judge_rubric(grader, cases) for part in grader.sees]
-    if isinstance(grader, Review):
+    if isinstance(grader, Review | Imported):
         return [cases.input, cases.reference_text]
     if isinstance(grader, Recorded):
         return [cases.input if grader.input else cells.quote(cases.id)]

@@ -199,6 +199,7 @@ class Recorded(Grader, frozen=True, kw_only=True, tag="recorded"):
     input: str | None = None
     output: str = "output"
     score: str = "score"
+    normalize: bool | list[Normalize] = False  # for an output that the file spells otherwise
     encoding: str | None = None
 
 

@@ -34,8 +34,11 @@ _SCORERS: dict[type, Any] = {
 class _Verdicts(Scorer):
     """A `recorded` grader: its "reference" is the case's id or input, and its scores are in its own range."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, grader: graders.Recorded, content: bytes) -> None:
         self._scores = {(key, output): score for key, output, score in msgspec.json.Decoder().decode_lines(content)}
+        self._normalize, self._alike = text_scorers.normalizer(grader.normalize), dict[tuple[str, str], set[float]]()
+        for (key, output), score in self._scores.items() if grader.normalize else ():
+            self._alike.setdefault((key, self._normalize(output)), set()).add(score)
 
     def expect(self, reference: Any) -> str:
         return cells.text_of(reference).strip()
@@ -44,7 +47,10 @@ class _Verdicts(Scorer):
         for text in (output_text(output), cells.text_of(output)):
             if (expected, text.strip()) in self._scores:
                 return float(self._scores[expected, text.strip()])
-        raise ValueError("the grader's file has no verdict on this output")
+        alike = self._alike.get((expected, self._normalize(output_text(output))), set())
+        if len(alike) == 1:
+            return next(iter(alike))
+        raise ValueError(f"the grader's file has {'conflicting verdicts' if alike else 'no verdict'} on this output")
 
 
 def _scorer(contract: Contract, metric: str) -> Scorer:
@@ -55,7 +61,7 @@ def _scorer(contract: Contract, metric: str) -> Scorer:
             f"revision {grader.revision}. Its stored scores stand; to grade more, freeze a new version."
         )
     if isinstance(grader, graders.Recorded):
-        return _Verdicts(contract.sources[entry.files[0]])
+        return _Verdicts(grader, contract.sources[entry.files[0]])
     if isinstance(grader, graders.JsonSchema):
         return structure_scorers.JsonSchema(
             json.loads(contract.sources[entry.files[0]]) if entry.files else grader.schema

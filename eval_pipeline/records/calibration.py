@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from eval_pipeline.records.results import BridgeResult, Result, Row, RunResult, Spending
+from eval_pipeline.records.results import Result, Row, RunResult, Spending
 from eval_pipeline.records.rulings import ActivateResult
 
 Purpose = Literal["sample", "disagreements", "unjudged", "adjudication"]
@@ -212,22 +212,3 @@ class ImportedLabels(Result, kw_only=True):
     rows: list[ReviewRow]
     runs: list[RunResult]  # graded again, where the labels are a `review` grader's verdicts
     notes: list[str]
-
-
-class SubsetRow(Row, kw_only=True):
-    """A change of rubric, measured on a sample that people labelled under both."""
-
-    metric: str
-    slice: str
-    anchor: str
-    n: int
-    old: float | None
-    new: float | None
-    shift: float | None
-    lower: float
-    upper: float
-    finding: Literal["equivalent", "shifted", "cannot resolve"]
-
-
-class Bridged(BridgeResult, kw_only=True):
-    subsets: list[SubsetRow] = []

@@ -183,6 +183,8 @@ class BridgeRow(Split, kw_only=True):
     new_core: float | None
     new_full: float | None
     added_only: float | None
+    old_bounds: tuple[float, float] | None = None  # where unscored cases leave no full score
+    new_bounds: tuple[float, float] | None = None
     shift: float | None = None
     lower: float | None = None
     upper: float | None = None
@@ -221,6 +223,21 @@ class Claim(Row, kw_only=True):
     held: bool | None
 
 
+class SubsetRow(Row, kw_only=True):
+    """A change of rubric, measured on a sample that people labelled under both."""
+
+    metric: str
+    slice: str
+    anchor: str
+    n: int
+    old: float | None
+    new: float | None
+    shift: float | None
+    lower: float
+    upper: float
+    finding: Literal["equivalent", "shifted", "cannot resolve"]
+
+
 class BridgeResult(Spending, kw_only=True):
     bridge: str
     suite: str
@@ -235,6 +252,7 @@ class BridgeResult(Spending, kw_only=True):
     rows: list[BridgeRow]
     rank_changes: list[RankChange]
     claims: list[Claim]
+    subsets: list[SubsetRow] = []
     ranges: dict[str, tuple[float, float]]
     unfinished: bool
     notes: list[str]

@@ -10,7 +10,6 @@ from eval_pipeline.records.calibration import (
     ReviewRow,
     ReviewStatus,
     SheetResult,
-    SubsetRow,
 )
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
@@ -152,22 +151,6 @@ def estimate_report(result: EstimateResult) -> Document:
         *table(["slice", "cases", "grader", "95% interval", "sampled", "people", "95% interval"], rows, "lrrrrrr"),
         *result.notes,
     ]
-
-
-def subset_tables(rows: list[SubsetRow], ranges: dict[str, tuple[float, float]]) -> Document:
-    lines = [
-        (
-            *(row.metric, row.slice, row.anchor, f"{row.n:,}", scale.score(row.old), scale.score(row.new)),
-            *(scale.change(row.shift), scale.change_interval(row.lower, row.upper), row.finding),
-        )
-        for row in rows
-        if (scale := Scale((min(ranges[row.metric][0], row.old or 0), max(ranges[row.metric][1], row.old or 0))))
-    ]
-    header = ["metric", "slice", "anchor", "cases", "old", "new", "shift", "95% interval", ""]
-    return [
-        Heading("On the sample that people labelled under both rubrics"),
-        *table(header, lines, "lllrrrrrl"),
-    ] * bool(rows)
 
 
 def sheet_report(result: SheetResult) -> Document:

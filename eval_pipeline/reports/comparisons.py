@@ -5,7 +5,15 @@ from typing import Any
 
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.results import BridgeResult, BridgeRow, CompareResult, CompareRow, Effects, LabelRow
+from eval_pipeline.records.results import (
+    BridgeResult,
+    BridgeRow,
+    CompareResult,
+    CompareRow,
+    Effects,
+    LabelRow,
+    SubsetRow,
+)
 from eval_pipeline.records.rulings import GateResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
@@ -178,6 +186,7 @@ def bridge_report(result: BridgeResult) -> Document:
         document += [Heading(f"{metric} ({Scale(limits).unit if scale.range == limits else 'its range changed'})")]
         document += _anchor_scores(whole, scale) + _anchor_causes(whole, scale) + _distribution(whole, scale)
         document += _bridged_slices([label for label in result.labels if label.metric == metric], rows, scale)
+        document += _subsets([row for row in result.subsets if row.metric == metric], scale)
         moves = [
             f"{change.anchor} from {change.old_rank} to {change.new_rank}"
             for change in result.rank_changes
@@ -186,6 +195,8 @@ def bridge_report(result: BridgeResult) -> Document:
         slices = {change.slice for change in result.rank_changes if change.metric == metric} - {"all"}
         if len(result.anchors) > 1:
             overall = f"Ranks change: {', '.join(moves)}." if moves else "The anchors keep their overall ranks."
+            if not moves and any(row.shift is None and (row.old_bounds or row.new_bounds) for row in whole):
+                overall = "With cases unscored, no change of overall rank can be shown."
             document.append(overall + (f" Ranks change within {counted(len(slices), 'slice')}." if slices else ""))
     notes = [
         f"Proposed {claim.what} '{claim.claimed}' {'held' if claim.held else 'did NOT hold'}: found '{claim.found}'."
@@ -201,11 +212,11 @@ def _anchor_scores(rows: list[BridgeRow], scale: Scale) -> Document:
     lines = [
         (
             row.anchor,
-            scale.score(row.old_full),
+            scale.interval(*row.old_bounds) if row.old_bounds else scale.score(row.old_full),
             scale.score(row.old_core) if first.n_core < first.n_old else "",
             scale.score(row.new_core) if first.n_core < first.n_new else "",
             scale.score(row.added_only),
-            scale.score(row.new_full) or "unscored",
+            scale.interval(*row.new_bounds) if row.new_bounds else scale.score(row.new_full) or "unscored",
             scale.change(row.shift),
             scale.change_interval(row.lower, row.upper),
             f"{row.improved:,}/{row.unchanged:,}/{row.regressed:,}" if row.differences else "",
@@ -275,6 +286,18 @@ def _bridged_slices(labels: list[LabelRow], rows: list[BridgeRow], scale: Scale)
         spread = " to ".join(dict.fromkeys(map(scale.change, (min(shifts), max(shifts))))) if shifts else ""
         lines.append((label.slice, label.label, f"{anchors[0].n_new:,}" if anchors else "", spread))
     return table(["slice", "label", "cases", "anchors' shifts"], lines, "llrr")
+
+
+def _subsets(rows: list[SubsetRow], scale: Scale) -> Document:
+    lines = [
+        (
+            *(row.slice, row.anchor, f"{row.n:,}", scale.score(row.old), scale.score(row.new)),
+            *(scale.change(row.shift), scale.change_interval(row.lower, row.upper), row.finding),
+        )
+        for row in rows
+    ]
+    header = ["labelled under both rubrics", "anchor", "cases", "old", "new", "shift", "95% interval", ""]
+    return table(header, lines, "llrrrrrl")
 
 
 def label_matrix(labels: list[LabelRow]) -> Document:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.governance.decisions import Baseline, Release
-from eval_pipeline.records.calibration import CalibrationResult
+from eval_pipeline.records.calibration import CalibrationResult, ReviewRow
 from eval_pipeline.records.results import BridgeResult, CompareResult, CompareRow, Flip, LabelRow, Problem
 from eval_pipeline.records.rulings import GateResult, HistoryResult
 from eval_pipeline.store.records import Run
@@ -50,6 +50,7 @@ class Dossier:
     steps: list[Step]
     releases: list[Release]
     calibrations: list[CalibrationResult]
+    reviews: list[ReviewRow]
     baseline: Baseline | None
     run: Run | None = None  # the candidate or, where there is none, the baseline's
     problems: list[Problem] = field(default_factory=list)

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.text import argument, clipped, printable
 from eval_pipeline.reports import svg
-from eval_pipeline.reports.calibration import calibration_report
+from eval_pipeline.reports.calibration import calibration_report, review_tables
 from eval_pipeline.reports.document import IN_JSON, MOST_ROWS, Document, Heading, Table
 from eval_pipeline.reports.figures import Scale, minute
 from eval_pipeline.reports.html import flips, movements, slices
@@ -79,6 +79,7 @@ def _render(dossier: Dossier, room: Room) -> Page:
                 (found, _record(release_report(msgspec.to_builtins(found)), found.name, room)) for found in releases
             ],
             calibrations=[_record(calibration_report(found), found.record, room) for found in calibrations],
+            reviews=[review_tables([row]) for row in dossier.reviews],
             left_out=room.left_out,
             policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'; "
             "form-action 'none'",
