@@ -1,20 +1,23 @@
 """The store on a real S3 server. tests/test_faults.py has its kills and its rival writers."""
 
 import asyncio
+import io
 import json
 import os
 import signal
 import tempfile
 import threading
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import EvalError, UnfinishedError
 from eval_pipeline.store.files import lock_name, open_files
 from eval_pipeline.store.ledger import VERDICTS, Ledger
 from tests import faults
@@ -224,6 +227,46 @@ def test_a_holder_that_slept_past_its_lease_stops(s3, repo, endpoint, monkeypatc
     assert sleeper.returncode == 4 and "lost its lock" in printed["error"] and len(endpoint.calls) < before + 100
     assert repo.sql("SELECT count(*) FROM outputs") == [(200,)] and len(repo.sql("FROM runs")) == 1
     assert repo.json("verify")["ok"]
+
+
+def test_a_lost_lease_also_stops_rows_that_go_to_another_location(s3, objects, tmp_path, monkeypatch):
+    monkeypatch.setenv(LEASE, "1")
+    ledger, went_on = Ledger(open_files(tmp_path), "v", VERDICTS), False
+    with (
+        pytest.raises(UnfinishedError, match="lost its lock"),
+        open_files(s3).holding("a draw"),
+        ledger.appending() as append,
+    ):
+        objects.put(lock_name("a draw"), b"another's")
+        for _ in range(1000):
+            append([["key"]])
+            time.sleep(0.01)
+        went_on = True
+    assert not went_on and bytes(objects.get(lock_name("a draw")).bytes()) == b"another's"
+
+
+def text_in(name, content):
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            return "".join(text_in(member, archive.read(member)) for member in archive.namelist())
+    return str(pq.read_table(io.BytesIO(content)).to_pylist() if name.endswith(".parquet") else content)
+
+
+@pytest.mark.parametrize("role", ["regression", "holdout"])
+def test_text_is_sealed_and_erased_on_s3(s3, repo, endpoint, objects, monkeypatch, role):
+    monkeypatch.setenv("EVAL_PIPELINE_STORE", f"{s3}/open")
+    monkeypatch.setenv("EVAL_PIPELINE_SEALED", f"{s3}/sealed")
+    rows = [*echo_cases(3), {"id": "private", "input": "a zebra", "reference": "a zebra"}]
+    repo.start(rows, endpoint.system(), role=role, nightly={"systems": ["s"]})
+    repo.json("nightly", "qa")
+
+    def holders():
+        found = [name for name in listed(objects) if "zebra" in text_in(name, bytes(objects.get(name).bytes()))]
+        return {name.partition("/")[0] for name in found}
+
+    assert holders() == {"sealed" if role == "holdout" else "open"}
+    repo.json("erase", "qa", "private", "--reason", "asked to", "--by", "lead", "--yes")
+    assert not holders() and repo.json("verify")["ok"]
 
 
 def test_a_server_that_stops_in_mid_run_ends_it_and_the_same_command_finishes(s3, seaweed, repo, endpoint, monkeypatch):

@@ -16,7 +16,7 @@ from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.messages import log
 from eval_pipeline.store import s3
-from eval_pipeline.store.files import MARKER, WAITING, Entry, Files, StoreError, T, lock_name
+from eval_pipeline.store.files import FENCES, MARKER, WAITING, Entry, Files, StoreError, T, lock_name
 from eval_pipeline.store.leases import Lease, lease_seconds
 from eval_pipeline.store.scratch import scratch, sweep
 
@@ -126,10 +126,12 @@ class Bucket(Files):
         lease = Lease(self._client, lock_name(name), name)
         lease.acquire(lambda: log.info(WAITING, name))
         self._leases.append(lease)
+        outer = FENCES.set((*FENCES.get(), lease.fence))
         try:
             yield
             lease.require()
         finally:
+            FENCES.reset(outer)
             self._leases.remove(lease)
             lease.release()
 

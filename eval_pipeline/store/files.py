@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +16,8 @@ from eval_pipeline.records.hashing import hash_bytes
 T = TypeVar("T")
 MARKER = "format.json"
 WAITING = "Waiting for another process that is working on %s."
+# For each lease that this thread holds, in whichever location, a call that raises at once if it is known to be lost.
+FENCES: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("fences", default=())
 
 
 class StoreError(OSError):

@@ -72,6 +72,9 @@ class Lease:
         """Raise unless it is still held. After a pause or an outage only the server can say."""
         if self._age() > self._seconds / 2:
             self._renew()
+        self.fence()
+
+    def fence(self) -> None:
         if self._lost:
             raise UnfinishedError(
                 f"This process was out of touch with {self._client.url} for so long that it lost its lock on "

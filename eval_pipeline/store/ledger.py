@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,11 +14,12 @@ import pyarrow as pa
 
 from eval_pipeline.records.cells import TEXT
 from eval_pipeline.records.scores import DETAILS
-from eval_pipeline.store.files import Files, MissingError, StoreError
+from eval_pipeline.store.files import FENCES, Files, MissingError, StoreError
 
 # A row may stop short, and the rest of it is null.
 Append = Callable[[Sequence[Sequence[Any]]], None]
 _PIECES = b"journal"
+_encode = msgspec.json.Encoder().encode_lines
 
 OUTPUTS = pa.schema(
     {
@@ -75,11 +77,11 @@ class Ledger:
 
     @contextmanager
     def appending(self) -> Iterator[Append]:
-        journal, encode = f"{self.folder}/{os.urandom(8).hex()}", msgspec.json.Encoder().encode_lines
+        journal = f"{self.folder}/{os.urandom(8).hex()}"
         with self.files.claiming(journal, wait=True):
             try:
                 with self.files.appending(journal) as write:
-                    yield lambda rows: write(encode(rows))
+                    yield partial(_append, write, FENCES.get())
             except StoreError:
                 raise  # sealing would only wait for the same error
             except BaseException:
@@ -123,6 +125,12 @@ class Ledger:
                 columns = [list(map(attrgetter(name), rows)) for name in self.schema.names]
                 tables.append(pa.table(columns, schema=self.schema))
         return pa.concat_tables(tables)
+
+
+def _append(write: Callable[[bytes], None], fences: Sequence[Callable[[], None]], rows: Sequence[Any]) -> None:
+    for fence in fences:  # a holdout's rows go to another location than the one that has its locks
+        fence()
+    write(_encode(rows))
 
 
 def _journal_of(piece: str) -> str:
