@@ -14,8 +14,9 @@ from eval_pipeline.store.files import MARKER, Entry, Files
 from eval_pipeline.store.records import Record
 from eval_pipeline.store.scratch import sweep
 
+_OURS = "draws|outputs|verdicts|runs|grades|bridges|nights|bundles|alerts|reasons|annotations|reviews|sheets|pool"
 _KINDS: dict[Kind, str] = {
-    "staging": rf"((draws|outputs|verdicts|runs|grades|bridges|nights|bundles|alerts|reasons)/(.+/)?)?{STAGING}",
+    "staging": rf"(({_OURS})/(.+/)?)?{STAGING}",
     "grades": r"grades/[^/]+/[0-9a-f]{32}\.parquet",
     "bundle": r"bundles/[^/]+/[\d-]+-night-[0-9a-f]+\.zip",
     "lock": r"locks/[0-9a-f]{32}",
