@@ -186,7 +186,7 @@ def test_the_marker_stays_sealed_through_every_command_and_asset_and_erase_remov
     assert holders(repo.root.parent, without=[SEALED]) == []
     assert (repo.root / SEALED).stat().st_mode & 0o077 == 0
     for number in (7, 3):
-        assert len(holders(repo.root, f"question {number} ends")) > 3
+        assert len(holders(repo.root, f"question {number} ends")) >= 3  # two versions and the draft, at least
         sheet.unlink(missing_ok=True)
         do("erase", "qa", f"c000{number}", "--reason", "asked to", "--yes", *by)
         assert holders(repo.root, f"question {number} ends") == holders(repo.root, f"answer {number} ends") == []
