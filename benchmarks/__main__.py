@@ -8,7 +8,10 @@ from benchmarks.machine import describe
 from benchmarks.report import Target
 
 # Each names a module here whose `run()` yields tables, targets and notes.
-NAMES = ("coverage", "gate", "bootstrap", "grading", "commands", "live", "operations")
+NAMES = (
+    *("coverage", "gate", "calibration", "bootstrap", "grading", "commands", "scale", "looking_back"),
+    *("leakage", "importing", "live", "cluster", "operations"),
+)
 
 
 def main() -> int:

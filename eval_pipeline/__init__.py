@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from eval_pipeline.api.calibrating import calibrate
     from eval_pipeline.api.case_history import case_history
     from eval_pipeline.api.checking import check
+    from eval_pipeline.api.cleaning import clean
     from eval_pipeline.api.comparing import compare
     from eval_pipeline.api.editors import schema
     from eval_pipeline.api.erasing import erase
@@ -60,6 +61,7 @@ __all__ = [
     "calibrate",
     "case_history",
     "check",
+    "clean",
     "compare",
     "diff",
     "drop",
@@ -116,6 +118,7 @@ _MODULES = {
     "api.calibrating": ("calibrate",),
     "api.case_history": ("case_history",),
     "api.checking": ("check",),
+    "api.cleaning": ("clean",),
     "api.comparing": ("compare",),
     "api.editors": ("schema",),
     "api.erasing": ("erase",),

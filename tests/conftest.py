@@ -127,10 +127,23 @@ def make_repo(root):
     return Repo(root)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """CI installs all that the tests need, so there a skip is a failure. Only public data and a model may be absent."""
+    report = yield
+    excused = any(name in str(report.longrepr) for name in ("EVAL_PIPELINE_DATA", "EVAL_PIPELINE_TEST_ENDPOINT"))
+    if report.skipped and os.environ.get("EVAL_PIPELINE_TEST_NO_SKIPS") and not excused:
+        report.outcome, report.longrepr = "failed", f"{item.nodeid} may not be skipped here: {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _clean_environment():
     for name in (
         "EVAL_PIPELINE_STORE",
+        "EVAL_PIPELINE_SEALED",
+        "EVAL_PIPELINE_DASK",
+        "EVAL_PIPELINE_POSTGRES_URL",
         "OPENAI_API_KEY",
         "ANTHROPIC_API_KEY",
         "AZURE_OPENAI_API_KEY",

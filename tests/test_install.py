@@ -62,3 +62,5 @@ def test_the_demo_runs_from_an_install(clone, tmp_path, source):
     for excerpt in blocks(text_of("README.md"), "text")[0].split("…\n"):
         assert excerpt in printed
     assert (empty / "eval-pipeline-demo/datasets/support-triage/v2.1.0/manifest.json").is_file()
+    call(home / "bin" / "eval-pipeline", "report", "support-triage", cwd=empty / "eval-pipeline-demo")
+    assert "<svg" in (empty / "eval-pipeline-demo/support-triage.html").read_text()

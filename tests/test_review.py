@@ -131,6 +131,10 @@ def test_several_people_a_dispute_its_adjudication_and_a_correction(repo):
     assert (mended["corrected"], mended["rows"][0]["labels"], row(mended["runs"][0])["estimate"]) == (1, 19, 6 / 8)
     assert row(repo.json("show", settled["runs"][0]["run"])["record"])["estimate"] == 7 / 8
 
+    linked = (
+        "SELECT old.score, new.score, new.annotator FROM annotations old JOIN annotations new ON new.corrects = old.id"
+    )
+    assert repo.sql(linked) == [(1, 0, "lead")]
     repo.json("report", "qa")
     assert "of which people disagree on 2" in (repo.root / "qa.html").read_text()
     repo.json("review", "collect", "qa", "--out", "datasets/qa/labels.jsonl")

@@ -72,6 +72,7 @@ def run(suite: str, system: str, *, dry_run: bool = False, **options: Unpack[Run
     if dry_run:
         return scoring.plan()
     result = run_result(scored, notes, scoring.runner.meter.stops)
+    result.capped = scoring.runner.meter.capped
     if not options.get("gate"):
         return result
     verdict = gate_run(scoring.history, scored, MOST_FLIPS).result

@@ -164,7 +164,7 @@ class Scoring:
     def spending(self) -> dict[str, Any]:
         """The fields of `Spending` for the whole command."""
         meter = self.runner.meter
-        return {"calls": meter.calls, "saved": meter.saved, "usage": meter.usage, "stopped": meter.stops}
+        return {name: getattr(meter, name) for name in ("calls", "saved", "usage", "capped")} | {"stopped": meter.stops}
 
     def plan(self) -> Plan:
         meter = self.runner.meter

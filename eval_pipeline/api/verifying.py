@@ -42,6 +42,7 @@ from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.rulings import Finding, VerifyResult
 from eval_pipeline.records.text import argument
+from eval_pipeline.store.files import Files
 from eval_pipeline.store.records import Bridge, BridgeHead, Draw, Night, Record, Run, Sheet
 from eval_pipeline.store.store import Store
 
@@ -89,9 +90,7 @@ class Audit:
     def everything(self, project: Project) -> None:
         with self.checking(None, "the store"):
             store = project.open_store()
-            for name in store.tables():
-                with self.checking("data files", name):
-                    store.files.read_checked(name)
+            self._tables(store.files, store.tables())
             for name in sorted({*project.suite_names(), *store.suites()}):
                 suite = Suite(project, name)
                 with self.checking(None, name):
@@ -102,6 +101,14 @@ class Audit:
                 with self.checking(None, name):
                     self._cited_results(suite, decisions)
 
+    def _tables(self, files: Files, names: list[str]) -> None:
+        def check(name: str) -> None:
+            with self.checking(None, name):
+                files.read_checked(name)
+
+        files.each(check, names)
+        self.checked += Counter({"data files": len(names)})
+
     def sealed(self, suite: Suite) -> None:
         with self.checking(None, suite.name):
             if not _has_access(suite):
@@ -109,9 +116,8 @@ class Audit:
                     f"{suite.name} is sealed. Its scores were checked, and its cases and outputs were not."
                 )
             elif suite.store.sealed:
-                for name in (name for name in Store(suite.store.sealed).tables() if name.split("/")[1] == suite.name):
-                    with self.checking("data files", name):
-                        suite.store.sealed.read_checked(name)
+                tables = Store(suite.store.sealed).tables()
+                self._tables(suite.store.sealed, [name for name in tables if name.split("/")[1] == suite.name])
             if suite.erasures and _has_access(suite) and (left := still_stored(suite)):
                 raise EvalError(
                     f"This store still holds the erased case {left[0]}. Run: eval-pipeline erase {suite.name} "

@@ -16,7 +16,8 @@ app = typer.Typer()
 def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], as_json: Json = False) -> int:
     """Query the store with DuckDB.
 
-    The views are snapshots, cases, runs, scores, grades, outputs, bridges and labels. Try: DESCRIBE scores
+    The views are snapshots, cases, runs, scores, grades, outputs, bridges, labels and annotations.
+    Try: DESCRIBE scores
     """
     from eval_pipeline.reports.runs import sql_report
 

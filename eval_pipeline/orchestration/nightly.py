@@ -44,11 +44,7 @@ def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
             earlier = [record.result for record in store.all(Night, suite)]
         outcome = outcomes.of_night(night, earlier)
         # Another try would spend a cap over again, so a capped night waits for a person.
-        if (
-            night.unfinished
-            and context.retry_number < settings.retries
-            and not any("cap of" in s for s in night.stopped)
-        ):
+        if night.unfinished and context.retry_number < settings.retries and not night.capped:
             internals.mark_seen(context.instance, night.night)
             raise dg.RetryRequested(settings.retries, settings.retry_minutes * 60)
         yield from outcome.from_asset(context)

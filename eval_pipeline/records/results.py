@@ -57,6 +57,7 @@ class Spending(Result, kw_only=True):
     saved: Calls
     usage: Usage
     stopped: list[str] = []
+    capped: bool = False  # a cap on cost or calls stopped it
 
 
 class Plan(Result, kw_only=True):

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.snapshots import HASHES
 from eval_pipeline.records import cells
 from eval_pipeline.records.database import connect
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results import Effects
 from eval_pipeline.records.scores import DETAILS
+from eval_pipeline.store.labels import LABELS
 from eval_pipeline.store.ledger import OUTPUTS
 from eval_pipeline.store.records import Bridge, Draw, Run
 from eval_pipeline.store.store import Store
@@ -33,7 +35,8 @@ _RECORD_VIEWS = {
     "unchanged# regressed# " + " ".join(f"{name}_effect." for name in Effects.__struct_fields__),
     "labels": f"{_BRIDGE} label reason",
 }
-VIEWS = (*_RECORD_VIEWS, "cases", "outputs", "grades")
+VIEWS = (*_RECORD_VIEWS, "cases", "outputs", "grades", "annotations")
+_WITH_OUTPUTS = {"outputs": (["suite", "draw", "system"], OUTPUTS), "annotations": (["suite"], LABELS)}
 _GRADES = pa.schema(
     [
         *(("metric", cells.TEXT), ("case_id", cells.TEXT), ("repeat", pa.int16()), ("status", cells.TEXT)),
@@ -64,7 +67,7 @@ class Views:
         owners = {name: self._owners(name) for name in wanted}
         with self._store.files.at_hand(sorted({owner[0] for found in owners.values() for owner in found})) as root:
             located = {name: [(str(root / file), *rest) for file, *rest in found] for name, found in owners.items()}
-            return self._query(sql, located, [str(root / "outputs"), str(root / "grades")])
+            return self._query(sql, located, [str(root / top) for top in ("outputs", "grades", "annotations")])
 
     def _owners(self, view: str) -> list[tuple[str, ...]]:
         """Each Parquet file that a view reads, with the columns of the record that owns it."""
@@ -72,6 +75,8 @@ class Views:
             draws = {self._store.outputs(draw).folder: draw for draw in self._all(Draw)}
             parts = [(name, draws.get(name.rpartition("/")[0])) for name in self._store.files.walk("outputs")]
             return [(name, d.suite, d.id, d.system) for name, d in parts if d and name.endswith(".parquet")]
+        if view == "annotations":
+            return [(name, name.split("/")[1]) for name in self._store.files.walk(view) if name.endswith(".parquet")]
         runs = self._all(Run) if view == "grades" else []
         return [(run.grades, run.id, run.suite, run.version, run.system, run.draw) for run in runs]
 
@@ -97,8 +102,8 @@ class Views:
             database.register("_cases", self._cases())
             body = """SELECT suite, version, id AS case_id, input->>'$' AS input, reference->>'$' AS reference, family,
                 metadata::JSON AS metadata, slices::JSON::VARCHAR[] AS slices, weight, input_hash FROM _cases"""
-        elif name == "outputs":
-            body = self._over_files(database, name, owners, ["suite", "draw", "system"], OUTPUTS)
+        elif name in _WITH_OUTPUTS:
+            body = self._over_files(database, name, owners, *_WITH_OUTPUTS[name])
             body = f"SELECT * REPLACE (output->>'$' AS output) FROM ({body})"
         else:
             body = self._over_files(database, name, owners, ["run", "suite", "version", "system", "draw"], _GRADES)
@@ -127,7 +132,7 @@ class Views:
         text = ("id", "input", "reference", "family", "metadata", "slices", "input_hash", "suite", "version")
         schema = pa.schema(dict.fromkeys(text, cells.TEXT) | {"weight": pa.float64()})
         tables = [schema.empty_table()]
-        for manifest in self._manifests():
+        for manifest in (manifest for manifest in self._manifests() if HASHES not in manifest.files):  # no holdout
             table = self._load(manifest).cases.to_table()
             for name, value in (("suite", manifest.suite), ("version", manifest.version)):
                 table = table.append_column(name, cells.filled(value, len(table)))
