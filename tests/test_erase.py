@@ -240,3 +240,14 @@ def test_large_cases_stay_in_the_store_under_the_same_fingerprint(repo, monkeypa
     (table,) = (repo.root / ".eval-pipeline/cases").rglob("*.parquet")
     table.write_bytes(table.read_bytes()[:-1])
     assert "missing or damaged" in str(repo.json("verify", status=1)["problems"])
+
+
+@pytest.mark.parametrize("hidden", [{"role": "holdout"}, {"keep_cases": "store"}])
+def test_a_family_outlives_its_erased_parent_wherever_the_cases_are(repo, hidden):
+    found = rows()[:4]
+    found[1]["parent"] = "c0002"
+    repo.draft(found, provenance={}, **hidden)
+    repo.freeze()
+    repo.json(*ERASE, "--yes")
+    changes = repo.json("diff", "qa@1.0.0", "qa@draft")
+    assert (changes["removed"], changes["metadata_changed"]) == (["c0002"], [])

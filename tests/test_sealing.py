@@ -136,3 +136,24 @@ def test_errors_that_quote_no_case_are_shown(repo):
     assert "no case c9" in repo.refused("drop", "qa", "c9", "--reason", "x")
     assert "Did you mean 's'" in repo.refused("run", "qa", "--system", "ss")
     assert row(repo.run())["estimate"] == 1
+
+
+def test_a_mistake_in_a_system_or_grader_is_told_plainly(repo, endpoint, capfd):
+    repo.write("app.py", "import time\nprint('loading')\ndef slow(text):\n    time.sleep(9)\n")
+    repo.write("bad.py", "def grade(:")
+    for grader, words in (
+        ({"kind": "python", "call": "bad.py:grade"}, "not valid Python"),
+        ({"kind": "python", "call": "none.py:grade"}, "cannot be read"),
+        ({"kind": "python", "call": "app.py:grade"}, "cannot be loaded"),
+        (endpoint.judge("{{ outptu }}"), "Did you mean 'output'"),
+    ):
+        repo.draft(secret_cases(1), role="holdout", graders={"g": grader})
+        assert words in repo.refused(*FREEZE)
+    systems = {name: {"kind": "python", "call": f"app.py:{name}"} for name in ("slow", "slwo")}
+    repo.write("systems.yaml", systems | {"live": endpoint.system(api_key_env="UNSET_KEY")})
+    repo.draft(role="holdout", runner={"timeout": 0.1})
+    repo.freeze()
+    assert "cannot be loaded" in repo.refused("run", "qa", "--system", "slwo")
+    assert "UNSET_KEY" in repo.refused("run", "qa", "--system", "live")
+    assert repo.run(system="slow")["problems"][0]["reason"] == "no answer within 0.1 s"
+    assert "loading" not in capfd.readouterr().err

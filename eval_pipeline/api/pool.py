@@ -43,7 +43,7 @@ class Growing:
 
     @cached_property
     def cases(self) -> Cases:
-        return load_cases(self.table, self.spec)
+        return load_cases(self.table, self.spec, self.suite.frozen_cases)
 
     @property
     def header(self) -> list[str]:

@@ -119,7 +119,7 @@ class Suite(Guarded):
 
         self.draft_spec()
         with self.discreetly():
-            draft = read_draft(self.folder, self.project.root, self.home)
+            draft = read_draft(self.folder, self.project.root, self.home, self.frozen_cases)
             check_graders(draft)
         return draft
 
@@ -129,7 +129,11 @@ class Suite(Guarded):
 
         spec = self.draft_spec()
         with self.discreetly():
-            return load_cases(read_case_table(self.home(spec.cases.file), spec.cases), spec)
+            return load_cases(read_case_table(self.home(spec.cases.file), spec.cases), spec, self.frozen_cases)
+
+    def frozen_cases(self) -> Iterator[Cases]:
+        """Of each version, newest first."""
+        return (self.load(manifest).cases for manifest in reversed(self.line))
 
     @cached_property
     def erasures(self) -> list[Erasure]:

@@ -146,7 +146,7 @@ def _scan_draft(suite: Suite, spec: SuiteSpec, scanner: Scanner, skip: Sequence[
             contents |= with_reasons(suite.folder, dict.fromkeys(ids, "Personal data was redacted."))
         try:
             with trying(contents):
-                load_cases(read_case_table(home, source), spec)
+                load_cases(read_case_table(home, source), spec, suite.frozen_cases)
         except EvalError as error:
             raise EvalError(f"Nothing was redacted, because the draft would no longer be valid. {error}") from None
         if suite.line:

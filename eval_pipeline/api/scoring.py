@@ -16,6 +16,7 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.snapshots import CASES
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.execution.meter import Meter
+from eval_pipeline.execution.outputs import timeout_reason
 from eval_pipeline.execution.repeats import latency, sampling, unstable_cases
 from eval_pipeline.execution.reviews import UNDECIDED, UNLABELLED
 from eval_pipeline.execution.runner import ERASED, STOPPED, Runner
@@ -150,7 +151,7 @@ class Scoring:
             problems=scorecard.problems(graded.grades),
         )
         for problem in run.problems:
-            if problem.reason not in _OUR_OWN:
+            if problem.reason not in (*_OUR_OWN, timeout_reason(contract.spec.runner.timeout)):
                 problem.reason = suite.store.veiled(problem.reason)
         if not dry:
             if CASES in manifest.files:

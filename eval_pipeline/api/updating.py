@@ -100,7 +100,9 @@ def _update(
         step = "run this again with --accept all, or decide by id with --accept ID and --refuse ID"
     elif differs:
         # Slices, weights and families must still work. The first file says which suite this is; rows cite the sheet.
-        load_cases(replace(merged, files=[*old.files, *new.files], file_of_row=new.file_of_row + 1), spec)
+        load_cases(
+            replace(merged, files=[*old.files, *new.files], file_of_row=new.file_of_row + 1), spec, found.frozen_cases
+        )
         backup = _replace(found, old.files[0], merged)
     lacking = [name for name in old.columns if name not in new.columns and name != id_column]
     return UpdateResult(

@@ -19,6 +19,7 @@ from eval_pipeline.contracts.checks import (
 )
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.endpoints import PACING
+from eval_pipeline.contracts.families import Frozen
 from eval_pipeline.contracts.fingerprints import describe
 from eval_pipeline.contracts.forms import Form
 from eval_pipeline.contracts.graders import AnyGrader, JsonSchema, Judge, Python, Recorded, Review
@@ -35,11 +36,13 @@ from eval_pipeline.records.hashing import hash_bytes, hash_value
 from eval_pipeline.records.tables import Table
 
 
-def read_draft(folder: Path, root: Path, home: Callable[[str], Path] | None = None) -> Contract:
+def read_draft(
+    folder: Path, root: Path, home: Callable[[str], Path] | None = None, versions: Frozen = tuple
+) -> Contract:
     """`home` gives the folder of a file of cases, verdicts or labels, which for a holdout is the sealed one."""
     spec, home = read_spec(folder / "suite.yaml"), home or (lambda _: folder)
     table = read_case_table(home(spec.cases.file), spec.cases)
-    cases = load_cases(table, spec)
+    cases = load_cases(table, spec, versions)
     files: dict[str, bytes] = {}
     rubric, schema = b"", None
     if spec.rubric:

@@ -1,5 +1,8 @@
 """A derived case belongs to its parent's family, however many steps lie between them."""
 
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,13 +12,18 @@ from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.tables import Table
 
+if TYPE_CHECKING:
+    from eval_pipeline.contracts.cases import Cases
 
-def inherit(table: Table, ids: pa.Array, family: pa.Array, parents: pa.Array) -> pa.Array:
+Frozen = Callable[[], Iterable["Cases"]]  # the cases of each version, newest first
+
+
+def inherit(table: Table, ids: pa.Array, family: pa.Array, parents: pa.Array, versions: Frozen) -> pa.Array:
     """`family` is the case's own id where its row names none, and `parents` is empty where it has none."""
     places, named = cells.positions(parents, ids), cells.mask(pc.not_equal(family, ids))
     # A case that names its family may have its parent anywhere.
     if (orphans := (places < 0) & cells.mask(pc.not_equal(parents, "")) & ~named).any():
-        frozen = _frozen_families(table, parents.filter(orphans))
+        frozen = _frozen_families(versions, parents.filter(orphans))
         if frozen.null_count:
             row = np.flatnonzero(orphans)[cells.mask(frozen.is_null())][0]
             raise EvalError(
@@ -51,15 +59,11 @@ def _roots(table: Table, ids: pa.Array, parents: Indices) -> Indices:
     )
 
 
-def _frozen_families(table: Table, ids: pa.Array) -> pa.Array:
+def _frozen_families(versions: Frozen, ids: pa.Array) -> pa.Array:
     """The family that each of these dropped cases last had, or null."""
-    from eval_pipeline.contracts.snapshots import SETTINGS, cases_in_git, read_line
-
     families = cells.filled(None, len(ids))
-    # The path is the suite's folder and then `cases.file` as written, even where that climbs out of it.
-    if folder := next((path for path in table.files[0].parents if (path / SETTINGS).is_file()), None):
-        for cases in filter(None, (cases_in_git(folder, manifest) for manifest in reversed(read_line(folder)))):
-            families = pc.coalesce(families, cases.family.take(pc.index_in(ids, value_set=cases.id)))
-            if not families.null_count:
-                break
+    for cases in versions():
+        families = pc.coalesce(families, cases.family.take(pc.index_in(ids, value_set=cases.id)))
+        if not families.null_count:
+            break
     return families

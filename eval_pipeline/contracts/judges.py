@@ -9,7 +9,7 @@ from eval_pipeline.contracts.graders import Judge
 from eval_pipeline.contracts.templates import Template, is_inline, prompt_text
 from eval_pipeline.contracts.verdicts import score_of
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.errors import EvalError, PlainError, suggest
 from eval_pipeline.records.files import read_text, shown
 from eval_pipeline.records.tables import read_table
 
@@ -39,23 +39,23 @@ def read_brief(folder: Path, name: str, judge: Judge, suite_rubric: str) -> tupl
     if judge.prompt.startswith(STARTER):
         starters = {STARTER + path.stem: path for path in _STARTERS.glob("*.md")}
         if judge.prompt not in starters:
-            raise EvalError(f"{where}: there is no such starter prompt. {suggest(judge.prompt, sorted(starters))}")
+            raise PlainError(f"{where}: there is no such starter prompt. {suggest(judge.prompt, sorted(starters))}")
         if judge.range != (0, 1) or judge.parser != "json":
-            raise EvalError(f"{where}: a starter prompt scores 0 or 1, as JSON. Drop `range` and `parser`.")
+            raise PlainError(f"{where}: a starter prompt scores 0 or 1, as JSON. Drop `range` and `parser`.")
         text = read_text(starters[judge.prompt])
     else:
         text = prompt_text(folder, judge.prompt)
         where = where if is_inline(judge.prompt) else shown(folder / judge.prompt)
     template = Template(text, where, VARIABLES)
     if not template.variables & {"output", "contexts", "tool_calls"}:
-        raise EvalError(f"{where} never shows the judge the output. Add {{{{ output }}}} to it.")
+        raise PlainError(f"{where} never shows the judge the output. Add {{{{ output }}}} to it.")
     rubric = read_text(folder / judge.rubric) if judge.rubric else suite_rubric
     if "rubric" not in template.variables:
         if judge.rubric or judge.rubric_column:
-            raise EvalError(f"{where} never shows the judge its rubric. Add {{{{ rubric }}}} to it.")
+            raise PlainError(f"{where} never shows the judge its rubric. Add {{{{ rubric }}}} to it.")
         rubric = ""
     elif not (rubric or judge.rubric_column or template.tests_for("rubric")):
-        raise EvalError(f"{where} uses a rubric, and there is none. Set `rubric: FILE` or `rubric_column: COLUMN`.")
+        raise PlainError(f"{where} uses a rubric, and there is none. Set `rubric: FILE` or `rubric_column: COLUMN`.")
     return Brief(text, rubric, _read_examples(folder, name, judge)), template
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.cases import Cases
+from eval_pipeline.contracts.families import Frozen
 from eval_pipeline.contracts.graders import Numeric, ReferenceGrader
 from eval_pipeline.contracts.provenance import inherited_families
 from eval_pipeline.contracts.slices import slice_cells
@@ -27,7 +28,7 @@ def read_case_table(folder: Path, source: CaseSource) -> Table:
     return table
 
 
-def load_cases(table: Table, spec: SuiteSpec) -> Cases:
+def load_cases(table: Table, spec: SuiteSpec, versions: Frozen = tuple) -> Cases:
     source = spec.cases
     inputs = {name: table.require(name, "cases.input") for name in source.inputs}
     roles = {role: _role(table, source, role) for role in ("id", "reference", "family")}
@@ -63,7 +64,7 @@ def load_cases(table: Table, spec: SuiteSpec) -> Cases:
     if roles["family"]:
         named = pc.utf8_trim_whitespace(cells.as_text(table.columns[roles["family"]]))
         family = pc.if_else(pc.equal(named, ""), ids, named)
-    family = inherited_families(table, ids, family, spec.provenance)
+    family = inherited_families(table, ids, family, spec.provenance, versions)
 
     used = {*inputs.values(), *roles.values()}
     metadata = {name: column for name, column in columns.items() if name not in used}

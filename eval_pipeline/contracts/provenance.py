@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.contracts.families import inherit
+from eval_pipeline.contracts.families import Frozen, inherit
 from eval_pipeline.contracts.metadata import column_texts, metadata_texts
 from eval_pipeline.records import cells
 from eval_pipeline.records.config import Settings
@@ -108,7 +108,9 @@ def collection_days(metadata: pa.Array, ids: pa.Array, provenance: Provenance | 
         return None  # without the block, nobody has said that the column holds dates
 
 
-def inherited_families(table: Table, ids: pa.Array, family: pa.Array, provenance: Provenance | None) -> pa.Array:
+def inherited_families(
+    table: Table, ids: pa.Array, family: pa.Array, provenance: Provenance | None, versions: Frozen
+) -> pa.Array:
     """Check what the table says of provenance, and give each derived case its parent's family."""
     if provenance is None:
         return family
@@ -123,4 +125,4 @@ def inherited_families(table: Table, ids: pa.Array, family: pa.Array, provenance
         provenance.days(facts, "retain_until", table.where)
     if "origin" in facts:
         provenance.origins(facts, table.where)
-    return inherit(table, ids, family, facts["parent"]) if "parent" in facts else family
+    return inherit(table, ids, family, facts["parent"], versions) if "parent" in facts else family

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.files import read_normalized, shown
 from eval_pipeline.records.globs import matching, users_own
 
@@ -13,7 +13,7 @@ from eval_pipeline.records.globs import matching, users_own
 def split_call(call: str, where: str) -> tuple[str, str]:
     file, _, function = call.rpartition(":")
     if not file.endswith(".py") or not function.isidentifier():
-        raise EvalError(f"{where}: '{call}' does not name a function. Write it like 'app.py:answer'.")
+        raise PlainError(f"{where}: '{call}' does not name a function. Write it like 'app.py:answer'.")
     return file, function
 
 
@@ -49,7 +49,7 @@ def _imported(path: Path, source: bytes, roots: Sequence[Path]) -> Iterator[Path
         tree = ast.parse(source)
     except (SyntaxError, ValueError) as error:
         where = f"{shown(path)}, line {getattr(error, 'lineno', None) or 1}"
-        raise EvalError(f"{where}: not valid Python ({getattr(error, 'msg', error)}). Mend it.") from None
+        raise PlainError(f"{where}: not valid Python ({getattr(error, 'msg', error)}). Mend it.") from None
     for node in ast.walk(tree):
         bases = roots
         if isinstance(node, ast.Import):
@@ -91,6 +91,6 @@ def declared_files(folder: Path, patterns: Sequence[str], where: str) -> dict[Pa
         paths = [Path(os.path.normpath(match)) for match in matching(folder, pattern)]
         files = users_own((file for path in paths for file in _files_in(path) if file.is_file()), pattern)
         if not files:
-            raise EvalError(f"{where}: no file matches '{pattern}'. Paths are relative to {shown(folder)}.")
+            raise PlainError(f"{where}: no file matches '{pattern}'. Paths are relative to {shown(folder)}.")
         found |= {file: read_normalized(file) for file in files if "__pycache__" not in file.parts}
     return found

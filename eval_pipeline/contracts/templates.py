@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from eval_pipeline.contracts.bounded import Allowance, TooSlowError
 from eval_pipeline.records.cells import text_of
-from eval_pipeline.records.errors import EvalError, suggest
+from eval_pipeline.records.errors import PlainError, suggest
 from eval_pipeline.records.files import read_text
 from eval_pipeline.records.limits import ROW_BYTES, size
 
@@ -109,20 +109,20 @@ class Template:
         try:
             found = self._call(_variables, text, escape)
         except TooSlowError as error:
-            raise EvalError(f"{where}: {error}") from None
+            raise PlainError(f"{where}: {error}") from None
         if isinstance(found, tuple):
-            raise EvalError(
+            raise PlainError(
                 f"{where}, line {found[0]}: {found[1]} Mend the template; literal braces go between "
                 "{% raw %} and {% endraw %}."
             )
         self.variables: set[str] = found
         if unknown := sorted(self.variables - set(names)):
-            raise EvalError(
+            raise PlainError(
                 f"{where} uses '{unknown[0]}', and sees only {', '.join(names)}. A column of a many-column input is "
                 f"input.NAME. {suggest(unknown[0], names)}"
             )
         if any(self._tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))):
-            raise EvalError(f"{where} includes another template, which would not be hashed. Put its text in this one.")
+            raise PlainError(f"{where} includes another template, which would not be hashed. Put its text in this one.")
 
     def tests_for(self, name: str) -> bool:
         """Whether the template has an `if` on this variable, and so can do without it."""

@@ -23,7 +23,7 @@ import pyarrow as pa
 from eval_pipeline.execution import cluster
 from eval_pipeline.execution.limits import LIMITS
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.results import Usage
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.secrets import Secrets, keys_in
@@ -205,7 +205,7 @@ class _Process:
             )
             secrets = Secrets(keys_in(added))
             if not greeting or greeting[0].outcome != "ok":
-                raise EvalError(f"{function.title} cannot be loaded: {secrets.from_message(value)}. {function.remedy}")
+                raise PlainError(f"{function.title} cannot be loaded: {secrets.from_message(value)}. {function.remedy}")
         except BaseException:
             self.close()
             raise

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -57,7 +57,7 @@ class System:
     def check_calls(self, contract: Contract, places: Indices) -> None:
         """Find, before the first call, what would fail on these cases."""
         if self.function:
-            self.function(contract.spec.runner).check()
+            replace(self.function(contract.spec.runner), quiet=contract.spec.role == "holdout").check()
         if self.calls:
             from eval_pipeline.contracts.templates import RenderError
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 
 STAGING = r"\.[0-9a-f]{16}\.tmp"  # the name of a file or folder until it is published
 
@@ -25,12 +25,12 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise EvalError(
+        raise PlainError(
             f"{shown(path)} is not valid {getattr(error, 'encoding', 'Unicode')} text. Save it as UTF-8 or, for a "
             "table, name its encoding with `encoding:` or --encoding (such as cp1252 or utf-16)."
         ) from None
     except OSError as error:
-        raise EvalError(f"{shown(path)} cannot be read: {error.strerror}. Check the path.") from None
+        raise PlainError(f"{shown(path)} cannot be read: {error.strerror}. Check the path.") from None
 
 
 def read_text(path: Path) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 from eval_pipeline.contracts.endpoints import VARIABLE, Endpoint, is_secret
 from eval_pipeline.execution import cluster
 from eval_pipeline.execution.live.protocols import Chat, is_azure
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.secrets import Secrets
 
 
@@ -50,7 +50,7 @@ def chat_url(chat: Chat, base_url: str | None) -> str:
 def _variable(title: str, name: str) -> str:
     value = os.environ.get(name, "").strip()
     if not value or not (value.isascii() and value.isprintable()):
-        raise EvalError(f"{title} needs the environment variable {name}, which is empty or not one line. Set it.")
+        raise PlainError(f"{title} needs the environment variable {name}, which is empty or not one line. Set it.")
     return value
 
 
