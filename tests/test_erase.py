@@ -71,6 +71,8 @@ def story(repo, endpoint, request):
 def test_the_text_is_gone_everywhere_and_every_old_score_still_verifies(story):
     repo, scores = story, "SELECT run, metric, estimate FROM scores ORDER BY ALL"
     before, changed = repo.sql(scores), repo.json("diff", "qa@1.0.0", "qa@1.1.0")
+    for left in ("outputs/qa/.0123456789abcdef.tmp", "bundles/qa/2020-01-01-night-0123456789.tmp"):  # as after a kill
+        (repo.root / ".eval-pipeline" / left).write_text(MARK)
     assert "--yes" in repo.refused(*ERASE) and len(holders(repo.root)) > 12
     result = repo.json(*ERASE, "--yes")
     assert result["versions"] == ["1.0.0", "1.1.0"] and "Git history" in result["notes"][0]

@@ -170,3 +170,9 @@ def test_a_binary_file_and_an_empty_reason_are_refused(repo):
     pq.write_table(pa.Table.from_pylist(cases(2)), repo.folder / "cases.parquet")
     assert "--case" in repo.refused("drop", "qa", "c0000", "--reason", "ambiguous")
     assert "--reason" in repo.refused("drop", "qa", "c0000", "--reason", " ")
+
+
+def test_a_tsv_whose_quotes_are_text_is_left_to_its_owner(repo):
+    repo.write("cases.tsv", 'id\tinput\treference\na\t"Help!" is by\tx\nb\t"whole"\ty\n')
+    repo.draft(cases={"file": "cases.tsv"})
+    assert "Edit it yourself" in repo.refused("drop", "qa", "a", "--reason", "wrong")

@@ -70,13 +70,16 @@ def write_bundle(
     releases = [release] if release else [] if only else suite.decisions.all(Release)
     sources = {f"datasets/{suite.name}/{file.relative_to(suite.folder).as_posix()}": file for file in _committed(suite)}
     runs, names = _results(suite, release, only)
-    sources |= {f"{STORE}/{name}": suite.store.files.local(name) for name in names}
     tools = {name: importlib.metadata.version(name) for name in ("eval-pipeline", "numpy", "pyarrow")}
     commit, dirty = suite.git_state
     shown_releases = [release_result(record, Path(suite.decisions.path(record).name)) for record in releases]
     summary = to_markdown(summary_report(active, suite.line, runs, shown_releases, tools, commit)).encode()
     hashes, buffer = {"SUMMARY.md": hash_bytes(summary)}, io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with (
+        suite.store.files.at_hand(names) as at,
+        zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        sources |= {f"{STORE}/{name}": at / name for name in names}
         archive.writestr("SUMMARY.md", summary)
         for name, file in sources.items():
             with reading(file):

@@ -97,7 +97,7 @@ class Removal:
     def __init__(self, suite: Suite, ids: Collection[str]) -> None:
         self._suite, self._ids, self._spec = suite, cells.texts(list(ids)), read_spec(suite.folder / "suite.yaml")
         source = self._spec.cases
-        self._header = [source.id or "id", *source.inputs, source.reference or "reference"]
+        self._header = source.header
         self._rows: dict[Path, tuple[set[int], list[str], str | None]] = {}
         self._whole: dict[Path, bytes] = {}
         self.inputs: list[Any] = []  # of these cases, as the draft words them

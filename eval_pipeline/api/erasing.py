@@ -1,6 +1,5 @@
 """`erase`: one case's text leaves the draft, every snapshot and the store."""
 
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +29,7 @@ from eval_pipeline.records.holdouts import EraseResult
 from eval_pipeline.records.text import argument
 from eval_pipeline.store.erasing import Eraser, holds
 from eval_pipeline.store.records import Night
+from eval_pipeline.store.scratch import scratch
 
 GIT = (
     "Git history still holds every version of these files that was committed. It needs its own rewrite (with git "
@@ -249,8 +249,11 @@ class _Erasing:
 
 def _bundle_again(suite: Suite) -> None:
     """Each night's bundle holds the snapshots. A holdout's has no text."""
-    for night in () if suite.is_holdout else suite.store.all(Night, suite.name):
-        if (name := night.result.bundle) and suite.store.files.exists(name):
-            with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
-                write_bundle(suite, Path(temporary, "night.zip"), only={row.run for row in night.result.rows})
-                suite.store.files.write(name, Path(temporary, "night.zip").read_bytes())
+    files, nights = suite.store.files, {night.result.bundle: night for night in suite.store.all(Night, suite.name)}
+    for name in () if suite.is_holdout else [entry.name for entry in files.entries(f"bundles/{suite.name}")]:
+        if name not in nights:  # a killed night left it
+            files.delete(name)
+            continue
+        with scratch() as folder:
+            write_bundle(suite, folder / "night.zip", only={row.run for row in nights[name].result.rows})
+            files.write(name, (folder / "night.zip").read_bytes())

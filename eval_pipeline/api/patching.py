@@ -42,7 +42,7 @@ def _edit(name: str, ids: list[str], change: Change | None, reason: str, project
     source = suite.draft_spec().cases
     with suite.discreetly():
         table = read_case_table(suite.home(source.file), source)
-        header = [source.id or "id", *source.inputs, source.reference or "reference"]
+        header = source.header
         places = cells.positions(cells.texts(ids), case_ids(table, source))
         if strays := [ids[index] for index in np.flatnonzero(places < 0)]:
             raise PlainError(f"{table.name} has no case {some(strays)}. Check the id.")

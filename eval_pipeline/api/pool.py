@@ -49,7 +49,7 @@ class Growing:
     def header(self) -> list[str]:
         """The columns by which a sheet's header is known."""
         source = self.spec.cases
-        return [source.id or "id", *source.inputs, source.reference or "reference"]
+        return source.header
 
     def column(self, name: str) -> str:
         """As the case file spells it, or would."""

@@ -43,9 +43,7 @@ def retire(suite: str, *, to: str, project: Where = None) -> Done:
         contents |= with_reasons(target.suite.folder, dict.fromkeys(ids, f"exposed in {found.name}"))
         contents |= with_reasons(found.folder, dict.fromkeys(ids, f"exposed, and moved to {target.suite.name}"))
         places = cells.positions(moving.id, case_ids(table, source))
-        contents |= edited_rows(
-            table, places, None, [source.id or "id", *source.inputs, source.reference or "reference"], source.encoding
-        )
+        contents |= edited_rows(table, places, None, source.header, source.encoding)
         with trying(contents):
             _ = [Suite(found.project, name).draft for name in (target.suite.name, found.name)]
     steps = f'eval-pipeline freeze {found.name} --class refresh --reason "…", and freeze {target.suite.name} too'

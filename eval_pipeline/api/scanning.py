@@ -139,7 +139,7 @@ def _scan_draft(suite: Suite, spec: SuiteSpec, scanner: Scanner, skip: Sequence[
     findings, changes = _find(table, scanner, [*skip, *dates], naming, redact)
     notes = [_LIMITS]
     if changes:
-        header = [source.id or "id", *source.inputs, source.reference or "reference"]
+        header = source.header
         contents = _contents(table, changes, header, source.encoding)
         if naming[0]:
             ids = table.ids(naming[0]).take(list(changes)).to_pylist()

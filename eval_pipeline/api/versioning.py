@@ -38,6 +38,7 @@ from eval_pipeline.records.results import ChangeClass, Label
 from eval_pipeline.records.tables import Table, read_table
 from eval_pipeline.records.text import argument
 from eval_pipeline.records.versions import ApproveResult, DiffResult, FreezeResult, Proposal
+from eval_pipeline.store.files import open_files
 
 CLAIMS = ("direction", "compatibility", "leakage", "reannotation")
 
@@ -161,13 +162,15 @@ def _refuse_erased(suite: Suite, draft: Contract) -> None:
 
 
 def _undoing(suite: Suite, manifest: Manifest, reasons: dict[str, str]) -> str:
-    """How to take a version back. Its cases' reasons would go with it, so they are kept in the store."""
+    """How to take a version back. Its cases' reasons would go with it, so they are kept aside."""
     advice = f"To do so, first delete {shown(snapshot_folder(suite.folder, manifest.version))}."
     if not reasons:
         return advice
     name = f"reasons/{suite.name}-{manifest.digest[:12]}.json"
-    suite.store.files.write(name, stored.dump([{"id": case, "reason": why} for case, why in reasons.items()]))
-    return f"{advice} Freeze the data with --reasons {argument(shown(suite.store.files.local(name)))}"
+    files = open_files(suite.project.local_folder)
+    files.create()
+    files.write(name, stored.dump([{"id": case, "reason": why} for case, why in reasons.items()]))
+    return f"{advice} Freeze the data with --reasons {argument(files.shown(name))}"
 
 
 def _stage(suite: Suite, stage: str) -> Contract:

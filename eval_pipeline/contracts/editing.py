@@ -14,7 +14,7 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.files import publish, shown
 from eval_pipeline.records.scores import Indices
-from eval_pipeline.records.sheets import DELIMITERS, HEADER_WITHIN, fold, read_sheet
+from eval_pipeline.records.sheets import DELIMITERS, HEADER_WITHIN, fold, has_bare_quotes, read_sheet
 from eval_pipeline.records.tables import Table
 
 Change = dict[str, Any]  # the new values, by column
@@ -121,7 +121,10 @@ class _TextFile:
         self.text = content[len(self._mark) :].decode(self._exact)
 
     def header(self, expected: Sequence[str]) -> list[str]:
-        return read_sheet(self._path, expected, "utf-8-sig" if self._codec == "utf-8" else self._codec)[0]
+        codec = "utf-8-sig" if self._codec == "utf-8" else self._codec
+        if has_bare_quotes(self._path, codec):  # dropping the one row that shows this would change the others
+            raise PlainError(f"{shown(self._path)} has quotes that are part of its text. Edit it yourself.")
+        return read_sheet(self._path, expected, codec)[0]
 
     def holding(self, text: str) -> bytes:
         try:

@@ -13,7 +13,7 @@ from eval_pipeline.records.scores import Mask
 from eval_pipeline.store.files import Files
 from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
 from eval_pipeline.store.records import Bridge, Night, Run
-from eval_pipeline.store.store import MESSAGES, Store, without_text
+from eval_pipeline.store.store import MESSAGES, TABLES, Store, without_text
 
 GONE = "its text was erased"
 _ROWS = ("outputs", "annotations", "sheets")  # where the case's rows go altogether
@@ -21,6 +21,11 @@ _ROWS = ("outputs", "annotations", "sheets")  # where the case's rows go altoget
 
 def _tables(files: Files, top: str, suite: str) -> Iterator[str]:
     return (name for name in files.walk(f"{top}/{suite}") if name.endswith(".parquet"))
+
+
+def drop_unfinished(files: Files, suite: str) -> None:
+    """What a killed write left may hold any text."""
+    files.delete(*(e.name for top in TABLES for e in files.entries(f"{top}/{suite}") if e.name.endswith(".tmp")))
 
 
 def holds(store: Store, suite: str, ids: list[str]) -> list[str]:
@@ -44,6 +49,7 @@ class Eraser:
     def run(self) -> None:
         """What leads to other text goes last, so that a second try after a crash finds as much as the first."""
         texts, suite = self.store.texts, self.suite
+        drop_unfinished(texts, suite)
         for top, schema in (("outputs", OUTPUTS), ("verdicts", VERDICTS)):
             for folder in {
                 name.rpartition("/")[0]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eval_pipeline.store.erasing import drop_unfinished
 from eval_pipeline.store.records import Run
 from eval_pipeline.store.store import TABLES, Store, without_text
 
@@ -25,5 +26,6 @@ def seal_results(store: Store, suite: str) -> bool:
         store.save(run)
     for name in names:
         sealed.write(name, files.read(name))
+    drop_unfinished(files, suite)
     files.delete(*names)
     return True
