@@ -13,8 +13,10 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from eval_pipeline.records import config, limits
+from eval_pipeline.records import cells, config, limits
 from tests.conftest import make_repo
 from tests.drafts import cases, loaded, says
 
@@ -158,3 +160,17 @@ def test_the_manual_states_each_limit():
     counts = (limits.WORKBOOK_CELLS, limits.COLUMNS, limits.CELLS, limits.DEPTH, limits.SLICES, config.MAX_VALUES)
     page = (Path(__file__).parents[1] / "docs/limits.md").read_text()
     says(page, *(f"| {limits.size(size)}" for size in sizes), *(f"| {count:,} " for count in counts))
+
+
+marks = st.text('[]{}"\\ a', max_size=6)
+
+
+@given(st.lists(st.tuples(st.integers(97, 102), marks, marks), max_size=5))
+def test_brackets_quotes_and_backslashes_in_text_do_not_count_as_depth(shapes):
+    values = []
+    for depth, key, value in shapes:
+        for level in range(depth):
+            value = {key: value} if level % 2 else [key, value]
+        values.append(value)
+    expected = next((place for place, (depth, *_) in enumerate(shapes) if depth > 100), None)
+    assert limits.first_too_deep(cells.encode(values)) == expected

@@ -15,6 +15,8 @@ COLUMNS = 16_384  # as in Excel
 CELLS = 200_000_000
 DEPTH = 100
 SLICES = 100_000
+_STEPS = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")  # a level down, a level up, and a quote
+_NO_MARKS = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 def size(count: int) -> str:
@@ -57,15 +59,15 @@ def first_too_deep(column: pa.Array) -> int | None:
     lengths = np.asarray(pc.binary_length(column))
     places = np.flatnonzero(nested & (lengths > 2 * DEPTH))
     for batch in np.split(places, np.flatnonzero(np.diff(np.cumsum(lengths[places]) // 10**6)) + 1):
-        text = np.frombuffer(cells.content(column.take(batch)), np.uint8)
-        opening = np.flatnonzero((text == ord("[")) | (text == ord("{")))
-        counts = np.diff(np.searchsorted(opening, np.cumsum(lengths[batch])), prepend=0)
-        if not len(batch := batch[counts > DEPTH]):
-            continue
-        brackets = pc.replace_substring_regex(column.take(batch), r'(?:"(?:[^"\\]|\\.)*"|[^"\[\]{}])+', "")
-        text = np.frombuffer(cells.content(brackets), np.uint8)
-        # Each cell closes what it opens, so one running sum serves them all.
-        deep = np.cumsum(np.where((text == ord("[")) | (text == ord("{")), np.int8(1), np.int8(-1)), dtype=np.int32)
-        if deep.max() > DEPTH:
-            return int(batch[np.searchsorted(np.cumsum(pc.binary_length(brackets)), np.argmax(deep > DEPTH), "right")])
+        if _depth(bytes(cells.content(column.take(batch)))) > DEPTH:
+            return next(int(place) for place in batch if _depth(column[int(place)].as_py().encode()) > DEPTH)
     return None
+
+
+def _depth(text: bytes) -> int:
+    """Of the deepest of these JSON values. Each closes what it opens, so one running sum serves them all."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    steps = np.frombuffer(text.translate(_STEPS, _NO_MARKS), np.int8)
+    quoted = np.logical_xor.accumulate(steps == 0)
+    return int(np.cumsum(steps * ~quoted, dtype=np.int32).max(initial=0))
