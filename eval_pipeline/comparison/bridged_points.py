@@ -21,7 +21,6 @@ class Crossing:
     frame: Frame
     metric: str
     link: Link
-    spread: Floats  # a row per anchor: its old score on each slice's core
 
     @classmethod
     def of(cls, comparison: Comparison) -> "Crossing | None":
@@ -29,13 +28,7 @@ class Crossing:
         frame = comparison.frame
         anchors = {} if comparison.unfit else comparison.anchors()
         linked = link(frame, comparison.metric, anchors, comparison.unfit)
-        if all(linked.obstacles):
-            return None
-        cores = [(old[frame.diff.old_core], new[frame.diff.new_core]) for old, new in anchors.values()]
-        # As in `link`: an anchor with gaps vouches for nothing, where two others can.
-        whole = [old for old, new in cores if (new - old).known.all()]
-        olds = whole if len(whole) >= 2 else [old for old, _ in cores]
-        return cls(frame, comparison.metric, linked, np.array([frame.core.mean(old.values) for old in olds]))
+        return None if all(linked.obstacles) else cls(frame, comparison.metric, linked)
 
     @cached_property
     def open(self) -> Mask:
@@ -60,10 +53,8 @@ class Crossing:
         """NaN where the old score is unknown, or too unlike the anchors' for their shift to speak for it."""
         assert self.link.shift
         (score, lower, upper), shift = old, self.link.shift
-        margin, spread = self.frame.margin(self.metric), self.spread[:, slices]
-        within = (score >= spread.min(axis=0) - margin) & (score <= spread.max(axis=0) + margin)
-        point = np.where(within, score + shift.mean[slices], np.nan)
-        doubt = np.hypot(shift.reach[slices], margin)
+        point = np.where(self.link.covers(score, slices), score + shift.mean[slices], np.nan)
+        doubt = np.hypot(shift.reach[slices], self.frame.margin(self.metric))
         ends = point - np.hypot(score - lower, doubt), point + np.hypot(upper - score, doubt)
         carried: Floats = np.clip([point, *ends], *self.frame.new.ranges[self.metric])
         return carried

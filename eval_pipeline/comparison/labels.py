@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from eval_pipeline.comparison.frame import Frame
-from eval_pipeline.records.scores import Bounds, Floats, Mask
+from eval_pipeline.records.scores import Bounds, Floats, Indices, Mask
 from eval_pipeline.stats.intervals import Estimates, paired_scale
 
 MIN_CORE_SHARE = 0.8
@@ -26,10 +26,20 @@ class Link:
 
     obstacles: list[str | None]
     shift: Estimates | None = None
+    span: Floats | None = None  # two rows: the lowest and the highest old score that the shift speaks for
+
+    def covers(self, old_scores: Floats, slices: Indices) -> Mask:
+        assert self.span is not None
+        return _within(old_scores, self.span[:, slices])
 
     def reason(self, index: int) -> str:
         assert self.shift
         return f"the anchors agree on a shift of {self.shift.mean[index]:+.3f} for the shared cases only"
+
+
+def _within(scores: Floats, span: Floats) -> Mask:
+    within: Mask = (scores >= span[0]) & (scores <= span[1])
+    return within
 
 
 def link(
@@ -62,10 +72,10 @@ def link(
     shifts = {name: bounds[name].values for name in (whole if len(whole) >= 2 else bounds)}
     for name, shift in shifts.items():
         rule_out(frame.core.tally(np.isnan(shift)) > 0, f"the anchor {name} has unscored cases among the shared ones")
+    spread = np.array([frame.core.mean(anchors[name][0][diff.old_core].values) for name in shifts])
+    span = np.array([spread.min(axis=0) - margin, spread.max(axis=0) + margin])
     if old_score is not None:
-        spread = np.array([frame.core.mean(old[diff.old_core].values) for old in (anchors[n][0] for n in shifts)])
-        within = (old_score >= spread.min(axis=0) - margin) & (old_score <= spread.max(axis=0) + margin)
-        rule_out(~within, "the baseline's old score is unknown or outside the anchors' range")
+        rule_out(~_within(old_score, span), "the baseline's old score is unknown or outside the anchors' range")
     if all(obstacles):
         return Link(obstacles)
     scale = frame.shift_scale(metric)
@@ -81,4 +91,4 @@ def link(
     for a, b in combinations(shifts, 2):
         gap = gaps[a, b]
         rule_out((gap.lower < -margin) | (gap.upper > margin), f"cannot resolve whether {a} and {b} shift alike")
-    return Link(obstacles, mean_shift)
+    return Link(obstacles, mean_shift, span)
