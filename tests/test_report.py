@@ -19,7 +19,7 @@ from tests.conftest import make_repo
 from tests.endpoint import verdict
 from tests.gating import blessed
 from tests.histories import activate, bless, copy, correct, release, released
-from tests.measuring import answers, cases, run
+from tests.measuring import answers, cases, program, run
 from tests.trends import bridged
 
 MARKUP = "<script>window.ran=1</script><img src=x onerror='window.ran=1'>\"&amp;"
@@ -123,6 +123,8 @@ def test_unscored_cases_give_bounds_and_never_a_score_without_them(repo):
     report = Report(repo)
     assert "Candidate 80.0 to 90.0" in report.text("top") and "10 cases could not be scored" in report.text("top")
     assert "10 cases, missing" in report.text("slices") and "88.9" not in report.source
+    assert re.search(r"Change -\S+ to -\S+ 95% interval", report.text("top"))
+    assert report.part("trend").count("<title>new, ") == 2 and "bounded: unscored cases" in report.text("trend")
 
 
 def test_a_score_on_another_range_stays_off_the_chart_and_a_break_is_told(repo):
@@ -146,6 +148,39 @@ def test_an_erased_case_leaves_no_text(past, tmp_path):
     repo.json("erase", "qa", "c0011", "--reason", "on request", "--by", "owner", "--yes")
     assert "question 11" not in Report(repo).source
     assert repo.json("history")["events"][-1]["detail"] == "c0011: on request"
+
+
+def test_a_nights_rerun_of_the_baseline_does_not_displace_a_candidate(repo):
+    repo.draft(cases(200))
+    repo.freeze()
+    program(repo, "return 'yes'")
+    bless(repo, run(repo, "qa", "app")["run"])
+    night = repo.json("nightly", "qa")["rows"][0]["run"]
+    assert Report(repo).result["candidate"] == night
+    systems = json.loads((repo.folder / "systems.yaml").read_text())
+    repo.record(new=answers(200, [3]))
+    repo.write("systems.yaml", systems | {"new": {"kind": "recorded", "file": "new.jsonl"}})
+    tried = run(repo, "qa", "new")["run"]
+    repo.json("nightly", "qa", "--date", "2026-01-01")
+    assert Report(repo).result["candidate"] == tried
+    again = run(repo, "qa", "app")["run"]
+    assert Report(repo).result["candidate"] == again
+
+
+def test_outputs_that_a_run_reused_are_drawn_as_restated_where_they_were_made(repo):
+    blessed(repo, cases(20), old=range(5))
+    version = correct(repo, "c0000")
+    run(repo, version, "old", "--reuse")
+    activate(repo, version)
+    told = re.findall(r"<title>old, .*? UTC: (\S+) .*?, (.*?)</title>", Report(repo).part("trend"))
+    assert sorted(told) == [("75.0", "not comparable"), ("80.0", "direct"), ("80.0", "restated")]
+
+
+def test_a_flip_shows_a_cases_columns_by_name(repo):
+    graders = {"correct": {"kind": "exact"}, "again": {"kind": "contains"}}
+    blessed(repo, cases(5, input=lambda n: {"ask": f'is "{n}" odd?', "hint": None}), new=[1], graders=graders)
+    run(repo, "qa", "new")
+    assert 'regressed correct Input ask: is "1" odd? hint: null Reference yes' in Report(repo).text("flips")
 
 
 def test_restated_and_bridged_points_have_their_own_marks(repo):

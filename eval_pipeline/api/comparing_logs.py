@@ -59,8 +59,7 @@ def compare_logs(
         earlier = cells.positions(diff.new.cases.id.take(places), diff.old.cases.id)
         return _outputs(old, diff.old.cases, earlier), _outputs(new, diff.new.cases, places)
 
-    # A continuous metric moves on nearly every case, and would crowd out the flips from pass to fail.
-    flips, flip_count = listed_flips(sorted(comparisons, key=lambda one: len(one.flips()[0])), most_flips, outputs)
+    flips, flip_count = listed_flips(comparisons, most_flips, outputs)
     unknown = unknowns(old.graders, new.graders)
     moved = int(diff.metadata_changed.sum())
     if others := [f"the metadata of {counted(moved, 'case')}"] * bool(moved) + context_changes(*logs):

@@ -11,6 +11,7 @@ from eval_pipeline.api.comparing import Pair
 from eval_pipeline.api.flipped import flipped_cases
 from eval_pipeline.api.gating import gate_run, require_gate
 from eval_pipeline.api.history import History, Scored
+from eval_pipeline.api.nightly import NIGHT_DRAW
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.reviewing import review_rows
 from eval_pipeline.api.showing import aggregates
@@ -31,7 +32,8 @@ def report(
 ) -> ReportResult:
     """Write a suite's report as one HTML file, by default SUITE.html.
 
-    `candidate` is a run, or a system's name. By default it is the latest whole run that is not a baseline.
+    `candidate` is a run, or a system's name. By default it is the latest whole run that is not a baseline,
+    nor a night's rerun of it.
     """
     found = Project.find(project).suite(suite)
     if "@" in suite:
@@ -100,6 +102,11 @@ def _latest(history: History) -> Scored | None:
     runs = [run for run in history.runs if run.whole and run.digest in digests]
     made = [run for run in runs if run.kind == "run" and not (suite.baseline and run.draw in blessed)]
     alike = [run for run in made if run.fingerprint == suite.active.fingerprint]
+    if baseline := suite.baseline:
+        # Else each night's check on the baseline's own system would displace what is being tried against it.
+        own = baseline.measured.draw
+        tried = [run for run in alike if not (run.identity == own.identity and run.draw.startswith(NIGHT_DRAW))]
+        alike = tried if tried and tried[-1].drawn_at > own.created_at else alike
     if not made:  # a bridge may have scored systems that were never run
         return history.load(runs[-1]) if runs and not suite.baseline else None
     # Outputs that were restated since need not be run again to be judged.

@@ -69,7 +69,7 @@ def report(
     suite: Annotated[str, typer.Argument(metavar="SUITE")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Defaults to SUITE.html.")] = None,
     candidate: Annotated[
-        str | None, typer.Option(metavar="RUN", help="A run, or a system's name. Defaults to the latest whole run.")
+        str | None, typer.Option(metavar="RUN", help="A run, or a system's name. Defaults to the latest one tried.")
     ] = None,
     as_json: Json = False,
 ) -> int:

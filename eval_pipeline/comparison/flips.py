@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from eval_pipeline.comparison.compare import Comparison
 from eval_pipeline.records import cells
 from eval_pipeline.records.results import Flip
@@ -15,10 +17,11 @@ Said = Callable[[Comparison, Indices], tuple[list[Any], list[Any]]]
 def listed_flips(comparisons: list[Comparison], most: int, outputs: Said) -> tuple[list[Flip], int]:
     """At most `most` flips, regressions first, and how many there are in all. A holdout's are only counted."""
     flips: list[Flip] = []
-    count = 0
-    for comparison in comparisons:
-        places, before, improved = comparison.flips()
-        count += len(places)
+    moved = [(comparison, *comparison.flips()) for comparison in comparisons]
+    count = sum(len(places) for _, places, _, _ in moved)
+    # A continuous metric moves on nearly every case, and would crowd out the flips from pass to fail.
+    moved.sort(key=lambda found: not np.isin(found[2], found[0].frame.new.ranges[found[0].metric]).all())
+    for comparison, places, before, improved in moved:
         if comparison.frame.new.spec.role == "holdout" or not len(places := places[:most]):
             continue
         cases, (earlier, later) = comparison.frame.new.cases, outputs(comparison, places)

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from eval_pipeline.records.nights import NightResult
 from eval_pipeline.records.results import BridgeRow, Effects, ScoreRow, Split
 from eval_pipeline.records.text import clipped
-from eval_pipeline.reports.comparisons import CAUSES
+from eval_pipeline.reports.comparisons import CAUSES, covering
 from eval_pipeline.reports.figures import Scale
 from eval_pipeline.reports.svg import Axis, Chart, percent, tag
 from eval_pipeline.reports.trend import Point, trend
@@ -93,11 +93,6 @@ def bridge_waterfall(row: BridgeRow, limits: tuple[float, float], old: str, new:
     title = f"{row.metric}: the same outputs of {row.anchor} under two versions"
     start, end = (f"under {old}", row.old_full), (f"under {new}", row.new_full)
     return waterfall(title, start, row.effects, row, end, covering(limits, row.old_full))
-
-
-def covering(limits: tuple[float, float], old_score: float) -> Scale:
-    """An old score from 1 to 5 must not be shown as a percentage because the new metric is one."""
-    return Scale((min(limits[0], round(old_score, 9)), max(limits[1], round(old_score, 9))))
 
 
 def night_trend(nights: Sequence[NightResult], metric: str, scale: Scale) -> Chart:

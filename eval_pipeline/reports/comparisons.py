@@ -52,18 +52,19 @@ def compare_report(result: CompareResult) -> Document:
     document += [Heading("What is unknown"), "\n".join(result.unknown)] if result.unknown else []
     for metric, limits in result.ranges.items():
         rows = [row for row in result.rows if row.metric == metric]
-        scale = _scale(limits, [row.baseline for row in rows])
+        scale = covering(limits, *(row.baseline for row in rows))
         document += [Heading(f"{metric}: {verdict(rows[0], scale, metric in result.lower_is_better)}")]
         document += split(rows[0], result, scale) + _compared_slices(rows, scale)
         if result.logs and rows[0].improved is not None:
-            document.append(f"{counted(rows[0].improved, 'case')} improved, and {rows[0].regressed:,} regressed.")
+            moved = f"{counted(rows[0].improved, 'case')} improved, and {rows[0].regressed:,} regressed"
+            document.append(moved + ", among those that both logs scored" * (rows[0].delta is None) + ".")
     notes = [*result.notes, *log_notes(result.logs)]
     return (
         document + _legend(result.rows) + flips(result, by_input=bool(result.logs)) + ["\n".join(notes)] * bool(notes)
     )
 
 
-def _scale(limits: tuple[float, float], old_scores: list[float | None]) -> Scale:
+def covering(limits: tuple[float, float], *old_scores: float | None) -> Scale:
     """An old score from 1 to 5 must not be shown as a percentage because the new metric is one."""
     old = [round(score, 9) for score in old_scores if score is not None]
     return Scale((min([limits[0], *old]), max([limits[1], *old])))
@@ -79,7 +80,7 @@ def flips(result: CompareResult | GateResult, *, by_input: bool = False) -> Docu
                 _brief(_question(flip.input)) if by_input else flip.id,
                 flip.metric * several,
                 flip.direction,
-                *map(_brief, (flip.reference, flip.baseline_output, flip.candidate_output)),
+                *map(_brief, (_answer(flip.reference), flip.baseline_output, flip.candidate_output)),
             )
             for flip in shown
         ]
@@ -96,6 +97,11 @@ def _question(given: Any) -> Any:
     return (
         given.get("ask", next(iter(given.values())) if len(given) == 1 else given) if isinstance(given, dict) else given
     )
+
+
+def _answer(reference: Any) -> Any:
+    """Without the fields that lm-evaluation-harness hands its scorer besides."""
+    return reference["answer"] if isinstance(reference, dict) and reference.keys() == {"answer", "doc"} else reference
 
 
 def _brief(value: Any) -> str:
@@ -181,7 +187,7 @@ def bridge_report(result: BridgeResult) -> Document:
     ]
     for metric, limits in result.ranges.items():
         rows = [row for row in result.rows if row.metric == metric]
-        scale = _scale(limits, [row.old_full for row in rows])
+        scale = covering(limits, *(row.old_full for row in rows))
         whole = [row for row in rows if row.slice == "all"]
         document += [Heading(f"{metric} ({Scale(limits).unit if scale.range == limits else 'its range changed'})")]
         document += _anchor_scores(whole, scale) + _anchor_causes(whole, scale) + _distribution(whole, scale)
@@ -236,9 +242,8 @@ def _anchor_scores(rows: list[BridgeRow], scale: Scale) -> Document:
     ]
     document = table(header, lines, "lrrrrrrrr")
     if not first.n_old == first.n_core == first.n_new:
-        document.append(
-            f"The core is the {first.n_core:,} cases in both versions, of {first.n_old:,} old and {first.n_new:,} new."
-        )
+        core = counted(first.n_core, "case")
+        document.append(f"The core is the {core} in both versions, of {first.n_old:,} old and {first.n_new:,} new.")
     return document
 
 

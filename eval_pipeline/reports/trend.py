@@ -14,6 +14,7 @@ COLOURS = 8
 _TOP, _PLOT = 40, 250  # in pixels
 _CROWDED = 0.02  # points nearer than this share of the width are drawn as a line in a ribbon
 _DOT, _DIAMOND, _TRIANGLE = "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0", "M0-6l6 6-6 6-6-6z", "M0-6l6 10h-12z"
+_CAP = "M-6-1h12v2h-12z"
 _LONGEST_PAUSE = 14 * 86400  # in seconds; a longer one would squeeze all else in its band
 Spans = dict[str, tuple[float, float]]
 _STYLES = {
@@ -74,6 +75,8 @@ def trend(
         for name, (fill, shape, text) in _STYLES.items()
         if name in styles
     ]
+    if any(point.estimate is None for point in points):
+        keys.append((tag("path", "solid level", d="M-6-6h12v2h-5v8h5v2h-12v-2h5v-8h-5z"), "bounded: unscored cases"))
     return Chart(title, _TOP + _PLOT + 24, marks, keys, left=30)
 
 
@@ -156,6 +159,9 @@ def _series(found: list[_Placed], scale: Scale) -> Iterator[Markup]:
         told = tag("title", "", f"{point.system}, {minute(point.at)} UTC: {score}, {point.style.replace('_', ' ')}")
         if placed.y is not None:
             yield tag("svg", "", tag("path", fill, told, d=shape), x=percent(placed.x), y=placed.y)
+        else:  # a short bar alone would go unseen
+            for end in (placed.lower, placed.upper):
+                yield tag("svg", "", tag("path", "solid", told, d=_CAP), x=percent(placed.x), y=end)
 
 
 def _path(corners: list[tuple[float, float]]) -> str:

@@ -53,8 +53,15 @@ def cards(dossier: Dossier, room: Room) -> list[Card]:
 
 def _texts(case: FlippedCase) -> list[str]:
     flip = case.flip
-    values = flip.input, flip.reference, ", ".join(case.slices), flip.baseline_output, flip.candidate_output
-    return [*map(_text, values), case.baseline_reason, case.candidate_reason]
+    given, said = map(_fields, (flip.input, flip.reference)), map(_text, (flip.baseline_output, flip.candidate_output))
+    return [*given, ", ".join(case.slices), *said, case.baseline_reason, case.candidate_reason]
+
+
+def _fields(value: Any) -> str:
+    """A case's columns, a line each. An output stays JSON, since its form may be what was graded."""
+    if not value or not isinstance(value, dict):
+        return _text(value)
+    return "\n".join(f"{name}: {'null' if item is None else _text(item)}" for name, item in value.items())
 
 
 def _text(value: Any) -> str:

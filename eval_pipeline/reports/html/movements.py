@@ -5,6 +5,7 @@ from eval_pipeline.records.errors import counted
 from eval_pipeline.records.results import CompareRow
 from eval_pipeline.records.rulings import TrendRow
 from eval_pipeline.reports import charts
+from eval_pipeline.reports.comparisons import covering
 from eval_pipeline.reports.figures import Scale
 from eval_pipeline.reports.html.dossier import Dossier, Step
 from eval_pipeline.reports.html.room import Room
@@ -45,23 +46,24 @@ def trend_chart(dossier: Dossier, metric: str, room: Room) -> tuple[Chart, list[
             estimate=row.estimate,
             lower=row.lower,
             upper=row.upper,
-            style=row.label,
+            style="restated" if row.label == "direct" and band != row.version else row.label,
             line=row.reason if row.label == "not_comparable" else "",  # another served model is another line
         )
         for row, band in shown
     ]
     title, scale = f"{metric} over time ({Scale(limits).unit}), with 95% intervals", Scale(limits)
-    return trend(title, points, bands, scale, systems), [row for row, _ in shown]
+    return trend(title, points, bands, scale, systems), list({id(row): row for row, _ in shown}.values())
 
 
 def _placed(rows: list[TrendRow]) -> list[tuple[TrendRow, str]]:
-    """One draw's points: each time that it was run, or else its first score, and its best score on today's ruler."""
+    """One draw's points: each time that it was run, or else its first score. Beside the first goes its best score on
+    today's ruler, whether a bridge gave that or a run that reused the outputs."""
     made = list({(row.version, row.label): row for row in rows if row.kind == "run"}.values()) or rows[:1]
     today = [row for row in rows if row.label != "not_comparable"]
-    if any(row.label != "not_comparable" for row in made) or not today:
+    if made[0].label != "not_comparable" or not today:
         return [(row, row.version) for row in made]
     best = min(reversed(today), key=lambda row: (row.estimate is None, row.label == "bridged"))
-    return [*((row, row.version) for row in made), (best, made[-1].version)]
+    return [*((row, row.version) for row in made), (best, made[0].version)]
 
 
 def waterfall(dossier: Dossier, metric: str) -> tuple[Chart | None, CompareRow] | None:
@@ -77,7 +79,7 @@ def waterfall(dossier: Dossier, metric: str) -> tuple[Chart | None, CompareRow] 
     end = f"candidate under {moved.candidate.version}", row.candidate
     title, scale = (
         f"{metric}: from {moved.baseline.system} to {moved.candidate.system}",
-        charts.covering(moved.ranges[metric], before),
+        covering(moved.ranges[metric], before),
     )
     lower = metric in moved.lower_is_better
     return charts.waterfall(title, start, row.effects, row, end, scale, lower_is_better=lower), row
