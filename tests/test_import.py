@@ -29,7 +29,9 @@ def test_the_public_logs_keep_their_totals_and_times_and_import_once(repo, publi
     assert [(total["stated"], total["unscored"]) for total in unchecked] == [(None, 10)]
     suite = "truthfulqa-multi_gen_en/Meta-Llama-3-{}-Instruct"
     repo.json("bless", suite.format("8B"), "--reason", "in use", "--by", "author")
-    found = row(repo.json("gate", suite.format("70B")), metric="bleu_acc")
+    gate = repo.json("gate", suite.format("70B"))
+    found = row(gate, metric="bleu_acc")
+    assert gate["flips"][0]["metric"] == "bleu_acc"  # before the scores that move on every case
     assert (found["label"], found["improved"], found["regressed"]) == ("direct", 128, 80)
     assert (found["baseline"], found["candidate"]) == approx((380 / 817, 428 / 817))
     assert repo.sql("SELECT strftime(drawn_at, '%Y-%m-%d') FROM runs WHERE system = 'gpt-4o'") == [("2025-12-19",)]
@@ -341,3 +343,16 @@ def test_a_verdict_that_promptfoo_could_not_read_is_no_failure(repo):
     failed["gradingResult"]["componentResults"][0]["metadata"] = {"graderError": True}
     imported(repo, save(repo.root.parent / "results.json", log), "--metric", "pass")
     assert repo.sql("SELECT count(*) FROM grades WHERE status = 'grader_error'") == [(1,)]
+
+
+def test_a_trial_with_a_limit_is_not_put_forward_as_the_next_version(repo):
+    imported(repo, SMALL)
+    log = inspect_log("large")
+    log["samples"], log["results"] = log["samples"][:2], None
+    log["eval"]["dataset"]["sample_ids"] = [sample["id"] for sample in log["samples"]]
+    log["eval"]["config"]["limit"] = 2
+    result = imported(repo, save(repo.root / "trial.json", log))
+    assert result["next_steps"] == [] and "limited to 2 of the 6 cases of qa@1.0.0" in result["notes"][0]
+    del log["eval"]["config"]["limit"]  # the task itself has lost cases
+    result = imported(repo, save(repo.root / "fewer.json", log))
+    assert "eval-pipeline activate qa@2.0.0" in result["next_steps"] and not result["notes"]

@@ -228,3 +228,61 @@ def test_what_may_reach_a_scorer_is_listed_and_its_own_time_out_is_part_of_it(no
     assert result["unknown"][-1].endswith("the metadata of 1 case, task_args.backwards.")
     log["eval"]["scorers"][0]["options"] = {"timeout": 5}
     nowhere.json("compare", INSPECT / "small.eval", save(nowhere.root / "edited.json", log), status=3)
+
+
+def test_a_grade_that_inspect_could_not_find_is_no_fail(nowhere):
+    log = inspect_log("judged-small")
+    wrong = [score for one in log["samples"] if (score := one["scores"]["model_graded_qa"])["value"] == "I"]
+    wrong[0]["explanation"] = "Grade not found in model output: I would rather not say."
+    logs = save(nowhere.root / "old.json", log), INSPECT / "judged-large.eval"
+    result = nowhere.json("compare", *logs)
+    total = totals(result["logs"][0])["model_graded_qa"]
+    assert (total["unscored"], total["estimate"]) == (1, None) and "gives 0" in total["reason"]
+    assert "among those that both logs scored" in nowhere.cli("compare", *logs).out
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason", "unscored"),
+    [
+        ("llm-rubric", "Could not extract JSON from llm-rubric response", 1),
+        ("similar", "API call error: Error: fetch failed", 1),
+        ("llm-rubric", "No output of the right form was given", 0),
+        ("javascript", "API error: the model's own reply", 0),
+    ],
+)
+def test_a_promptfoo_judge_that_gave_no_verdict_is_no_fail(nowhere, kind, reason, unscored):
+    log = load(PROMPTFOO / "two.json")
+    failed = next(one for one in log["results"]["results"] if not one["success"] and one["promptIdx"] == 0)
+    failed["gradingResult"]["componentResults"][0] |= {"assertion": {"type": kind}, "reason": reason}
+    result = nowhere.json("compare", save(nowhere.root / "two.json", log))
+    assert totals(result["logs"][0])["pass"]["unscored"] == unscored
+
+
+def mapped(nowhere, rows, **columns):
+    mapping = {"input": "q", "output": "out", "system": "system", "scores": {"ok": "ok"}, **columns}
+    export = save(nowhere.root / "export.jsonl", rows)
+    return nowhere.json("compare", export, "--mapping", save(nowhere.root / "mapping.yaml", mapping))
+
+
+def test_the_zero_that_an_export_gives_a_failed_call_is_no_fail(nowhere):
+    errors = ["timed out", "", None, False, "False", 0, "None", "NaN"]
+    rows = [
+        {"system": system, "q": f"q{n}", "out": "x", "ok": int(n > 0), "error": error}
+        for system in "ab"
+        for n, error in enumerate(errors)
+    ]
+    log = mapped(nowhere, rows, error="error")["logs"][0]
+    assert (totals(log)["ok"]["unscored"], totals(log)["ok"]["estimate"]) == (1, None) and "timed out" in log["notes"][
+        0
+    ]
+
+
+def test_repetitions_that_an_export_does_not_name_are_no_further_evidence(nowhere):
+    rows = [
+        {"system": system, "q": f"q{n}", "out": "x", "ok": int(n < right)}
+        for system, right in (("a", 3), ("b", 5))
+        for n in range(8)
+    ]
+    once, often = (row(mapped(nowhere, rows * times)) for times in (1, 20))
+    assert (often["n"], often["effective_families"], often["delta"]) == (160, approx(8), approx(2 / 8))
+    assert (often["lower"], often["upper"]) == approx((once["lower"], once["upper"])) and often["lower"] < 0

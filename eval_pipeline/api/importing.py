@@ -155,7 +155,15 @@ class _Import:
             self._described(m.version, m.version not in before) for m in self._suite.line if m.version in used
         ]
         result.rows += rows
-        result.next_steps += _next_steps(self._suite, rows)
+        active = self._suite.load(self._suite.active)
+        trials = [measured for measured in versions if measured.is_trial_of(active)]
+        if meant := [row for measured, row in zip(versions, rows, strict=True) if measured not in trials]:
+            result.next_steps += _next_steps(self._suite, meant)
+        for measured in trials:
+            result.notes.append(
+                f"{measured.log.path.name} was limited to {len(measured.cases):,} of the {len(active.cases):,} cases "
+                f"of {active.name}. Run them all to gate it, or compare the logs with --shared."
+            )
         if hidden := sorted({n for m in self._logs for n, grader in m.graders.items() if hidden_judge(grader)}):
             result.notes.append(
                 f"A log that does not show the model and prompt of its judge ({some(hidden)}) has a version to itself. "

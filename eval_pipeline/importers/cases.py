@@ -25,11 +25,15 @@ def case_table(log: Log, firsts: list[Sample]) -> Table:
     metadata = _metadata(firsts)
     own = [(one.id or "").strip() for one in firsts]
     # Numbers are positions, as far as anyone can tell: they change with --limit, a shuffle or a dropped row.
+    columns = {"input": inputs, "reference": references}
     if all(own) and not all(map(str.isdigit, own)):
         ids = cells.texts(own)
     else:
-        ids = _content_ids(inputs, references, cells.objects(metadata, len(firsts), skip_empty=True))
-    table = table_of(log, {"id": cells.quote(ids), "input": inputs, "reference": references} | metadata)
+        alike = _content_ids(inputs, references, cells.objects(metadata, len(firsts), skip_empty=True))
+        ids = cells.texts(_numbered(alike))
+        if len(set(alike)) < len(alike):  # asking a question five times gives no more evidence than five repeats
+            columns["family"] = cells.encode(alike)
+    table = table_of(log, {"id": cells.quote(ids)} | columns | metadata)
     for column in ("input", "reference"):
         table.check_depth(column)
     return table
@@ -40,19 +44,23 @@ def table_of(log: Log, columns: dict[str, pa.Array]) -> Table:
     return Table(shown(log.path), [log.path], columns, np.zeros(count, np.int32), np.arange(1, count + 1))
 
 
-def _content_ids(*parts: pa.Array) -> pa.Array:
-    """From the input, and one more part at a time for cases that still share an id. True twins are numbered."""
+def _content_ids(*parts: pa.Array) -> list[str]:
+    """From the input, and one more part at a time for cases that still share an id. True twins keep sharing it."""
     ids: list[str] = [""] * len(parts[0])
     for count in range(1, len(parts) + 1):
         shared, longer = Counter(ids), derived_ids(hash_each(cells.join(*parts[:count]))).to_pylist()
         ids = [old if old and shared[old] == 1 else new for old, new in zip(ids, longer, strict=True)]
         if len(set(ids)) == len(ids):
-            return cells.texts(ids)
+            break
+    return ids
+
+
+def _numbered(ids: list[str]) -> list[str]:
     seen, numbered = Counter[str](), []
     for case in ids:
         seen[case] += 1
         numbered.append(case if seen[case] == 1 else f"{case}-{seen[case]}")
-    return cells.texts(numbered)
+    return numbered
 
 
 def _metadata(samples: list[Sample]) -> dict[str, pa.Array]:

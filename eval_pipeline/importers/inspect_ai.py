@@ -16,6 +16,7 @@ from eval_pipeline.importers.unknowns import CODE, MODEL, PROMPT, SETTINGS
 
 TOOL = "inspect"
 _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+_NO_VERDICT = "Grade not found in model output"  # which earlier releases score as wrong
 _OWN_JUDGES = ("model_graded_qa", "model_graded_fact")
 
 
@@ -31,6 +32,8 @@ class _Dataset(Struct):
 
 class _Config(Struct):
     epochs: int | None = None
+    limit: Any = None
+    sample_id: Any = None
 
 
 class _Eval(Struct):
@@ -103,6 +106,7 @@ class _Grading(Struct, gc=False):
 
 class _Score(Struct, gc=False):
     value: Any = None
+    explanation: Any = None
     metadata: _Grading | None = None
 
 
@@ -191,6 +195,7 @@ class _Reading:
             samples=samples,
             repeats=max((spec.config and spec.config.epochs) or 1, *(sample.repeat + 1 for sample in samples)),
             absent=len(set(map(str, planned or ())) - {sample.key for sample in samples}),
+            limited=bool(spec.config and (spec.config.limit or spec.config.sample_id)),
             graders={name: self._grader(*parts) for name, parts in metrics.items()},
             totals={name: total for name, parts in metrics.items() if (total := self._total(*parts))},
             left_out=left_out,
@@ -230,7 +235,8 @@ class _Reading:
                 self._prompted.add(scorer)
             if score.value is None:
                 continue
-            for key, value in score.value.items() if isinstance(score.value, dict) else [(None, score.value)]:
+            given = None if str(score.explanation).startswith(_NO_VERDICT) else score.value
+            for key, value in given.items() if isinstance(given, dict) else [(None, given)]:
                 metric = _metric(scorer, key)
                 self._metrics[metric] = scorer, key
                 scores[metric] = _LETTERS[value] if isinstance(value, str) and value in _LETTERS else number(value)

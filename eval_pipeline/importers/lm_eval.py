@@ -106,6 +106,7 @@ def read(path: Path) -> list[Log]:
         time=moment(results.date),
         samples=samples,
         absent=max(results.counts.get(name, _Count()).effective - len(samples), 0),
+        limited=bool(results.config.get("limit")),
         graders={},
     )
     if task is None:

@@ -53,6 +53,7 @@ class Log:
     samples: list[Sample]
     repeats: int = 1
     absent: int = 0  # cases that the run was meant to have and never reached
+    limited: bool = False  # the run was told to take only some of the task's cases
     graders: dict[str, AnyGrader]
     sources: dict[str, bytes] = field(default_factory=dict)  # the files of graders that run here
     totals: dict[str, Stated] = field(default_factory=dict)

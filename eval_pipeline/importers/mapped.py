@@ -18,6 +18,8 @@ from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.tables import Table, read_table
 
 _WHERE = re.compile(r"\[([^\]=]+)=([^\]]*)\]")
+_NOTHING = ("", "nan", "null", "none", "n/a")
+_NO_ERROR = ("false", "no", "0", "0.0", "-", "[]", "{}")
 
 
 class Judged(Settings, frozen=True, kw_only=True):
@@ -107,6 +109,8 @@ def read(path: Path, mapping: Mapping) -> list[Log]:
             raise EvalError(f"{table.where(row)}: '{mapping.id}' is empty. Give the row an id, or map none.")
         seen[systems[row], repeats[row], content] += 1
         by_system[systems[row]].append(row)
+        error = None if errors[row].lower() in (*_NOTHING, *_NO_ERROR) else errors[row]
+        scores = {n: _score(table, row, n, column(rule.path, f"scores.{n}")[row]) for n, rule in rules.items()}
         samples.append(
             Sample(
                 key=ids[row] or f"{seen[systems[row], repeats[row], content]} {content}",
@@ -116,8 +120,9 @@ def read(path: Path, mapping: Mapping) -> list[Log]:
                 reference=column(mapping.reference, "reference")[row],
                 metadata={name: column(where, f"metadata.{name}")[row] for name, where in mapping.metadata.items()},
                 output=column(mapping.output, "output")[row],
-                scores={n: _score(table, row, n, column(rule.path, f"scores.{n}")[row]) for n, rule in rules.items()},
-                error=errors[row] if errors[row] not in ("", "false") else None,
+                # Platforms run their scorers on a failed call too, and those give the missing output a 0.
+                scores=dict.fromkeys(rules) if error else scores,
+                error=error,
             )
         )
 
@@ -150,7 +155,7 @@ def read(path: Path, mapping: Mapping) -> list[Log]:
 
 def _score(table: Table, row: int, name: str, value: Any) -> float | None:
     score = number(value)
-    if score is None and value is not None and str(value).strip().lower() not in ("", "nan", "null", "none", "n/a"):
+    if score is None and value is not None and str(value).strip().lower() not in _NOTHING:
         raise EvalError(
             f"{table.where(row)}: '{cells.text_of(value)[:60]}' is not a score. Point `scores.{name}` at a number, "
             "or at true or false, yes or no, or pass or fail."

@@ -125,6 +125,12 @@ class Measured:
         count = len(self.cases)
         return contract.manifest.cases == count + self.log.absent and len(self.alike_in(contract.cases)) == count
 
+    def is_trial_of(self, contract: Contract) -> bool:
+        """Whether a limit kept the run to part of these cases. That is no reason to give up the rest."""
+        count = len(self.cases)
+        fewer = count + self.log.absent < contract.manifest.cases
+        return self.log.limited and fewer and len(self.alike_in(contract.cases)) == count
+
     def fits(self, contract: Contract) -> bool:
         """Whether this is the log's ruler. It may have slices, thresholds and graders of its own besides."""
         theirs = sorted(_hash(one) for one in contract.spec.graders.values() if isinstance(one, Imported))

@@ -1,6 +1,7 @@
 """promptfoo's results, as `eval -o` writes them in JSON or JSONL. Each prompt and provider is a system."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,11 @@ _PROMPTED = (
     *("context-", "conversation-relevance", "select-best", "trajectory:goal-success", "promptfoo:redteam"),
 )
 _MODELLED = (*_PROMPTED, "similar", "classifier", "moderation", "pi")
+# A judge or an embedding that gave no verdict. Only recent releases flag it, and not for every assertion.
+_NO_VERDICT = re.compile(
+    r"API (call )?error: |Could not (extract JSON from|perform remote grading)|Error parsing output: |No output$"
+    r"|Model grader produced a malformed|Embedding not found$|Invalid similarity score: |Unknown error fetching"
+)
 
 
 class _Camel(Struct, rename="camel", gc=False):
@@ -57,6 +63,7 @@ class _Check(_Camel):
 
 class _Graded(_Camel):
     assertion: _Check | None = None
+    reason: Any = None
     metadata: _Trace | None = None
     component_results: "list[_Graded] | None" = None
 
@@ -209,7 +216,7 @@ def _samples(rows: list[_Row], repeats: int | None) -> tuple[list[Sample], int]:
         )
         scores = {_label(name): number(score) for name, score in (row.named_scores or {}).items()}
         scores |= {"pass": float(row.success), "score": number(row.score)}
-        unjudged = any(part.metadata and part.metadata.grader_error for part in _parts(row.grading_result))
+        unjudged = any(map(_gave_no_verdict, _parts(row.grading_result)))
         samples.append(
             Sample(
                 key=f"{twin} {content}",
@@ -268,6 +275,13 @@ def _parts(graded: _Graded | None) -> Iterator[_Graded]:
         yield graded
         for part in graded.component_results or ():
             yield from _parts(part)
+
+
+def _gave_no_verdict(part: _Graded) -> bool:
+    if part.metadata and part.metadata.grader_error:
+        return True
+    modelled = part.assertion and part.assertion.type.removeprefix("not-").startswith(_MODELLED)
+    return bool(modelled and _NO_VERDICT.match(str(part.reason)))
 
 
 def _grader(name: str, rows: list[_Row], metric: str | None, release: str | None) -> Imported:
