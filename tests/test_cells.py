@@ -1,11 +1,14 @@
 """The quick ways through a column give what JSON's own encoder gives, which every hash rests on."""
 
+import hashlib
 import json
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from eval_pipeline.records import cells
+from eval_pipeline.records.hashing import hash_each
 
 EVERY_ASCII = ["".join(map(chr, range(128))), "\u2028\ufeff😀", ""]
 SCALARS = st.none() | st.booleans() | st.integers() | st.text()
@@ -29,3 +32,10 @@ def test_encoding_and_reading_back_as_text(values):
 @example(EVERY_ASCII)
 def test_quoting(texts):
     assert cells.quote(cells.texts(["\t", *texts])[1:]).to_pylist() == list(map(canonical, texts))
+
+
+@pytest.mark.parametrize("size", [1, 50_000])
+def test_short_and_long_cells_are_hashed_alike(size):
+    texts = ["a" * size, None, "é" * size, "a" * size]
+    expected = [text and hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts]
+    assert hash_each(cells.texts(texts)).to_pylist() == expected

@@ -61,6 +61,12 @@ def test_a_slow_pattern_costs_its_case_in_any_thread(repo, grader, wrap):
     assert "the regular expression took over 0.2 s" in reasons(repo)[0]
 
 
+def test_a_slow_pattern_in_the_schema_of_cases_refuses_the_freeze(repo):
+    repo.write("case.schema.json", {"properties": {"input": {"pattern": SLOW}}})
+    repo.draft([{"id": "x", "input": TRAP, "reference": "a"}], schema="case.schema.json")
+    assert "the regular expression took over" in repo.refused("freeze", "qa", "--reason", "a test", "--by", "author")
+
+
 def test_a_pattern_that_is_slow_on_every_case_is_given_up_on(repo, endpoint):
     endpoint.reply = lambda call: TRAP + call.prompt
     repo.start(echo_cases(300), endpoint.system(), graders={"g": {"kind": "regex", "pattern": SLOW}})

@@ -24,6 +24,7 @@ from eval_pipeline.cli.progress import watching
 from eval_pipeline.records.rulings import GateResult
 
 app = typer.Typer()
+MARKDOWN_FLIPS = 20
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or SUITE@VERSION/SYSTEM.")]
 
 
@@ -80,7 +81,7 @@ def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | 
     from eval_pipeline.reports.gates import gate_report
     from eval_pipeline.reports.junit import gate_junit
 
-    write_report(markdown, lambda: to_markdown(gate_report(result, 20 if flips is None else flips)))
+    write_report(markdown, lambda: to_markdown(gate_report(result, MARKDOWN_FLIPS if flips is None else flips)))
     write_report(junit, lambda: gate_junit(result))
 
 
@@ -95,7 +96,8 @@ def gate(
     """Judge a candidate against the baseline. Reads only."""
     from eval_pipeline.reports.gates import gate_report
 
-    result = api.gate(run) if flips is None else api.gate(run, flips=flips)
+    most = MARKDOWN_FLIPS if flips is None and not as_json else flips
+    result = api.gate(run) if most is None else api.gate(run, flips=most)
     write_gate_reports(result, markdown, junit, flips)
     return finish(result, as_json, gate_report if flips is None else lambda found: gate_report(found, flips))
 

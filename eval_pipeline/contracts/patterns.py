@@ -77,7 +77,6 @@ class Schema:
 
     def __init__(self, schema: Any) -> None:
         self._text, self._allowance = json.dumps(schema), allowance()
-        self._validator = _validator(self._text)
         self._patterns = []
         for pattern in set(_patterns_in(schema)):
             try:
@@ -85,11 +84,19 @@ class Schema:
             except (re.error, OverflowError):  # a mere value under a key of that name
                 continue
 
+    def _is_quick(self, document: Any) -> bool:
+        return not self._patterns or all(p.is_quick(text) for text in _strings_in(document) for p in self._patterns)
+
     def accepts(self, document: Any) -> bool:
-        """Raises TooSlowError."""
-        if self._patterns and not all(p.is_quick(text) for text in _strings_in(document) for p in self._patterns):
-            return self._allowance.call(_accepts, self._text, document)
-        return bool(self._validator.is_valid(document))
+        """Raises TooSlowError, as `fault` does."""
+        if self._is_quick(document):
+            return _accepts(self._text, document)
+        return self._allowance.call(_accepts, self._text, document)
+
+    def fault(self, document: Any) -> str | None:
+        if self._is_quick(document):
+            return _fault(self._text, document)
+        return self._allowance.call(_fault, self._text, document)
 
 
 @lru_cache(16)
@@ -101,6 +108,13 @@ def _validator(schema: str) -> Any:
 
 def _accepts(schema: str, document: Any) -> bool:
     return bool(_validator(schema).is_valid(document))
+
+
+def _fault(schema: str, document: Any) -> str | None:
+    from jsonschema.exceptions import best_match
+
+    error = best_match(_validator(schema).iter_errors(document))
+    return f"{error.message[:200]} at {error.json_path}" if error else None
 
 
 def _patterns_in(schema: Any) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from eval_pipeline.contracts.bounded import TooSlowError
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.tables import Table
@@ -54,13 +55,14 @@ def _check_references(schema: Any, where: str) -> None:
 
 def check_cases(table: Table, schema: Any, name: str) -> None:
     """Check each row as its file gives it, less its empty cells."""
-    from jsonschema.exceptions import best_match
+    from eval_pipeline.contracts.patterns import Schema
 
-    check = validator(schema)
+    check = Schema(schema)
     for number, batch in enumerate(cells.batches(cells.objects(table.columns, len(table), skip_empty=True))):
         for index, row in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
-            if error := best_match(check.iter_errors(row)):
-                raise EvalError(
-                    f"{table.where(index)} does not fit {name}: {error.message[:200]} at {error.json_path}. "
-                    "Mend the row or the schema."
-                )
+            try:
+                fault = check.fault(row)
+            except TooSlowError as error:
+                raise EvalError(f"{table.where(index)} cannot be checked against {name}: {error}") from None
+            if fault:
+                raise EvalError(f"{table.where(index)} does not fit {name}: {fault}. Mend the row or the schema.")

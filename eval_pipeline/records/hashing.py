@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from eval_pipeline.records import cells
 
+_LONG = 2_000  # bytes
+
 
 def hash_bytes(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
@@ -25,8 +27,15 @@ def hash_without(fields: dict[str, object], own: str) -> str:
 
 def hash_each(column: pa.Array) -> pa.Array:
     """A hash per cell: the first 128 bits of its SHA-256, in hex."""
-    distinct = pc.dictionary_encode(column)
     sha256: Callable[[bytes], hashlib._Hash] = hashlib.sha256
+    if column.nbytes > _LONG * len(column) + _LONG:  # looking for repeats would copy them all, and find few
+        return cells.texts(
+            [
+                sha256(cell.as_py()).hexdigest()[:32] if cell.is_valid else None
+                for cell in column.view(pa.large_binary())
+            ]
+        )
+    distinct = pc.dictionary_encode(column)
     hashes = [
         cells.texts([sha256(cell).hexdigest()[:32] for cell in batch.cast(pa.large_binary()).to_pylist()])
         for batch in cells.batches(distinct.dictionary)
