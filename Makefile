@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test check benchmarks constraints
+.PHONY: demo test check benchmarks constraints image
 
 demo: $(READY)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" eval-pipeline demo
 	@echo "(First put the command on your path: source $(BIN)/activate)"
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 check: $(READY)
 	$(BIN)/ruff check .
@@ -20,6 +20,9 @@ check: $(READY)
 benchmarks: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks
+
+image: $(READY)
+	v=$$($(BIN)/eval-pipeline --version) && docker build --build-arg VERSION=$$v --tag eval-pipeline:$$v .
 
 # Pins the newest versions that pyproject.toml allows, for every platform and Python from 3.11.
 constraints: $(READY)

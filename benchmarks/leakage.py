@@ -153,7 +153,7 @@ def command(cases: list[str], batches: Iterator[list[str]]) -> tuple[int, float,
         with (root / "train.jsonl").open("w") as file:
             for batch in batches:
                 file.writelines(f'{{"input": "{text}"}}\n' for text in batch)
-        code = "from eval_pipeline.api.leaking import leakage; print(leakage('qa', 'train.jsonl').leaked)"
+        code = "from eval_pipeline.api.leaks.leaking import leakage; print(leakage('qa', 'train.jsonl').leaked)"
         leaked, used, peak = process(sys.executable, Path(__file__).with_name("usage.py"), "-c", code, cwd=root).split()
     return int(leaked), float(used), int(peak) / 2**20
 

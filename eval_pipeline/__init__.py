@@ -7,48 +7,48 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from eval_pipeline.api.activating import activate
-    from eval_pipeline.api.baselines import bless
-    from eval_pipeline.api.branches import renumber, tag
-    from eval_pipeline.api.bridging import bridge
-    from eval_pipeline.api.bundles import export
-    from eval_pipeline.api.calibrating import calibrate
-    from eval_pipeline.api.case_history import case_history
-    from eval_pipeline.api.checking import check
-    from eval_pipeline.api.cleaning import clean
-    from eval_pipeline.api.comparing import compare
-    from eval_pipeline.api.editors import schema
-    from eval_pipeline.api.erasing import erase
-    from eval_pipeline.api.estimating import estimate
-    from eval_pipeline.api.gating import gate
-    from eval_pipeline.api.importing import import_logs
-    from eval_pipeline.api.labelling import review_import
-    from eval_pipeline.api.leaking import leakage
-    from eval_pipeline.api.nightly import nightly
-    from eval_pipeline.api.patching import drop, patch
-    from eval_pipeline.api.pool import pool_list, pool_purge
-    from eval_pipeline.api.pool_intake import pool_add
-    from eval_pipeline.api.pool_review import pool_accept, pool_export, pool_reject, pool_review
+    from eval_pipeline.api.audit.bundles import export
+    from eval_pipeline.api.audit.case_history import case_history
+    from eval_pipeline.api.audit.checking import check
+    from eval_pipeline.api.audit.querying import sql
+    from eval_pipeline.api.audit.reporting import report
+    from eval_pipeline.api.audit.showing import show
+    from eval_pipeline.api.audit.timeline import history
+    from eval_pipeline.api.audit.verifying import verify
+    from eval_pipeline.api.growth.pool import pool_list, pool_purge
+    from eval_pipeline.api.growth.pool_intake import pool_add
+    from eval_pipeline.api.growth.pool_review import pool_accept, pool_export, pool_reject, pool_review
+    from eval_pipeline.api.growth.promoting import pool_promote
+    from eval_pipeline.api.growth.scanning import scan
+    from eval_pipeline.api.growth.splitting import split
+    from eval_pipeline.api.holdouts.erasing import erase
+    from eval_pipeline.api.holdouts.retiring import retire
+    from eval_pipeline.api.holdouts.revealing import reveal
+    from eval_pipeline.api.labels.calibrating import calibrate
+    from eval_pipeline.api.labels.estimating import estimate
+    from eval_pipeline.api.labels.labelling import review_import
+    from eval_pipeline.api.labels.reviewing import review_collect, review_status
+    from eval_pipeline.api.labels.sheets import review_adjudicate, review_export
+    from eval_pipeline.api.leaks.leaking import leakage
+    from eval_pipeline.api.logs.importing import import_logs
+    from eval_pipeline.api.operations.cleaning import clean
+    from eval_pipeline.api.operations.nightly import nightly
     from eval_pipeline.api.project import Project
-    from eval_pipeline.api.promoting import pool_promote
-    from eval_pipeline.api.querying import sql
-    from eval_pipeline.api.releasing import release, waive
-    from eval_pipeline.api.reporting import report
-    from eval_pipeline.api.restating import restate
-    from eval_pipeline.api.retiring import retire
-    from eval_pipeline.api.revealing import reveal
-    from eval_pipeline.api.reviewing import review_collect, review_status
-    from eval_pipeline.api.running import run
-    from eval_pipeline.api.scanning import scan
-    from eval_pipeline.api.sheets import review_adjudicate, review_export
-    from eval_pipeline.api.showing import show
-    from eval_pipeline.api.splitting import split
-    from eval_pipeline.api.starting import init
-    from eval_pipeline.api.status import status
-    from eval_pipeline.api.timeline import history
-    from eval_pipeline.api.updating import update
-    from eval_pipeline.api.verifying import verify
-    from eval_pipeline.api.versioning import approve, diff, freeze
+    from eval_pipeline.api.releases.activating import activate
+    from eval_pipeline.api.releases.baselines import bless
+    from eval_pipeline.api.releases.gating import gate
+    from eval_pipeline.api.releases.releasing import release, waive
+    from eval_pipeline.api.runs.bridging import bridge
+    from eval_pipeline.api.runs.comparing import compare
+    from eval_pipeline.api.runs.restating import restate
+    from eval_pipeline.api.runs.running import run
+    from eval_pipeline.api.versions.branches import renumber, tag
+    from eval_pipeline.api.versions.editors import schema
+    from eval_pipeline.api.versions.patching import drop, patch
+    from eval_pipeline.api.versions.starting import init
+    from eval_pipeline.api.versions.status import status
+    from eval_pipeline.api.versions.updating import update
+    from eval_pipeline.api.versions.versioning import approve, diff, freeze
     from eval_pipeline.records.errors import EvalError
 
 __all__ = [
@@ -110,48 +110,48 @@ __all__ = [
 
 # Imported on first use, so that `--help` does not wait for Arrow.
 _MODULES = {
-    "api.activating": ("activate",),
-    "api.baselines": ("bless",),
-    "api.branches": ("renumber", "tag"),
-    "api.bridging": ("bridge",),
-    "api.bundles": ("export",),
-    "api.calibrating": ("calibrate",),
-    "api.case_history": ("case_history",),
-    "api.checking": ("check",),
-    "api.cleaning": ("clean",),
-    "api.comparing": ("compare",),
-    "api.editors": ("schema",),
-    "api.erasing": ("erase",),
-    "api.estimating": ("estimate",),
-    "api.gating": ("gate",),
-    "api.importing": ("import_logs",),
-    "api.labelling": ("review_import",),
-    "api.leaking": ("leakage",),
-    "api.nightly": ("nightly",),
-    "api.patching": ("drop", "patch"),
-    "api.pool": ("pool_list", "pool_purge"),
-    "api.pool_intake": ("pool_add",),
-    "api.pool_review": ("pool_accept", "pool_export", "pool_reject", "pool_review"),
+    "api.releases.activating": ("activate",),
+    "api.releases.baselines": ("bless",),
+    "api.versions.branches": ("renumber", "tag"),
+    "api.runs.bridging": ("bridge",),
+    "api.audit.bundles": ("export",),
+    "api.labels.calibrating": ("calibrate",),
+    "api.audit.case_history": ("case_history",),
+    "api.audit.checking": ("check",),
+    "api.operations.cleaning": ("clean",),
+    "api.runs.comparing": ("compare",),
+    "api.versions.editors": ("schema",),
+    "api.holdouts.erasing": ("erase",),
+    "api.labels.estimating": ("estimate",),
+    "api.releases.gating": ("gate",),
+    "api.logs.importing": ("import_logs",),
+    "api.labels.labelling": ("review_import",),
+    "api.leaks.leaking": ("leakage",),
+    "api.operations.nightly": ("nightly",),
+    "api.versions.patching": ("drop", "patch"),
+    "api.growth.pool": ("pool_list", "pool_purge"),
+    "api.growth.pool_intake": ("pool_add",),
+    "api.growth.pool_review": ("pool_accept", "pool_export", "pool_reject", "pool_review"),
     "api.project": ("Project",),
-    "api.promoting": ("pool_promote",),
-    "api.querying": ("sql",),
-    "api.releasing": ("release", "waive"),
-    "api.reporting": ("report",),
-    "api.restating": ("restate",),
-    "api.retiring": ("retire",),
-    "api.revealing": ("reveal",),
-    "api.reviewing": ("review_collect", "review_status"),
-    "api.running": ("run",),
-    "api.scanning": ("scan",),
-    "api.sheets": ("review_adjudicate", "review_export"),
-    "api.showing": ("show",),
-    "api.splitting": ("split",),
-    "api.starting": ("init",),
-    "api.status": ("status",),
-    "api.timeline": ("history",),
-    "api.updating": ("update",),
-    "api.verifying": ("verify",),
-    "api.versioning": ("approve", "diff", "freeze"),
+    "api.growth.promoting": ("pool_promote",),
+    "api.audit.querying": ("sql",),
+    "api.releases.releasing": ("release", "waive"),
+    "api.audit.reporting": ("report",),
+    "api.runs.restating": ("restate",),
+    "api.holdouts.retiring": ("retire",),
+    "api.holdouts.revealing": ("reveal",),
+    "api.labels.reviewing": ("review_collect", "review_status"),
+    "api.runs.running": ("run",),
+    "api.growth.scanning": ("scan",),
+    "api.labels.sheets": ("review_adjudicate", "review_export"),
+    "api.audit.showing": ("show",),
+    "api.growth.splitting": ("split",),
+    "api.versions.starting": ("init",),
+    "api.versions.status": ("status",),
+    "api.audit.timeline": ("history",),
+    "api.versions.updating": ("update",),
+    "api.audit.verifying": ("verify",),
+    "api.versions.versioning": ("approve", "diff", "freeze"),
     "records.errors": ("EvalError",),
 }
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from eval_pipeline import Project, verify
-from eval_pipeline.api.cleaning import clean
+from eval_pipeline.api.operations.cleaning import clean
 from eval_pipeline.store.folder import Folder
 from eval_pipeline.store.records import Bridge, Night, Run
 from tests.conftest import Repo

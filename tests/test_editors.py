@@ -13,7 +13,7 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from eval_pipeline.api.editors import schema
+from eval_pipeline.api.versions.editors import schema
 from tests.conftest import make_repo
 from tests.drafts import cases, draft, says
 from tests.test_docs import ROOT, blocks

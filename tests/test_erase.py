@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from eval_pipeline.api import erasing
+from eval_pipeline.api.holdouts import erasing
 from eval_pipeline.contracts import snapshots
 from tests.conftest import Repo, row
 from tests.endpoint import verdict

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.records import cells, limits
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.tables import read_table
+from eval_pipeline.records.reading.tables import read_table
 from tests.conftest import make_repo
 from tests.drafts import FORMATS, cases, save
 

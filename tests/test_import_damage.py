@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import eval_pipeline as api
-from eval_pipeline.api.importing import import_logs
+from eval_pipeline.api.logs.importing import import_logs
 from eval_pipeline.records.errors import EvalError
 from tests.conftest import row
 from tests.logged import INSPECT, LM_EVAL, OPENAI, PROMPTFOO, inspect_log, load, save

@@ -8,7 +8,7 @@ import shutil
 import pytest
 from scipy.stats import binomtest
 
-from eval_pipeline.api.leaking import holdout_check, leakage
+from eval_pipeline.api.leaks.leaking import holdout_check, leakage
 from eval_pipeline.api.project import Project
 from eval_pipeline.records.errors import EvalError
 

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems d
 # Imports once, then forks for each suite, so that each has the caps to itself.
 CAPPED = """
 import os, resource, sys
-import eval_pipeline.api.versioning, eval_pipeline.contracts.draft, pyarrow.parquet
+import eval_pipeline.api.versions.versioning, eval_pipeline.contracts.draft, pyarrow.parquet
 from eval_pipeline.cli.main import execute
 for suite in sys.argv[1:]:
     if not (child := os.fork()):

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from eval_pipeline import Project
-from eval_pipeline.api import alerts
+from eval_pipeline.api.operations import alerts
 from eval_pipeline.reports.charts import joined
 from tests.conftest import row
 from tests.endpoint import chat, echo_cases, error, verdict

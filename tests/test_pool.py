@@ -7,8 +7,8 @@ import re
 import openpyxl
 import pytest
 
-from eval_pipeline.api.pool import forget
-from eval_pipeline.records.dates import today
+from eval_pipeline.api.growth.pool import forget
+from eval_pipeline.records.reading.dates import today
 
 CASES = [
     {"id": "a", "input": "How do I reset my password?", "reference": "account", "language": "en"},

@@ -6,7 +6,7 @@ import pytest
 
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.tables import read_table
+from eval_pipeline.records.reading.tables import read_table
 from tests.drafts import FORMATS, cases, loaded, refusal, save, says
 
 CLEAN = 'id,input,reference\n007,"Köln, or Bonn?",NA\nb,two,None\nc,three,1e5\nd,four,3/4\n'

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from eval_pipeline.records.progress import Task, tracking
-from eval_pipeline.records.results import Usage
+from eval_pipeline.records.results.scoring import Usage
 from eval_pipeline.store.files import open_files
 from eval_pipeline.store.ledger import VERDICTS, Ledger
 from tests.conftest import row

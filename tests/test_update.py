@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eval_pipeline.api.starting import init
-from eval_pipeline.api.updating import update
+from eval_pipeline.api.versions.starting import init
+from eval_pipeline.api.versions.updating import update
 from eval_pipeline.contracts.rewording import rewordings
 from eval_pipeline.records import cells
 from tests.conftest import make_repo

@@ -74,7 +74,7 @@ def report(
     as_json: Json = False,
 ) -> int:
     """Write one HTML file to pass around: the verdict, trend, slices, flips and changelog."""
-    from eval_pipeline.api.reporting import report as write
+    from eval_pipeline.api.audit.reporting import report as write
     from eval_pipeline.reports.audit import written_report
 
     return finish(write(suite, out, candidate=candidate), as_json, written_report)

@@ -8,7 +8,7 @@ import shlex
 from typing import TYPE_CHECKING, Any, get_args
 
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.results.scoring import ChangeClass
 
 if TYPE_CHECKING:
     from eval_pipeline.api.project import Project

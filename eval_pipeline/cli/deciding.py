@@ -21,7 +21,7 @@ from eval_pipeline.cli.output import (
     write_report,
 )
 from eval_pipeline.cli.progress import watching
-from eval_pipeline.records.rulings import GateResult
+from eval_pipeline.records.results.rulings import GateResult
 
 app = typer.Typer()
 MARKDOWN_FLIPS = 20

@@ -18,7 +18,7 @@ def schema(
     as_json: Json = False,
 ) -> int:
     """Print the JSON Schema of suite.yaml or systems.yaml."""
-    from eval_pipeline.api import editors
+    from eval_pipeline.api.versions import editors
 
     result = editors.schema(kind or (None if write else "suite"), write=write)
     if write or as_json:
@@ -43,7 +43,7 @@ def completion(
     For bash, add to ~/.bashrc: eval "$(eval-pipeline completion bash)"
     """
     from eval_pipeline.cli.completing import SCRIPTS, candidates
-    from eval_pipeline.records.updates import Completion
+    from eval_pipeline.records.results.updates import Completion
 
     if shell not in SCRIPTS:
         raise EvalError(f"There is no completion for '{shell}'. {suggest(shell, SCRIPTS)}")

@@ -47,7 +47,7 @@ def add(
     as_json: Json = False,
 ) -> int:
     """Add candidates from a file or traces, redacted and less duplicates."""
-    from eval_pipeline.api.pool_intake import pool_add
+    from eval_pipeline.api.growth.pool_intake import pool_add
     from eval_pipeline.reports.growth import intake_report
 
     named = {name: path for name, path in (("input", input), ("reference", reference)) if path}
@@ -72,7 +72,7 @@ def list_(
     as_json: Json = False,
 ) -> int:
     """List the candidates that are new or accepted."""
-    from eval_pipeline.api.pool import pool_list
+    from eval_pipeline.api.growth.pool import pool_list
     from eval_pipeline.reports.growth import pool_report
 
     return finish(pool_list(suite, state=state), as_json, pool_report)
@@ -89,7 +89,7 @@ def accept(
     as_json: Json = False,
 ) -> int:
     """Accept candidates for the next batch."""
-    from eval_pipeline.api.pool_review import pool_accept
+    from eval_pipeline.api.growth.pool_review import pool_accept
     from eval_pipeline.reports.growth import review_report
 
     given = _pairs(values, "--set", "COLUMN=VALUE")
@@ -100,7 +100,7 @@ def accept(
 @pool.command()
 def reject(suite: Suite, ids: Ids, reason: Reason, by: By = None, as_json: Json = False) -> int:
     """Reject candidates, which are then not proposed again."""
-    from eval_pipeline.api.pool_review import pool_reject
+    from eval_pipeline.api.growth.pool_review import pool_reject
     from eval_pipeline.reports.growth import review_report
 
     return finish(pool_reject(suite, ids, reason=reason, by=by), as_json, review_report)
@@ -114,7 +114,7 @@ def export(
     as_json: Json = False,
 ) -> int:
     """Write candidates to a spreadsheet for review."""
-    from eval_pipeline.api.pool_review import pool_export
+    from eval_pipeline.api.growth.pool_review import pool_export
 
     return finish_plainly(pool_export(suite, out, state=state), as_json)
 
@@ -129,7 +129,7 @@ def review(
     as_json: Json = False,
 ) -> int:
     """Record the decisions in a spreadsheet."""
-    from eval_pipeline.api.pool_review import pool_review
+    from eval_pipeline.api.growth.pool_review import pool_review
     from eval_pipeline.reports.growth import review_report
 
     return finish(pool_review(suite, source, reason=reason, by=by, encoding=encoding), as_json, review_report)
@@ -143,7 +143,7 @@ def promote(
     as_json: Json = False,
 ) -> int:
     """Append the accepted candidates to the draft, as a dated batch."""
-    from eval_pipeline.api.promoting import pool_promote
+    from eval_pipeline.api.growth.promoting import pool_promote
     from eval_pipeline.reports.growth import promote_report
 
     return finish(pool_promote(suite, batch=batch, into=into), as_json, promote_report)
@@ -157,7 +157,7 @@ def purge(
     as_json: Json = False,
 ) -> int:
     """Delete candidates for good."""
-    from eval_pipeline.api.pool import pool_purge
+    from eval_pipeline.api.growth.pool import pool_purge
 
     return finish_plainly(pool_purge(suite, ids or (), expired=expired), as_json)
 
@@ -177,7 +177,7 @@ def split(
     as_json: Json = False,
 ) -> int:
     """Move a share of the draft's families to a holdout suite."""
-    from eval_pipeline.api.splitting import split
+    from eval_pipeline.api.growth.splitting import split
     from eval_pipeline.reports.growth import split_report
 
     result = split(suite, holdout=holdout, share=share, seed=seed, stratify=stratify, include_seen=include_seen)
@@ -195,7 +195,7 @@ def scan(
     as_json: Json = False,
 ) -> int:
     """Find personal data in a draft or a file. Exits 1 if any is left."""
-    from eval_pipeline.api.scanning import scan
+    from eval_pipeline.api.growth.scanning import scan
     from eval_pipeline.reports.growth import scan_report
 
     result = scan(target, redact=redact, out=out, skip=skip or (), regions=regions or (), encoding=encoding)

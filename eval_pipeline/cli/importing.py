@@ -44,7 +44,7 @@ def import_logs(
     as_json: Json = False,
 ) -> int:
     """Turn logs of Inspect AI, lm-eval, promptfoo and others into a suite, versions and runs."""
-    from eval_pipeline.api import importing
+    from eval_pipeline.api.logs import importing
     from eval_pipeline.reports.imports import import_report
 
     result = importing.import_logs(

@@ -43,7 +43,7 @@ def leakage(
     as_json: Json = False,
 ) -> int:
     """Find cases that development data has too. Exits 1 on a leak."""
-    from eval_pipeline.api.leaking import leakage
+    from eval_pipeline.api.leaks.leaking import leakage
     from eval_pipeline.reports.document import to_markdown
     from eval_pipeline.reports.leaks import leakage_report
 

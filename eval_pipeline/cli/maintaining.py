@@ -19,7 +19,7 @@ def clean(
 
     Outputs, verdicts, journals, cases and all that a record cites always stay.
     """
-    from eval_pipeline.api.cleaning import clean
+    from eval_pipeline.api.operations.cleaning import clean
     from eval_pipeline.reports.leftovers import clean_report
 
     return finish(clean(older_than=older_than, dry_run=dry_run), as_json, clean_report)

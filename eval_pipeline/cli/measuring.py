@@ -21,7 +21,7 @@ from eval_pipeline.cli.output import (
 )
 from eval_pipeline.cli.progress import watching
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.rulings import GatedRun
+from eval_pipeline.records.results.rulings import GatedRun
 
 app = typer.Typer()
 
@@ -150,7 +150,7 @@ def compare(
     as_json: Json = False,
 ) -> int:
     """Say whether the system moved or the ruler did, in two runs or two logs. Reads only."""
-    from eval_pipeline.api.comparing import MOST_FLIPS
+    from eval_pipeline.api.runs.comparing import MOST_FLIPS
     from eval_pipeline.reports.comparisons import SHOWN_FLIPS, compare_report
 
     result = api.compare(

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 import typer
 
-from eval_pipeline.records.results import Plan, Result, Spending
-from eval_pipeline.records.rulings import Done
+from eval_pipeline.records.results.rulings import Done
+from eval_pipeline.records.results.scoring import Plan, Result, Spending
 from eval_pipeline.records.text import printable
 
 if TYPE_CHECKING:

@@ -51,7 +51,7 @@ def init(
 
     separators = _pairs(split, "--split", "COLUMN=;")
     if update:
-        from eval_pipeline.api import updating
+        from eval_pipeline.api.versions import updating
         from eval_pipeline.reports.updates import update_report
 
         if id or input or reference or family or decision:

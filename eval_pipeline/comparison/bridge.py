@@ -10,7 +10,7 @@ from eval_pipeline.comparison.frame import Frame
 from eval_pipeline.comparison.labels import DIRECT, finding, link
 from eval_pipeline.comparison.scores import number
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import BridgeRow, Difference, Label, LabelRow, RankChange
+from eval_pipeline.records.results.scoring import BridgeRow, Difference, Label, LabelRow, RankChange
 from eval_pipeline.records.scores import Bounds, Floats
 from eval_pipeline.stats.intervals import Groups
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from eval_pipeline.comparison.frame import Frame
 from eval_pipeline.comparison.scores import number
-from eval_pipeline.records.results import Effects
+from eval_pipeline.records.results.scoring import Effects
 from eval_pipeline.records.scores import Bounds, Floats, Mask
 from eval_pipeline.stats.intervals import Estimates, paired_scale
 

@@ -13,7 +13,7 @@ from eval_pipeline.comparison.frame import Frame
 from eval_pipeline.comparison.labels import DIRECT, Link, link
 from eval_pipeline.comparison.scores import number
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import ComparedEffects, CompareRow, Effects
+from eval_pipeline.records.results.scoring import ComparedEffects, CompareRow, Effects
 from eval_pipeline.records.scores import Bounds, Floats, Indices, Mask
 from eval_pipeline.stats.intervals import LEVEL, Estimates, Groups, paired_scale
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from eval_pipeline.comparison.compare import Comparison
 from eval_pipeline.records import cells
-from eval_pipeline.records.results import Flip
+from eval_pipeline.records.results.scoring import Flip
 from eval_pipeline.records.scores import Indices
 
 # The baseline's and the candidate's outputs for these cases of the new contract.

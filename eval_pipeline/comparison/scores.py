@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from eval_pipeline.contracts.contract import Contract
-from eval_pipeline.records.results import Problem, ScoreRow
+from eval_pipeline.records.results.scoring import Problem, ScoreRow
 from eval_pipeline.records.scores import GRADER_ERROR, MISSING, SCORED, STATUSES, Bounds, Grades, Indices, slots_of
 from eval_pipeline.stats.bootstrap import Bootstrap
 from eval_pipeline.stats.intervals import Groups

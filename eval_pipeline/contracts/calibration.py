@@ -19,8 +19,8 @@ from eval_pipeline.contracts.loading import derived_ids
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.reading.tables import Table, read_table
 from eval_pipeline.records.scores import Indices, pick
-from eval_pipeline.records.tables import Table, read_table
 
 _ABOUT = ("annotator", "qualification", "rubric", "reason", "adjudicated", "label_id", "corrects")
 _FLAGS = {"": False, "no": False, "false": False, "0": False, "yes": True, "true": True, "1": True, "x": True}

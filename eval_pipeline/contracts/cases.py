@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records import cells
 from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.reading.sheets import fold
 from eval_pipeline.records.scores import Floats, Indices, Mask, pick
-from eval_pipeline.records.sheets import fold
 
 ERASED = '{"$erased":'  # how the cell of an erased value starts
 

@@ -11,9 +11,9 @@ from eval_pipeline.contracts.graders import AnyGrader, Python, ReferenceGrader, 
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError, counted, some, suggest
+from eval_pipeline.records.reading.sheets import fold
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Mask
-from eval_pipeline.records.sheets import fold
-from eval_pipeline.records.tables import Table
 
 _SQL_WORD = re.compile(r"""'[^']*'|"([^"]*)"|(\w+)""")  # a name, in double quotes or bare; never a text
 

@@ -7,8 +7,8 @@ import numpy as np
 from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.graders import AnyGrader
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import ChangeClass
-from eval_pipeline.records.versions import DiffResult
+from eval_pipeline.records.results.scoring import ChangeClass
+from eval_pipeline.records.results.versions import DiffResult
 
 # From the least to the most strict.
 CLASSES: tuple[ChangeClass, ...] = ("metadata", "extension", "correction", "refresh", "redesign")

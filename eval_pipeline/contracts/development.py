@@ -1,7 +1,7 @@
 """The `leakage` block of suite.yaml: the data that development has seen, and what counts as a match with it."""
 
 from eval_pipeline.records.config import Settings
-from eval_pipeline.records.leaks import Kind
+from eval_pipeline.records.results.leaks import Kind
 
 SHORTEST_RUN = 5
 

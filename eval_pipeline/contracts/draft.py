@@ -33,7 +33,7 @@ from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import read_normalized, read_text, shown
 from eval_pipeline.records.hashing import hash_bytes, hash_value
-from eval_pipeline.records.tables import Table
+from eval_pipeline.records.reading.tables import Table
 
 
 def read_draft(

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.files import publish, shown
+from eval_pipeline.records.reading.sheets import DELIMITERS, HEADER_WITHIN, fold, has_bare_quotes, read_sheet
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Indices
-from eval_pipeline.records.sheets import DELIMITERS, HEADER_WITHIN, fold, has_bare_quotes, read_sheet
-from eval_pipeline.records.tables import Table
 
 Change = dict[str, Any]  # the new values, by column
 Edits = dict[int, Change | None]  # by row number; None drops the row

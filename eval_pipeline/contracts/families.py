@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Indices
-from eval_pipeline.records.tables import Table
 
 if TYPE_CHECKING:
     from eval_pipeline.contracts.cases import Cases

@@ -13,8 +13,8 @@ from eval_pipeline.contracts.verdicts import score_of
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_each, hash_value
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Floats, Indices, Mask
-from eval_pipeline.records.tables import Table
 
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d{1,2}")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")

@@ -11,7 +11,7 @@ from eval_pipeline.contracts.verdicts import score_of
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, PlainError, suggest
 from eval_pipeline.records.files import read_text, shown
-from eval_pipeline.records.tables import read_table
+from eval_pipeline.records.reading.tables import read_table
 
 VARIABLES = ("input", "reference", "output", "rubric", "contexts", "tool_calls")
 STARTER = "starter:"

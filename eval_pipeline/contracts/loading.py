@@ -15,10 +15,10 @@ from eval_pipeline.contracts.slices import slice_cells
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.contracts.weights import case_weights
 from eval_pipeline.records import cells
-from eval_pipeline.records.decimals import has_commas
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_each
-from eval_pipeline.records.tables import Table, parse_nested, read_table
+from eval_pipeline.records.reading.decimals import has_commas
+from eval_pipeline.records.reading.tables import Table, parse_nested, read_table
 
 
 def read_case_table(folder: Path, source: CaseSource) -> Table:

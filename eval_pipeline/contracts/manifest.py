@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.results.scoring import ChangeClass
+from eval_pipeline.records.results.versions import Proposal
 from eval_pipeline.records.stored import FORMAT
-from eval_pipeline.records.versions import Proposal
 
 DRAFT = "draft"
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.records import cells
-from eval_pipeline.records.sheets import fold
+from eval_pipeline.records.reading.sheets import fold
 
 
 def column_texts(column: pa.Array) -> pa.Array:

@@ -11,9 +11,9 @@ from eval_pipeline.contracts.families import Frozen, inherit
 from eval_pipeline.contracts.metadata import column_texts, metadata_texts
 from eval_pipeline.records import cells
 from eval_pipeline.records.config import Settings
-from eval_pipeline.records.dates import Days, Order, read_days
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.tables import Table
+from eval_pipeline.records.reading.dates import Days, Order, read_days
+from eval_pipeline.records.reading.tables import Table
 
 ORIGINS = ("production", "written", "synthetic")
 DATES = ("collected_at", "collected_until", "retain_until")

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.loading import derived_ids
 from eval_pipeline.records import cells
 from eval_pipeline.records.hashing import hash_each
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Indices
-from eval_pipeline.records.tables import Table
 
 
 def comparable(column: pa.Array) -> pa.Array:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from eval_pipeline.contracts.bounded import TooSlowError
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.tables import Table
+from eval_pipeline.records.reading.tables import Table
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator

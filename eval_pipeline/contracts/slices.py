@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from eval_pipeline.contracts.spec import Slice
 from eval_pipeline.records import cells, limits
-from eval_pipeline.records.decimals import with_points
 from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.reading.decimals import with_points
+from eval_pipeline.records.reading.sheets import fold
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Mask
-from eval_pipeline.records.sheets import fold
-from eval_pipeline.records.tables import Table
 
 BLANK = "(empty)"
 

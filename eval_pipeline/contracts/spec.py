@@ -12,7 +12,7 @@ from eval_pipeline.contracts.label_source import LabelSource
 from eval_pipeline.contracts.provenance import Provenance
 from eval_pipeline.records.config import Settings, convert, read_yaml
 from eval_pipeline.records.errors import suggest
-from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.results.scoring import ChangeClass
 
 ALL = "all"
 NAME = re.compile(r"\w[\w.-]{0,99}")

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from eval_pipeline.contracts.graders import Recorded
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.tables import read_table
+from eval_pipeline.records.reading.tables import read_table
 
 _PASS = {"yes", "y", "true", "pass", "passed", "correct"}
 _FAIL = {"no", "n", "false", "fail", "failed", "incorrect"}

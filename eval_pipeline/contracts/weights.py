@@ -7,8 +7,8 @@ from eval_pipeline.contracts.slices import group_name
 from eval_pipeline.contracts.spec import Weights
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Floats
-from eval_pipeline.records.tables import Table
 
 
 def case_weights(table: Table, rule: Weights | None) -> Floats:

@@ -24,7 +24,7 @@ from eval_pipeline.execution import cluster
 from eval_pipeline.execution.limits import LIMITS
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError
-from eval_pipeline.records.results import Usage
+from eval_pipeline.records.results.scoring import Usage
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.records.secrets import Secrets, keys_in
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.contracts.endpoints import Price
-from eval_pipeline.records.results import Calls, Usage
+from eval_pipeline.records.results.scoring import Calls, Usage
 
 
 @dataclass

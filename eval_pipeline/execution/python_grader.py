@@ -15,7 +15,7 @@ from eval_pipeline.contracts.sources import absolute
 from eval_pipeline.execution.functions import Function, Reply
 from eval_pipeline.execution.outputs import timeout_reason
 from eval_pipeline.records import cells
-from eval_pipeline.records.results import Usage
+from eval_pipeline.records.results.scoring import Usage
 
 Verdict = tuple[int, float | None, str | None]  # the job, its score if it got one, and the reason
 

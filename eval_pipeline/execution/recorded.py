@@ -12,8 +12,8 @@ from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.hashing import hash_rows
+from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Indices, Mask, pick
-from eval_pipeline.records.tables import Table
 from eval_pipeline.store.ledger import OUTPUTS
 
 

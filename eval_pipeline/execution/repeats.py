@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from eval_pipeline.contracts.contract import Contract
-from eval_pipeline.records.results import Unstable
+from eval_pipeline.records.results.scoring import Unstable
 from eval_pipeline.records.scores import Grades
 
 MOST_UNSTABLE = 1000

@@ -7,7 +7,7 @@ from eval_pipeline.contracts import graders
 from eval_pipeline.contracts.patterns import Schema
 from eval_pipeline.execution.scorers import Scorer, UnusableError, as_json, output_text, same, select
 from eval_pipeline.records.cells import text_of
-from eval_pipeline.records.tables import parse_nested
+from eval_pipeline.records.reading.tables import parse_nested
 
 
 def _document(output: Any) -> Any:

@@ -29,8 +29,8 @@ from eval_pipeline.records.config import convert, read_yaml, stated
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.hashing import hash_bytes, hash_value
+from eval_pipeline.records.reading.tables import Table, read_table
 from eval_pipeline.records.scores import Indices
-from eval_pipeline.records.tables import Table, read_table
 from eval_pipeline.store.records import Draw
 
 if TYPE_CHECKING:

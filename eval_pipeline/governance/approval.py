@@ -6,7 +6,7 @@ from eval_pipeline.contracts.classes import strictest
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import ChangeClass
+from eval_pipeline.records.results.scoring import ChangeClass
 
 
 def same_person(one: str, other: str) -> bool:

@@ -13,7 +13,14 @@ from eval_pipeline.comparison.scores import number
 from eval_pipeline.contracts.annotations import Annotation, independent, outcome, person
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.forms import Form
-from eval_pipeline.records.calibration import AcceptanceRow, CalibrationRow, Confusion, PairOfPeople, People, Rate
+from eval_pipeline.records.results.calibration import (
+    AcceptanceRow,
+    CalibrationRow,
+    Confusion,
+    PairOfPeople,
+    People,
+    Rate,
+)
 from eval_pipeline.records.scores import Bounds, Floats, Indices, Mask
 from eval_pipeline.stats.agreement import alpha, kappa
 from eval_pipeline.stats.intervals import Groups

@@ -9,12 +9,12 @@ import numpy as np
 
 from eval_pipeline.contracts.tombstones import Tombstone
 from eval_pipeline.records import stored
-from eval_pipeline.records.calibration import Calibrated
 from eval_pipeline.records.errors import EvalError, some
 from eval_pipeline.records.files import publish, read_normalized, shown
 from eval_pipeline.records.hashing import hash_bytes, hash_without
-from eval_pipeline.records.results import ChangeClass, LabelRow
-from eval_pipeline.records.rulings import Attempt, Category, Evidence, GateRow, Verdict
+from eval_pipeline.records.results.calibration import Calibrated
+from eval_pipeline.records.results.rulings import Attempt, Category, Evidence, GateRow, Verdict
+from eval_pipeline.records.results.scoring import ChangeClass, LabelRow
 from eval_pipeline.records.scores import Bounds
 from eval_pipeline.store.records import Draw, Run
 

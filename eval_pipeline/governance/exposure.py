@@ -13,7 +13,7 @@ from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.governance.decisions import Exposure
 from eval_pipeline.governance.thresholds import limits
 from eval_pipeline.records import cells
-from eval_pipeline.records.holdouts import ExposureState
+from eval_pipeline.records.results.holdouts import ExposureState
 from eval_pipeline.records.scores import Mask
 from eval_pipeline.stats import power
 

@@ -10,8 +10,8 @@ from eval_pipeline.comparison.compare import Comparison
 from eval_pipeline.comparison.scores import groups_of
 from eval_pipeline.governance.thresholds import Limits, fair_part, limits
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import CompareRow
-from eval_pipeline.records.rulings import GateRow, Tier, Verdict
+from eval_pipeline.records.results.rulings import GateRow, Tier, Verdict
+from eval_pipeline.records.results.scoring import CompareRow
 from eval_pipeline.stats.intervals import LEVEL
 
 _SLACK = 1e-12  # a score of exactly the minimum meets it, whatever the rounding

@@ -7,7 +7,7 @@ from eval_pipeline.comparison.scores import groups_of
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.governance.thresholds import limits
-from eval_pipeline.records.versions import Chance, Outlook
+from eval_pipeline.records.results.versions import Chance, Outlook
 from eval_pipeline.stats import power
 
 

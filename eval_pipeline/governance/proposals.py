@@ -6,8 +6,8 @@ from eval_pipeline.contracts.diff import Diff
 from eval_pipeline.contracts.graders import Recorded, Review
 from eval_pipeline.execution.builtin import check_references
 from eval_pipeline.records.errors import EvalError, counted
-from eval_pipeline.records.results import BridgeRow, Claim, LabelRow
-from eval_pipeline.records.versions import DiffResult, Proposal
+from eval_pipeline.records.results.scoring import BridgeRow, Claim, LabelRow
+from eval_pipeline.records.results.versions import DiffResult, Proposal
 
 MOST_IDS = 1000  # CHANGELOG.md lists them all
 _BEST_FIRST = ("direct", "restated", "bridged", "not_comparable")

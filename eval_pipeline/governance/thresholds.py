@@ -11,8 +11,8 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.spec import ALL, SuiteSpec, Threshold
 from eval_pipeline.records.hashing import hash_each
-from eval_pipeline.records.results import ChangeClass
-from eval_pipeline.records.rulings import Evidence
+from eval_pipeline.records.results.rulings import Evidence
+from eval_pipeline.records.results.scoring import ChangeClass
 from eval_pipeline.records.scores import Indices
 
 Action = Literal["block", "review", "budget"]

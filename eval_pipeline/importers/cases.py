@@ -12,8 +12,8 @@ from eval_pipeline.importers.logs import Log, Sample
 from eval_pipeline.records import cells
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.hashing import hash_each, hash_value
-from eval_pipeline.records.sheets import fold
-from eval_pipeline.records.tables import Table
+from eval_pipeline.records.reading.sheets import fold
+from eval_pipeline.records.reading.tables import Table
 
 _ROLES = ("id", "input", "reference", "family")
 _MOST_COLUMNS, _LONGEST_METADATA = 100, 200

@@ -13,7 +13,7 @@ from eval_pipeline.importers.files import parsing, read_json, read_lines
 from eval_pipeline.importers.logs import Log, plain_name
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.formats import FORMATS, SHEETS
+from eval_pipeline.records.reading.formats import FORMATS, SHEETS
 
 SUFFIXES = (".eval", *FORMATS)
 _HEAD = 1 << 16

@@ -15,7 +15,7 @@ from eval_pipeline.importers.unknowns import MODEL, PROMPT, SETTINGS
 from eval_pipeline.records import cells
 from eval_pipeline.records.config import Settings, convert, read_yaml
 from eval_pipeline.records.errors import EvalError, suggest
-from eval_pipeline.records.tables import Table, read_table
+from eval_pipeline.records.reading.tables import Table, read_table
 
 _WHERE = re.compile(r"\[([^\]=]+)=([^\]]*)\]")
 _NOTHING = ("", "nan", "null", "none", "n/a")

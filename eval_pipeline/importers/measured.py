@@ -25,10 +25,10 @@ from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.files import shown
 from eval_pipeline.records.hashing import hash_bytes, hash_rows, hash_value
-from eval_pipeline.records.results import LogRow, Total
+from eval_pipeline.records.reading.tables import Table
+from eval_pipeline.records.results.scoring import LogRow, Total
 from eval_pipeline.records.scores import Bounds, Floats, Indices
 from eval_pipeline.records.secrets import Secrets
-from eval_pipeline.records.tables import Table
 from eval_pipeline.records.text import clipped
 
 CASES = "imported/cases.jsonl"

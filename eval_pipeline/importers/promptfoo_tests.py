@@ -10,7 +10,7 @@ from eval_pipeline.importers.promptfoo import TOOL
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.files import read_normalized
-from eval_pipeline.records.tables import read_table
+from eval_pipeline.records.reading.tables import read_table
 
 _GRADER = "imported/assertions.py"
 # A cell that starts with anything else is text to be equalled, colon or not.

@@ -11,7 +11,7 @@ import pyarrow as pa
 from eval_pipeline.execution.scorers import UnusableError, select
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, suggest
-from eval_pipeline.records.tables import Table, parse_nested, read_table
+from eval_pipeline.records.reading.tables import Table, parse_nested, read_table
 
 Shape = Literal["text", "chat", "other"]
 # Where exports usually have these, most likely first.

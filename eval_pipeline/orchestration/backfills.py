@@ -3,17 +3,17 @@
 import dagster as dg
 
 import eval_pipeline as api
-from eval_pipeline.api.alerts import Alert
-from eval_pipeline.api.bridging import default_anchors
 from eval_pipeline.api.history import RUN_ID, History
+from eval_pipeline.api.operations.alerts import Alert
 from eval_pipeline.api.project import Suite
+from eval_pipeline.api.runs.bridging import default_anchors
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.orchestration import internals
 from eval_pipeline.orchestration.keys import SUITE_TAG, bridge_key, systems_partitions
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import Plan
+from eval_pipeline.records.results.scoring import Plan
 from eval_pipeline.reports.figures import calls_made
 from eval_pipeline.store.records import Bridge
 

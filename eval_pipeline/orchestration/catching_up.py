@@ -10,9 +10,9 @@ import dagster as dg
 import msgspec
 
 from eval_pipeline.api.history import Scored
-from eval_pipeline.api.nightly import NIGHT_DRAW
+from eval_pipeline.api.operations.nightly import NIGHT_DRAW
 from eval_pipeline.api.project import Suite
-from eval_pipeline.api.scoring import run_result
+from eval_pipeline.api.runs.scoring import run_result
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.orchestration import internals, outcomes
 from eval_pipeline.orchestration.instance import UNDER_WAY
@@ -20,7 +20,7 @@ from eval_pipeline.orchestration.keys import snapshot_key
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.outcomes import Outcome
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import BridgeResult
+from eval_pipeline.records.results.scoring import BridgeResult
 from eval_pipeline.records.stored import timestamp
 from eval_pipeline.store.records import Bridge, Night, Record, Run
 

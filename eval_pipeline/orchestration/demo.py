@@ -11,8 +11,8 @@ import dagster as dg
 import msgspec
 
 import eval_pipeline as api
-from eval_pipeline.api.gating import today
 from eval_pipeline.api.project import STORE, Project
+from eval_pipeline.api.releases.gating import today
 from eval_pipeline.contracts.snapshots import CASES, SETTINGS, read_line, snapshot_folder
 from eval_pipeline.orchestration.assets import suite_assets
 from eval_pipeline.orchestration.catching_up import catch_up, settled_before
@@ -22,9 +22,9 @@ from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_ke
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import shown
-from eval_pipeline.records.results import BridgeResult
-from eval_pipeline.records.rulings import DemoResult, GateResult, ReleaseResult
-from eval_pipeline.records.versions import FreezeResult
+from eval_pipeline.records.results.rulings import DemoResult, GateResult, ReleaseResult
+from eval_pipeline.records.results.scoring import BridgeResult
+from eval_pipeline.records.results.versions import FreezeResult
 from eval_pipeline.reports import story
 from eval_pipeline.reports.document import Document
 

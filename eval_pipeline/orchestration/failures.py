@@ -7,7 +7,7 @@ import dagster as dg
 
 from eval_pipeline.orchestration.outcomes import Outcome
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import Spending
+from eval_pipeline.records.results.scoring import Spending
 
 
 @contextmanager

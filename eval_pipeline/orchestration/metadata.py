@@ -14,8 +14,8 @@ from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration.keys import run_key, snapshot_key
-from eval_pipeline.records.nights import NightResult
-from eval_pipeline.records.results import BridgeResult, RunResult, Spending
+from eval_pipeline.records.results.nights import NightResult
+from eval_pipeline.records.results.scoring import BridgeResult, RunResult, Spending
 from eval_pipeline.reports import charts
 from eval_pipeline.reports.comparisons import bridge_report, label_matrix
 from eval_pipeline.reports.document import Document, to_markdown

@@ -12,7 +12,7 @@ from eval_pipeline.orchestration.failures import as_failure, require_complete
 from eval_pipeline.orchestration.keys import SUITE_TAG, group_name, nightly_key, snapshot_key
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.outcomes import Step, check_specs
-from eval_pipeline.records.nights import NightResult
+from eval_pipeline.records.results.nights import NightResult
 from eval_pipeline.store.records import Night
 
 

@@ -13,8 +13,8 @@ from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration import internals, metadata
 from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_key, run_key, snapshot_key
 from eval_pipeline.records.hashing import hash_value
-from eval_pipeline.records.nights import NightResult
-from eval_pipeline.records.results import BridgeResult, RunResult
+from eval_pipeline.records.results.nights import NightResult
+from eval_pipeline.records.results.scoring import BridgeResult, RunResult
 from eval_pipeline.reports.nights import findings
 
 CHECKS = {

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from eval_pipeline.api.audit.verifying import Audit
 from eval_pipeline.api.project import Suite
-from eval_pipeline.api.verifying import Audit
 from eval_pipeline.governance.decisions import Release
 from eval_pipeline.orchestration import outcomes
 from eval_pipeline.orchestration.failures import as_failure

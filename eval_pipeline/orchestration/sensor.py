@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import dagster as dg
 import msgspec
 
-from eval_pipeline.api import alerts
-from eval_pipeline.api.alerts import Alert
 from eval_pipeline.api.history import History
+from eval_pipeline.api.operations import alerts
+from eval_pipeline.api.operations.alerts import Alert
 from eval_pipeline.api.project import Project, Suite
 from eval_pipeline.orchestration import backfills, watch
 from eval_pipeline.orchestration.catching_up import catch_up, settled_before

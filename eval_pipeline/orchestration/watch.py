@@ -6,8 +6,8 @@ from itertools import islice, takewhile
 
 import dagster as dg
 
-from eval_pipeline.api import alerts
-from eval_pipeline.api.alerts import Alert
+from eval_pipeline.api.operations import alerts
+from eval_pipeline.api.operations.alerts import Alert
 from eval_pipeline.orchestration import internals
 from eval_pipeline.orchestration.keys import SUITE_TAG, group_name
 from eval_pipeline.orchestration.layout import Layout

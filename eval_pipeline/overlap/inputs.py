@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from eval_pipeline.overlap.arrays import offsets_of
 from eval_pipeline.records import cells
+from eval_pipeline.records.reading.tables import parse_nested
 from eval_pipeline.records.scores import Indices, Mask
-from eval_pipeline.records.tables import parse_nested
 
 _SHORTEST_FRAME = 8  # words
 _INSTRUCTING = ("system", "developer")

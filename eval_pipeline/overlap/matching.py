@@ -24,10 +24,10 @@ from eval_pipeline.overlap.search import Hit, Index
 from eval_pipeline.overlap.semantic import Embedder
 from eval_pipeline.overlap.sources import Source, days_of
 from eval_pipeline.records import cells
-from eval_pipeline.records.dates import Days
 from eval_pipeline.records.errors import PlainError, counted
 from eval_pipeline.records.hashing import hash_bytes, hash_value
-from eval_pipeline.records.leaks import Match
+from eval_pipeline.records.reading.dates import Days
+from eval_pipeline.records.results.leaks import Match
 from eval_pipeline.records.scores import Mask
 from eval_pipeline.records.text import clipped
 

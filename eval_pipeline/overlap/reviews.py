@@ -6,8 +6,8 @@ from eval_pipeline.contracts.metadata import column_texts
 from eval_pipeline.governance.decisions import Decision, Decisions, heads
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.leaks import Finding, Match
-from eval_pipeline.records.tables import read_table
+from eval_pipeline.records.reading.tables import read_table
+from eval_pipeline.records.results.leaks import Finding, Match
 from eval_pipeline.records.workbooks import fitted, write_sheet
 
 _WORDS: dict[str, Finding] = {

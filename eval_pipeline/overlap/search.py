@@ -15,7 +15,7 @@ from eval_pipeline.overlap.near import Near
 from eval_pipeline.overlap.semantic import Embedder, Paraphrases
 from eval_pipeline.overlap.words import Words
 from eval_pipeline.records import cells
-from eval_pipeline.records.leaks import KINDS, Kind
+from eval_pipeline.records.results.leaks import KINDS, Kind
 from eval_pipeline.records.scores import Indices
 
 # Small enough for a batch's arrays to stay in the processor's cache.

@@ -19,12 +19,13 @@ from eval_pipeline.contracts.sources import relative
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.overlap.inputs import Input
 from eval_pipeline.overlap.passages import Passages
-from eval_pipeline.records import cells, tables
-from eval_pipeline.records.dates import Days, read_days
+from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError, some
 from eval_pipeline.records.files import reading, shown
 from eval_pipeline.records.globs import matching, users_own
-from eval_pipeline.records.sheets import fold
+from eval_pipeline.records.reading import tables
+from eval_pipeline.records.reading.dates import Days, read_days
+from eval_pipeline.records.reading.sheets import fold
 
 _TEXTS = (
     *("input", "text", "prompt", "question", "query", "instruction", "user", "utterance", "message"),

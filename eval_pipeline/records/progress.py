@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from eval_pipeline.records.messages import log
-from eval_pipeline.records.results import Usage
+from eval_pipeline.records.results.scoring import Usage
 
 LINE_EVERY = 5.0
 

@@ -9,8 +9,7 @@ from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.records.cells import encode_value, text_of
 from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.results import BridgeResult
-from eval_pipeline.records.rulings import (
+from eval_pipeline.records.results.rulings import (
     CaseHistory,
     CheckResult,
     HistoryResult,
@@ -19,6 +18,7 @@ from eval_pipeline.records.rulings import (
     Shown,
     VerifyResult,
 )
+from eval_pipeline.records.results.scoring import BridgeResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, Table, table

@@ -1,6 +1,8 @@
 """Reports on people's labels."""
 
-from eval_pipeline.records.calibration import (
+from eval_pipeline.records.cells import text_of
+from eval_pipeline.records.errors import counted, some
+from eval_pipeline.records.results.calibration import (
     CalibrationResult,
     Disagreement,
     EstimateResult,
@@ -11,8 +13,6 @@ from eval_pipeline.records.calibration import (
     ReviewStatus,
     SheetResult,
 )
-from eval_pipeline.records.cells import text_of
-from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.text import argument, clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made

@@ -7,8 +7,8 @@ from itertools import pairwise
 import msgspec
 from markupsafe import Markup
 
-from eval_pipeline.records.nights import NightResult
-from eval_pipeline.records.results import BridgeRow, Effects, ScoreRow, Split
+from eval_pipeline.records.results.nights import NightResult
+from eval_pipeline.records.results.scoring import BridgeRow, Effects, ScoreRow, Split
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.comparisons import CAUSES, covering
 from eval_pipeline.reports.figures import Scale

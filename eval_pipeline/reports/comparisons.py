@@ -5,7 +5,8 @@ from typing import Any
 
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.results import (
+from eval_pipeline.records.results.rulings import GateResult
+from eval_pipeline.records.results.scoring import (
     BridgeResult,
     BridgeRow,
     CompareResult,
@@ -14,7 +15,6 @@ from eval_pipeline.records.results import (
     LabelRow,
     SubsetRow,
 )
-from eval_pipeline.records.rulings import GateResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import Calls
+from eval_pipeline.records.results.scoring import Calls
 
 
 @dataclass(frozen=True)

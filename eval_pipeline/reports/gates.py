@@ -3,7 +3,7 @@
 import msgspec
 
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.rulings import Attempt, GateResult, GateRow
+from eval_pipeline.records.results.rulings import Attempt, GateResult, GateRow
 from eval_pipeline.reports.comparisons import SHOWN_FLIPS, flips
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale, minute

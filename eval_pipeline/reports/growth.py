@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.growth import (
+from eval_pipeline.records.results.growth import (
     Candidate,
     Coverage,
     IntakeResult,

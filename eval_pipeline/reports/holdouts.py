@@ -2,7 +2,7 @@
 
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.holdouts import EraseResult, ExposureState, RevealResult
+from eval_pipeline.records.results.holdouts import EraseResult, ExposureState, RevealResult
 from eval_pipeline.reports.document import Document, Heading
 
 

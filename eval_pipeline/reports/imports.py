@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.imports import ImportedLog, ImportResult
-from eval_pipeline.records.results import LogRow, Total
+from eval_pipeline.records.results.imports import ImportedLog, ImportResult
+from eval_pipeline.records.results.scoring import LogRow, Total
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale, minute
 

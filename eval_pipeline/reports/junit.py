@@ -2,7 +2,7 @@
 
 from xml.etree import ElementTree
 
-from eval_pipeline.records.rulings import CheckResult, GateResult
+from eval_pipeline.records.results.rulings import CheckResult, GateResult
 from eval_pipeline.records.text import printable
 from eval_pipeline.reports.figures import Scale
 

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.leaks import KINDS, LeakageResult, LeakScore, Match
+from eval_pipeline.records.results.leaks import KINDS, LeakageResult, LeakScore, Match
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale

@@ -1,7 +1,7 @@
 """What `clean` removed."""
 
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.leftovers import CleanResult
+from eval_pipeline.records.results.leftovers import CleanResult
 from eval_pipeline.reports.document import Document, table
 
 _KINDS = {"staging": "half-written", "grades": "grades of no run", "bundle": "bundle of no night"}

@@ -1,7 +1,7 @@
 """A night's report: what needs attention, then the scores."""
 
 from eval_pipeline.records.errors import some
-from eval_pipeline.records.nights import NightResult
+from eval_pipeline.records.results.nights import NightResult
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made, minute
 from eval_pipeline.reports.spending import spending_lines

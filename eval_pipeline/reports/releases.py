@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 
 from eval_pipeline.governance.decisions import Measured, Release, Waiver
-from eval_pipeline.records.calibration import Activated
 from eval_pipeline.records.cells import encode_value
-from eval_pipeline.records.rulings import BlessResult, WaiveResult
+from eval_pipeline.records.results.calibration import Activated
+from eval_pipeline.records.results.rulings import BlessResult, WaiveResult
 from eval_pipeline.reports.calibration import calibration_report
 from eval_pipeline.reports.comparisons import bridge_report
 from eval_pipeline.reports.document import Document, Heading, table

@@ -2,7 +2,7 @@
 
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import RestateResult, RunResult, ScoreRow, SqlResult
+from eval_pipeline.records.results.scoring import RestateResult, RunResult, ScoreRow, SqlResult
 from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale, calls_made

@@ -1,7 +1,7 @@
 """What calls cost, or would."""
 
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import Calls, Plan, Spending
+from eval_pipeline.records.results.scoring import Calls, Plan, Spending
 from eval_pipeline.reports.document import Document, Heading
 from eval_pipeline.reports.figures import calls_made
 

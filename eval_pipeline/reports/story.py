@@ -1,9 +1,9 @@
 """The demo's narration. Every figure in it comes from the results."""
 
-from eval_pipeline.records.results import BridgeResult, CompareResult
-from eval_pipeline.records.rulings import GateResult, ReleaseResult, VerifyResult
+from eval_pipeline.records.results.rulings import GateResult, ReleaseResult, VerifyResult
+from eval_pipeline.records.results.scoring import BridgeResult, CompareResult
+from eval_pipeline.records.results.versions import FreezeResult
 from eval_pipeline.records.text import argument
-from eval_pipeline.records.versions import FreezeResult
 from eval_pipeline.reports.comparisons import flips, split, verdict
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import Scale

@@ -3,8 +3,8 @@
 import os
 
 from eval_pipeline.records.errors import counted, some
+from eval_pipeline.records.results.updates import Match, UpdateResult
 from eval_pipeline.records.text import clipped
-from eval_pipeline.records.updates import Match, UpdateResult
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, table
 
 

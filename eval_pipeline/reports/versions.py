@@ -1,8 +1,7 @@
 """Reports on drafts and snapshots."""
 
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.text import clipped
-from eval_pipeline.records.versions import (
+from eval_pipeline.records.results.versions import (
     ApproveResult,
     DiffResult,
     FreezeResult,
@@ -12,6 +11,7 @@ from eval_pipeline.records.versions import (
     StatusResult,
     SuiteStatus,
 )
+from eval_pipeline.records.text import clipped
 from eval_pipeline.reports.document import Document, Heading, table
 from eval_pipeline.reports.figures import calls_made
 from eval_pipeline.reports.growth import makeup_report

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import msgspec
 
 from eval_pipeline.records import stored
-from eval_pipeline.records.dates import today
-from eval_pipeline.records.growth import Candidate, State
+from eval_pipeline.records.reading.dates import today
+from eval_pipeline.records.results.growth import Candidate, State
 from eval_pipeline.store.store import Store
 
 

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from eval_pipeline.records.calibration import Purpose
-from eval_pipeline.records.nights import NightResult
-from eval_pipeline.records.results import Anchor, Calls, Problem, ScoreRow, Unstable, Usage
+from eval_pipeline.records.results.calibration import Purpose
+from eval_pipeline.records.results.nights import NightResult
+from eval_pipeline.records.results.scoring import Anchor, Calls, Problem, ScoreRow, Unstable, Usage
 from eval_pipeline.records.stored import FORMAT, now
 
 

@@ -15,7 +15,7 @@ from eval_pipeline.contracts.snapshots import HASHES
 from eval_pipeline.records import cells
 from eval_pipeline.records.database import connect
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.results import Effects
+from eval_pipeline.records.results.scoring import Effects
 from eval_pipeline.records.scores import DETAILS
 from eval_pipeline.store.labels import LABELS
 from eval_pipeline.store.ledger import OUTPUTS

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.governance.decisions import Baseline, Release
-from eval_pipeline.records.calibration import CalibrationResult, ReviewRow
-from eval_pipeline.records.results import BridgeResult, CompareResult, CompareRow, Flip, LabelRow, Problem
-from eval_pipeline.records.rulings import GateResult, HistoryResult
+from eval_pipeline.records.results.calibration import CalibrationResult, ReviewRow
+from eval_pipeline.records.results.rulings import GateResult, HistoryResult
+from eval_pipeline.records.results.scoring import BridgeResult, CompareResult, CompareRow, Flip, LabelRow, Problem
 from eval_pipeline.store.records import Run
 
 

@@ -2,8 +2,8 @@
 
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results import CompareRow
-from eval_pipeline.records.rulings import TrendRow
+from eval_pipeline.records.results.rulings import TrendRow
+from eval_pipeline.records.results.scoring import CompareRow
 from eval_pipeline.reports import charts
 from eval_pipeline.reports.comparisons import covering
 from eval_pipeline.reports.figures import Scale

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from eval_pipeline.contracts.spec import ALL
-from eval_pipeline.records.results import CompareRow, LabelRow, ScoreRow
-from eval_pipeline.records.rulings import GateRow
+from eval_pipeline.records.results.rulings import GateRow
+from eval_pipeline.records.results.scoring import CompareRow, LabelRow, ScoreRow
 from eval_pipeline.reports.charts import tick_labels, whisker
 from eval_pipeline.reports.figures import Scale
 from eval_pipeline.reports.html.dossier import Dossier, Step

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records.errors import counted, some
-from eval_pipeline.records.results import CompareRow
-from eval_pipeline.records.rulings import GateResult, GateRow
+from eval_pipeline.records.results.rulings import GateResult, GateRow
+from eval_pipeline.records.results.scoring import CompareRow
 from eval_pipeline.reports.figures import Scale
 from eval_pipeline.reports.html.dossier import Dossier
 

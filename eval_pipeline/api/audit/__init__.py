@@ -1,0 +1,1 @@
+"""Checking the records, and looking back at them."""

@@ -1,0 +1,170 @@
+"""`check`: what a pull request must get right, and which of its changes call for a run. It needs no store."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from eval_pipeline.api.audit.verifying import Audit
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.contracts import sources
+from eval_pipeline.contracts.classes import summarize
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.endpoints import PACING
+from eval_pipeline.contracts.manifest import Manifest
+from eval_pipeline.contracts.snapshots import MANIFEST, SETTINGS, read_line, snapshot_folder
+from eval_pipeline.contracts.spec import read_spec
+from eval_pipeline.contracts.templates import is_inline
+from eval_pipeline.execution.system_spec import AnySystem
+from eval_pipeline.execution.systems import read_entries
+from eval_pipeline.governance.triggers import contract_triggers, system_triggers
+from eval_pipeline.records import git
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.results.rulings import CheckResult, Finding, Trigger
+
+Changes = dict[str | None, dict[str, list[str]]]  # per system, and under None for the suite itself
+
+
+def check(base: str | None = None, *, approvals: bool = True, project: Where = None) -> CheckResult:
+    """Changes are counted from the git revision `base`, or else from the active version and the baseline."""
+    found, audit, triggers = Project.find(project), Audit(), []
+    if not found.suite_names() and not base:
+        raise EvalError(f"There is no suite in {shown(found.datasets)} to check. Run this inside the repository.")
+    earlier = _Base(found, base) if base else None
+    if earlier:
+        for path in earlier.lost():
+            problem = f"{shown(path)} is in {base}, and was replaced or removed. Records only grow: restore it."
+            audit.problems.append(Finding(what=path.name, problem=problem))
+    for name in found.suite_names():
+        with audit.checking(None, name):
+            suite = found.suite(name)
+            audit.snapshots(suite)
+            audit.decisions(suite)
+            for manifest in suite.line if approvals else ():
+                if manifest.digest not in suite.approved:
+                    version = f"{name}@{manifest.version}"
+                    problem = f"{version} is not approved. A reviewer runs: eval-pipeline approve {version}"
+                    audit.problems.append(Finding(what=version, problem=problem))
+            with audit.checking(None, name):
+                _require_frozen(suite)
+            triggers += [
+                Trigger(suite=name, system=system, kind=kind, detail=some(names))
+                for system, kinds in (earlier.changes(suite) if earlier else _since_baseline(suite)).items()
+                for kind, names in kinds.items()
+            ]
+    return CheckResult(ok=not audit.problems, suites=found.suite_names(), problems=audit.problems, triggers=triggers)
+
+
+def _require_frozen(suite: Suite) -> None:
+    if not suite.line:
+        raise EvalError(f'{suite.name} has never been frozen. Run: eval-pipeline freeze {suite.name} --reason "…"')
+    summary = summarize(suite.diff(suite.load(suite.line[-1]), _draft(suite)))
+    if summary.components:
+        raise EvalError(
+            f"The draft of {suite.name} has changed ({', '.join(summary.components)}) with no new version and "
+            f'changelog. Run: eval-pipeline freeze {suite.name} --class {summary.suggested_class} --reason "…"'
+        )
+    _ = suite.active, suite.baseline  # either raises where a merge left two
+
+
+def _draft(suite: Suite) -> Contract:
+    """Without access to a holdout, its draft can be compared only by its settings."""
+    if suite.has_draft:
+        return suite.draft
+    latest = suite.load(suite.line[-1])
+    frozen, now = (
+        read_spec(folder / SETTINGS) for folder in (snapshot_folder(suite.folder, latest.version), suite.folder)
+    )
+    if msgspec.structs.replace(now, nightly=frozen.nightly) != frozen:
+        raise EvalError(f"The settings of the holdout {suite.name} have changed. Someone with access must freeze them.")
+    return latest
+
+
+def _definition(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key not in PACING}
+
+
+class _Base:
+    """The suites where this branch began. What was broken there binds nobody, or no branch could mend it."""
+
+    def __init__(self, project: Project, revision: str) -> None:
+        root, self._datasets = project.root, project.datasets
+        start = git.merge_base(root, revision)
+        self._root, self._start = root, start
+        self._files, self._changed = git.files(root, start, self._datasets), git.changed_since(root, start)
+        self._lines: dict[str, list[Manifest]] = {}
+        self._systems: dict[str, dict[str, AnySystem]] = {}
+        with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
+            for pattern in (f"*/v*/{MANIFEST}", "*/systems.yaml"):
+                git.extract(root, start, self._datasets, pattern, Path(temporary))
+            for folder in Path(temporary).iterdir():
+                with suppress(EvalError):
+                    self._lines[folder.name] = read_line(folder)
+                with suppress(EvalError):
+                    self._systems[folder.name] = read_entries(folder / "systems.yaml")
+
+    def lost(self) -> Iterator[Path]:
+        """The snapshots and decisions that are gone. One that was edited gives itself away by its hash."""
+        for name, line in self._lines.items():
+            folder = self._datasets / name
+            for manifest in line:
+                path = snapshot_folder(folder, manifest.version) / MANIFEST
+                if not path.is_file() or manifest.digest.encode() not in path.read_bytes():
+                    yield path.parent
+            digests = [manifest.digest.encode() for manifest in line]
+            for path in self._files:
+                if path.parent == folder / "decisions" and path.suffix == ".json" and not path.exists():
+                    content = git.read(self._root, self._start, path)
+                    if any(digest in content for digest in digests):
+                        yield path
+
+    def changes(self, suite: Suite) -> Changes:
+        line, before = self._lines.get(suite.name), self._systems.get(suite.name, {})
+        changes: Changes = {}
+        if line:
+            changes[None] = contract_triggers(line[-1].components, _draft(suite).manifest.components)
+        for name, spec in read_entries(suite.systems.path).items():
+            if name not in before:
+                changes[name] = {"system": ["new"]}
+                continue
+            now = stated(spec)
+            patterns = [now[key] for key in ("prompt", "system") if key in now and not is_inline(now[key])]
+            patterns += [*spec.depends_on, *([now["file"]] if "file" in now else [])]
+            if now["kind"] == "python":
+                parts = suite.systems.get(name).parts
+                patterns += [part.removeprefix("file ") for part in parts if part.startswith("file ")]
+            edited = dict.fromkeys(file for pattern in patterns for file in self._edited(suite.folder, pattern))
+            changes[name] = system_triggers(_definition(stated(before[name])), _definition(now), edited)
+        return changes
+
+    def _edited(self, folder: Path, pattern: str) -> list[str]:
+        """The changed files that a file's name, a folder or a glob covers, deleted ones too."""
+        whole = sources.absolute(folder, pattern)
+        if whole.is_file():
+            return [pattern] * (whole in self._changed)
+        glob = sources.relative(whole, folder).replace("**/", "*")
+        names = (sources.relative(path, folder) for path in self._changed)
+        return sorted(name for name in names if fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*"))
+
+
+def _since_baseline(suite: Suite) -> Changes:
+    if not suite.line:
+        return {}
+    changes: Changes = {None: contract_triggers(suite.active.components, _draft(suite).manifest.components)}
+    if (baseline := suite.baseline) is None:
+        return changes
+    draw, name = baseline.measured.draw, baseline.measured.run.system
+    if name in suite.systems.specs:
+        system = suite.systems.get(name)
+        now = stated(system.spec)
+        parts = [part for part in {**draw.parts, **system.parts} if draw.parts.get(part) != system.parts.get(part)]
+        # What changed though its entry reads the same: the text of a prompt, or a file.
+        inner = [part.removeprefix("file ") for part in parts if now.get(part) == draw.definition.get(part)]
+        changes[name] = system_triggers(_definition(draw.definition), _definition(now), inner)
+    return changes

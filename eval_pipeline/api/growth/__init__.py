@@ -1,0 +1,1 @@
+"""The discovery pool, splits and personal data."""

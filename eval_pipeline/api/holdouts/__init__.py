@@ -1,0 +1,1 @@
+"""Sealing, revealing and erasing cases."""

@@ -1,0 +1,170 @@
+"""The files that hold a draft's text, and what they are without some cases."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.api.project import Project, Suite
+from eval_pipeline.contracts.editing import TEXT_FORMATS, edited
+from eval_pipeline.contracts.erasing import changelog_without
+from eval_pipeline.contracts.graders import Recorded
+from eval_pipeline.contracts.label_source import LabelSource
+from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
+from eval_pipeline.contracts.snapshots import CHANGELOG, HASHES
+from eval_pipeline.contracts.sources import absolute
+from eval_pipeline.contracts.spec import SuiteSpec, read_spec
+from eval_pipeline.execution.system_spec import RecordedSystem
+from eval_pipeline.execution.systems import read_entries
+from eval_pipeline.records import cells, stored
+from eval_pipeline.records.errors import EvalError, PlainError
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.globs import matching
+from eval_pipeline.records.reading.tables import Table, read_table
+from eval_pipeline.records.scores import Mask
+
+Joined = RecordedSystem | Recorded | LabelSource
+_REPLACED = ".replaced"
+
+
+def recorded_systems(suite: Suite) -> list[RecordedSystem]:
+    return [spec for spec in read_entries(suite.systems.path).values() if isinstance(spec, RecordedSystem)]
+
+
+def joined_sources(suite: Suite, spec: SuiteSpec) -> list[Joined]:
+    """The files of outputs, verdicts and labels."""
+    graders = [grader for grader in spec.graders.values() if isinstance(grader, Recorded)]
+    return [*recorded_systems(suite), *graders, *spec.calibration.values()]
+
+
+def data_patterns(suite: Suite) -> list[str]:
+    spec = read_spec(suite.folder / "suite.yaml")
+    return [spec.cases.file, *(source.file for source in joined_sources(suite, spec))]
+
+
+def sealed_paths(project: Project) -> dict[Path, str]:
+    """The sealed folder, and the holdouts' files that are not in it yet, each with whose it is."""
+    found = {project.sealed_folder: "a holdout"}
+    for name in project.suite_names():
+        with suppress(EvalError):
+            if (suite := Suite(project, name)).is_holdout:
+                found |= {
+                    p.resolve(): name for pattern in data_patterns(suite) for p in matching(suite.folder, pattern)
+                }
+    return found
+
+
+def refuse_sealed(project: Project, folder: Path, pattern: str) -> None:
+    """For a command that shows or copies what it reads."""
+    secret = sealed_paths(project)
+    for path in matching(folder, pattern):
+        if owner := next(filter(None, map(secret.get, (path.resolve(), *path.resolve().parents))), None):
+            raise PlainError(f"{shown(path)} holds the text of {owner}, which only `reveal` and `retire` let out.")
+
+
+def backups(suite: Suite) -> Path:
+    """Where `init --update` keeps the files that it replaces, unless the suite is a holdout."""
+    return suite.project.local_folder / "replaced" / suite.name
+
+
+def _earlier_copies(suite: Suite) -> Iterator[Path]:
+    project, year = suite.project, "[0-9]" * 4
+    folders = [backups(suite), *(project.local_folder / "renumbered").glob(f"{suite.name}-{year}-*T*")]
+    if suite.is_holdout:
+        folders += [project.sealed_folder / "replaced" / suite.name, suite.sealed_draft / _REPLACED]
+        for pattern in data_patterns(suite):  # a sealed file behind a newer one in the suite's folder
+            yield from matching(suite.sealed_draft, pattern) if suite.home(pattern) == suite.folder else ()
+    for top in folders:  # a renumbered version also has records and hashes, which hold no text
+        yield from (p for p in top.rglob("*") if top.name == _REPLACED or (p.suffix != ".json" and p.name != HASHES))
+
+
+def aside(holdout: Suite) -> Path:
+    """A new folder for sealed files that no setting names."""
+    return holdout.sealed_draft / _REPLACED / stored.now().replace(":", "")
+
+
+def join_keys(column: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(cells.as_text(column))
+
+
+class Removal:
+    """Gathers the rows of some cases, file by file. It writes nothing."""
+
+    def __init__(self, suite: Suite, ids: Collection[str]) -> None:
+        self._suite, self._ids, self._spec = suite, cells.texts(list(ids)), read_spec(suite.folder / "suite.yaml")
+        source = self._spec.cases
+        self._header = source.header
+        self._rows: dict[Path, tuple[set[int], list[str], str | None]] = {}
+        self._whole: dict[Path, bytes] = {}
+        self.inputs: list[Any] = []  # of these cases, as the draft words them
+        self.other_inputs = cells.texts([])
+
+    def from_cases(self) -> None:
+        """A draft that git does not carry may be absent from this machine."""
+        source = self._spec.cases
+        if not matching(home := self._suite.home(source.file), source.file):
+            return
+        table = read_case_table(home, source)
+        own = cells.mask(pc.is_in(case_ids(table, source), self._ids))
+        columns = {name: table.require(name, "cases.input") for name in source.inputs}
+        given = input_cells(table, columns, several=not isinstance(source.input, str))
+        self.inputs, self.other_inputs = cells.decode(given.filter(own)), given.filter(~own)
+        self.drop(table, own, self._header, source.encoding)
+
+    def joined(self, inputs: Collection[str]) -> Iterator[tuple[Joined, Table, Mask]]:
+        """Each file of outputs, verdicts or labels with these cases' rows. Some go by the text of the `inputs`."""
+        for source in joined_sources(self._suite, self._spec):
+            if matching(home := self._suite.home(source.file), source.file):
+                table = read_table(home, source.file, header_of(source), source.encoding)
+                keys = join_keys(table.columns[table.require(source.input or source.id, "id")])
+                yield (
+                    source,
+                    table,
+                    cells.mask(pc.is_in(keys, cells.texts(list(inputs)) if source.input else self._ids)),
+                )
+
+    def from_earlier_copies(self, inputs: Collection[str]) -> None:
+        """Nothing says how these are laid out, so one that cannot be read or edited is passed over."""
+        suite, source = self._suite, self._spec.cases
+        named = [source.id or "id", *(one.id for one in joined_sources(suite, self._spec)), "id"]
+        for path in filter(Path.is_file, _earlier_copies(suite)):
+            if path.name == CHANGELOG:
+                self._whole[path] = changelog_without(path.read_bytes(), self._ids.to_pylist())
+            if path.suffix.lower() not in TEXT_FORMATS:
+                continue
+            with suppress(EvalError):
+                table = read_table(path.parent, path.name, self._header, None)
+                if column := next(filter(None, map(table.find, named)), None):
+                    own = cells.mask(pc.is_in(join_keys(table.columns[column]), self._ids))
+                elif all(map(table.find, source.inputs)):
+                    own = cells.mask(pc.is_in(case_ids(table, source), self._ids))
+                else:
+                    texts = cells.texts(list(inputs))
+                    own = np.logical_or.reduce(
+                        [cells.mask(pc.is_in(join_keys(c), texts)) for c in table.columns.values()]
+                    )
+                self.drop(table, own, self._header, None)
+
+    def drop(self, table: Table, rows: Mask, header: list[str], encoding: str | None) -> None:
+        for row in np.flatnonzero(rows).tolist():
+            if (path := table.files[table.file_of_row[row]]).suffix.lower() not in TEXT_FORMATS:
+                raise PlainError(
+                    f"{table.where(row)} is not in a text file. Delete that row yourself, and run this again."
+                )
+            self._rows.setdefault(absolute(path.parent, path.name), (set(), header, encoding))[0].add(
+                int(table.row_numbers[row])
+            )
+
+    def contents(self) -> dict[Path, bytes]:
+        """In the order in which to write them. The cases come last, since they lead to the other rows."""
+        found = reversed(self._rows.items())
+        tables = {path: edited(path, dict.fromkeys(rows), header, encoding) for path, (rows, header, encoding) in found}
+        return {path: new for path, new in self._whole.items() if new != path.read_bytes()} | tables
+
+
+def header_of(source: Joined) -> list[str]:
+    return [source.input or source.id, source.output]

@@ -1,0 +1,111 @@
+"""`reveal`: the one way to see a holdout's case, and it is recorded first."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow.compute as pc
+
+from eval_pipeline.api.history import RUN_ID, History, Scored, suite_of_run
+from eval_pipeline.api.leaks.development import role_today
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.manifest import DRAFT
+from eval_pipeline.governance.decisions import Exposure
+from eval_pipeline.governance.exposure import exposed_cases, exposure_state
+from eval_pipeline.governance.thresholds import sample
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.results.holdouts import RevealedCase, RevealedGrade, RevealResult
+from eval_pipeline.records.scores import Indices, slots_of
+
+
+def reveal(
+    what: str,
+    cases: Sequence[str] = (),
+    *,
+    reason: str,
+    failures: int | None = None,
+    by: str | None = None,
+    project: Where = None,
+) -> RevealResult:
+    """Show cases of a holdout, which spends their families. `what` is a version, or a run to see its outputs too.
+
+    `failures` picks that many of the run's failed cases, starting with those that are spent already.
+    """
+    found, of_run = Project.find(project), "/" in what or bool(RUN_ID.fullmatch(what))
+    suite = suite_of_run(found, what) if of_run else found.suite(what)
+    scored = History(suite).find(what) if of_run else None
+    contract, person = scored.contract if scored else suite.contract(what), found.person(by)
+    if not suite.is_holdout or contract.version == DRAFT:
+        raise EvalError(
+            f"{contract.name} is not a frozen holdout, so there is nothing to reveal. Open its file of cases."
+        )
+    if not reason.strip():
+        raise EvalError("--reason is empty. Say why you need to see this; it is recorded.")
+    ids = [cases] if isinstance(cases, str) else list(dict.fromkeys(cases))
+    places = _chosen(suite, suite.opened(contract), scored, ids, failures)
+    rows = [_case(contract, scored, place) for place in places.tolist()]
+    seen = {"cases": [row.id for row in rows], "families": sorted({row.family for row in rows})}
+    exposure = suite.decisions.record(Exposure(**suite.citing(contract, person), **seen, reason=reason.strip()))  # type: ignore[arg-type]
+    return RevealResult(
+        suite=suite.name,
+        version=contract.version,
+        run=scored.run.id if scored else None,
+        by=person,
+        path=shown(suite.decisions.path(exposure)),
+        rows=rows,
+        exposure=exposure_state(contract, suite.decisions.all(Exposure)),
+        next_step=retire_step(suite),
+    )
+
+
+def retire_step(suite: Suite) -> str:
+    likely = []
+    for name in suite.project.suite_names():
+        with suppress(EvalError):
+            likely += [name] * (role_today(suite.project.suite(name)) == "development")
+    return f"eval-pipeline retire {suite.name} --to {likely[0] if len(likely) == 1 else 'DEVELOPMENT-SUITE'}"
+
+
+def _chosen(suite: Suite, contract: Contract, scored: Scored | None, ids: list[str], failures: int | None) -> Indices:
+    if bool(ids) == (failures is not None) or (failures is not None and (failures < 1 or scored is None)):
+        raise EvalError("Name the cases to reveal, or a run with --failures N.")
+    if scored is None or failures is None:
+        places = cells.positions(cells.texts(ids), contract.cases.id)
+        if strays := [case for case, place in zip(ids, places.tolist(), strict=True) if place < 0]:
+            raise EvalError(f"{contract.name} has no case {some(strays)}. Check the id.")
+        if gone := contract.cases.id.take(places).filter(contract.cases.erased[places]).to_pylist():
+            raise EvalError(f"{some(gone)} was erased, so there is nothing to see. Name another case.")
+        return places
+    graders = contract.spec.graders
+    short = [
+        np.abs(scored.scores(name).values - one.range[one.better == "higher"]) > 0 for name, one in graders.items()
+    ]
+    failed = np.logical_or.reduce(short) & ~contract.cases.erased
+    spent = exposed_cases(contract.cases, suite.decisions.all(Exposure))
+    if not failed.any():
+        raise EvalError(f"{scored.run.id} failed on no case. Name the cases to reveal.")
+    return np.concatenate([sample(contract, np.flatnonzero(failed & part), failures) for part in (spent, ~spent)])[
+        :failures
+    ]
+
+
+def _case(contract: Contract, scored: Scored | None, place: int) -> RevealedCase:
+    cases, outputs, grades = contract.cases, [], []
+    if scored:
+        given = scored.outputs.take(slots_of(np.array([place]), contract.spec.runner.repeats))
+        outputs = cells.decode(given.value.fill_null(cells.NULL))
+        table = scored.suite.store.sealed_grades(scored.run)
+        table = table.filter(pc.equal(table["case_id"], cases.id[place])).select(RevealedGrade.__struct_fields__)
+        grades = [RevealedGrade(**row) for row in table.to_pylist()]
+    return RevealedCase(
+        id=cases.id[place].as_py(),
+        family=cases.family[place].as_py(),
+        **{
+            name: cells.decode_value(getattr(cases, name)[place].as_py()) for name in ("input", "reference", "metadata")
+        },
+        outputs=outputs,
+        grades=grades,
+    )

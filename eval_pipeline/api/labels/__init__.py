@@ -1,0 +1,1 @@
+"""People's labels: calibration, review and corrected estimates."""

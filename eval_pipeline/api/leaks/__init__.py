@@ -1,0 +1,1 @@
+"""Overlap with development data."""

@@ -1,0 +1,131 @@
+"""The files of a suite that `import` keeps: its draft, frozen once per ruler, and its recorded systems."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+from eval_pipeline.api.project import Suite
+from eval_pipeline.api.versions.versioning import freeze
+from eval_pipeline.contracts.classes import summarize
+from eval_pipeline.contracts.snapshots import SETTINGS
+from eval_pipeline.execution.system_spec import RecordedSystem
+from eval_pipeline.importers.measured import CASES, Measured
+from eval_pipeline.records.config import stated
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.files import publish, read_text, shown
+
+FOLDER = "imported/"
+_SUITE = f"""\
+# Started by `eval-pipeline import`, which renews the cases, the repeats and the imported graders. The rest is yours.
+decision: Is the system good enough to release?
+review: self    # `independent` asks someone other than the importer to approve each new version
+cases:
+  file: {CASES}
+graders: {{}}
+"""
+
+
+def check_open_to(suite: Suite, measured: Measured) -> None:
+    """A new version goes through the draft, which must hold nothing of the user's that is not frozen."""
+    if not (suite.folder / SETTINGS).exists():
+        return
+    draft, name = suite.draft, suite.name
+    if draft.spec.cases.file != CASES:
+        raise EvalError(
+            f"{shown(measured.log.path)} fits no version of {name}, whose cases were not imported. Start another "
+            "suite with --suite NAME."
+        )
+    edits = suite.diff(suite.load(suite.line[-1]), draft).components if suite.line else ["everything"]
+    if edits and not measured.fits(draft):
+        raise EvalError(
+            f"{shown(measured.log.path)} needs a new version of {name}, and the draft has edits that are not frozen "
+            f"({', '.join(edits)}). Freeze them or undo them, or start another suite with --suite NAME."
+        )
+
+
+def add_version(suite: Suite, measured: Measured, by: str) -> None:
+    log, path = measured.log, suite.folder / SETTINGS
+    settings = _load(read_text(path) if path.exists() else _SUITE)
+    graders = settings["graders"]
+    for name in [name for name, grader in graders.items() if grader["kind"] == "imported"]:
+        del graders[name]
+    for name, grader in measured.graders.items():
+        if log.system is None and graders:  # a file of cases brings no ruler but a first guess
+            continue
+        if name in graders:
+            raise EvalError(f"{shown(path)} has its own grader '{name}', and so has {shown(log.path)}. Rename yours.")
+        graders[name] = _quoted(msgspec.to_builtins(stated(grader)))
+    graders.fa.set_block_style()
+    if log.repeats > 1 or "repeats" in settings.get("runner", {}):
+        settings.setdefault("runner", {})["repeats"] = log.repeats
+    files = {
+        suite.folder / name: content for name, content in log.sources.items() if not (suite.folder / name).exists()
+    }
+    with _undone_on_failure(files | {suite.folder / CASES: bytes(measured.table.to_jsonl()), path: _dump(settings)}):
+        now = Suite(suite.project, suite.name)
+        if not measured.fits(now.draft):
+            raise EvalError(f"The settings of {suite.name} change what {shown(log.path)} measured. Use --suite NAME.")
+        change = summarize(now.diff(now.load(now.line[-1]), now.draft)).suggested_class if now.line else None
+        reason = f"Imported from {log.tool}: {log.path.name}"
+        freeze(suite.name, reason=reason, change_class=change, by=by, project=suite.project)
+
+
+@contextmanager
+def _undone_on_failure(files: dict[Path, bytes]) -> Iterator[None]:
+    before = {path: path.read_bytes() if path.exists() else None for path in files}
+    try:
+        for path, content in files.items():
+            publish(path, content)
+        yield
+    except BaseException:
+        for path, earlier in before.items():
+            path.unlink(missing_ok=True) if earlier is None else publish(path, earlier)
+        raise
+
+
+def free_name(suite: Suite, name: str) -> str:
+    """The name itself, unless a system of the user's own has it."""
+    taken = suite.systems.specs.get(name)
+    ours = taken is None or (isinstance(taken, RecordedSystem) and taken.file.startswith(FOLDER))
+    return name if ours else free_name(suite, f"{name}-imported")
+
+
+def define_systems(suite: Suite, systems: dict[str, RecordedSystem]) -> None:
+    path = suite.systems.path
+    text = read_text(path) if path.exists() else ""
+    entries = _load(text)
+    heading = text.encode() if entries is None else b""  # a file of comments alone
+    entries = {} if entries is None else entries
+    entries.update({name: _quoted(stated(spec)) for name, spec in systems.items()})
+    publish(path, heading + b"\n" * (heading[-1:] not in (b"", b"\n")) + _dump(entries))
+
+
+def _quoted(value: Any) -> Any:
+    """In other styles YAML folds line breaks and some rarer characters, and the text would come back changed."""
+    if isinstance(value, dict):
+        return {_quoted(name): _quoted(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_quoted, value))
+    return DoubleQuotedScalarString(value) if isinstance(value, str) and not value.isprintable() else value
+
+
+def _yaml() -> YAML:
+    yaml = YAML(pure=True)
+    yaml.preserve_quotes, yaml.width = True, 10**9
+    return yaml
+
+
+def _load(text: str) -> Any:
+    return _yaml().load(text)
+
+
+def _dump(document: Any) -> bytes:
+    written = io.BytesIO()
+    _yaml().dump(document, written)
+    return written.getvalue()

@@ -1,0 +1,1 @@
+"""Nightly runs, alerts and the upkeep of the store."""

@@ -1,0 +1,148 @@
+"""`nightly`: a fresh draw of each system under the active version, gated, checked for judge drift and bundled."""
+
+import datetime
+from typing import Unpack
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from eval_pipeline.api.audit.bundles import write_bundle
+from eval_pipeline.api.history import History, Scored
+from eval_pipeline.api.operations import alerts
+from eval_pipeline.api.operations.drift import rejudge
+from eval_pipeline.api.project import Project, Suite
+from eval_pipeline.api.releases.gating import gate_run
+from eval_pipeline.api.runs.draws import Draws
+from eval_pipeline.api.runs.scoring import CallOptions, Scoring
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.spec import ALL, Nightly
+from eval_pipeline.execution.systems import Source
+from eval_pipeline.records import stored
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.hashing import hash_value
+from eval_pipeline.records.results.nights import NightGate, NightResult, NightRow
+from eval_pipeline.store.records import Draw, Night, new_id
+from eval_pipeline.store.scratch import scratch
+
+NIGHT_DRAW = "draw-night-"
+
+
+def nightly(suite: str, date: str | datetime.date | None = None, **options: Unpack[CallOptions]) -> NightResult:
+    """Run one night; today's by default. An unfinished night is continued, and a finished one is drawn again.
+
+    It never moves the baseline.
+    """
+    found = Project.find(options.get("project")).suite(suite)
+    if "@" in suite:
+        raise EvalError(f"A night always runs under the active version. Write: eval-pipeline nightly {found.name}")
+    settings = found.nightly or Nightly()
+    today = datetime.datetime.now(ZoneInfo(settings.timezone)).date()
+    day = _day(date, today)
+    active = found.load(found.active)
+    found.require_approved(active, "run nightly")
+    names = settings.systems or ([found.baseline.measured.run.system] if found.baseline else [])
+    if not names:
+        raise EvalError(f"{found.name} names no system to run. List some under `nightly.systems`, or bless a baseline.")
+    scoring = Scoring.of(found, active, options, CallOptions, dry=False)
+    waiting = _waiting(found)
+    contracts = [active, *filter(None, [waiting])]
+
+    finished = sum(night.date == day and not night.result.unfinished for night in found.store.all(Night, found.name))
+    occasion = f"{found.name} {day} {finished}"
+    sources = scoring.settle(contracts, lambda: [_source(scoring.history, name, occasion) for name in names])
+    # First, so that a judge with a new served model is known before any of its stored verdicts are reused.
+    reference, notes = _reference(scoring.history, active), []
+    drift = rejudge(scoring.runner.grading, reference, settings.drift_sample, occasion) if reference else []
+    if reference is None and scoring.runner.grading.judges(active):
+        notes.append("The store has no earlier run under this version, so the judges were not checked for drift.")
+    runs, gates = [], []
+    for source in sources:
+        scored = scoring.score(active, source, "run")
+        runs += [scored, *([scoring.restated(waiting, source)] if waiting else [])]
+        gates += [_gate(scoring.history, scored)] if found.baseline_heads else []
+    if not found.baseline_heads:
+        notes.append("There is no baseline, so nothing was gated.")
+
+    result = NightResult(
+        **scoring.spending(),
+        night=new_id("night"),
+        suite=found.name,
+        date=day,
+        at=stored.now(),
+        late=day != today.isoformat(),
+        version=active.version,
+        digest=active.manifest.digest,
+        fingerprint=active.manifest.fingerprint,
+        next_version=waiting.version if waiting else None,
+        rows=[row for scored in runs for row in _rows(scored)],
+        gates=gates,
+        drift=drift,
+        ranges=(waiting.ranges if waiting else {}) | active.ranges,
+        commit=found.git_state[0],
+        bundle=None,
+        unfinished=scoring.unfinished or any(row.delta is None for row in drift),
+        notes=notes,
+    )
+    _publish(found, result, runs)
+    return result
+
+
+def _day(date: str | datetime.date | None, today: datetime.date) -> str:
+    try:
+        day = datetime.date.fromisoformat(str(date or today))
+    except ValueError:
+        raise EvalError(f"--date '{date}' is not a date. Write it like {today}.") from None
+    if day > today:
+        raise EvalError(f"{day} has not come yet. Give {today} or an earlier day.")
+    return day.isoformat()
+
+
+def _waiting(suite: Suite) -> Contract | None:
+    """The newest approved version, while it waits to be activated and would score otherwise."""
+    pending = suite.pending
+    return suite.load(pending[-1]) if pending and pending[-1].fingerprint != suite.active.fingerprint else None
+
+
+def _gate(history: History, scored: Scored) -> NightGate:
+    result, run = gate_run(history, scored, 0, attempts=False).result, scored.run
+    # Failures first, so that the cut never drops the rows that an alert is made from.
+    obstacles = sorted((row for row in result.rows if row.blocks), key=lambda row: row.verdict != "fail")[:20]
+    return NightGate(system=run.system, run=run.id, verdict=result.verdict, reason=result.reason, obstacles=obstacles)
+
+
+def _rows(scored: Scored) -> list[NightRow]:
+    run = scored.run
+    return [
+        NightRow(**msgspec.structs.asdict(row), system=run.system, version=run.version, run=run.id)
+        for row in run.rows
+        if row.slice == ALL
+    ]
+
+
+def _source(history: History, name: str, occasion: str) -> Source:
+    """The night's own draw. Its id follows from the night, so a retry finds it however much later it comes."""
+    suite = history.suite
+    source = Draws(history).new(suite.systems.get(name))
+    if source.system and source.system.recording:
+        return source
+    draw_id = NIGHT_DRAW + hash_value([occasion, source.draw.identity])[:16]
+    if suite.store.has(Draw, suite.name, draw_id):
+        return Source(name, suite.store.get(Draw, suite.name, draw_id), source.system)
+    return Source(name, msgspec.structs.replace(source.draw, id=draw_id), source.system)
+
+
+def _reference(history: History, active: Contract) -> Scored | None:
+    """The run whose outputs are judged again each night: the baseline, or else the first that was fully scored."""
+    baseline, runs = history.suite.baseline, history.under(active)
+    blessed = [run for run in runs if baseline and run.id == baseline.measured.run.id]
+    return history.load((blessed or [run for run in runs if not run.unscored] or runs)[0], active) if runs else None
+
+
+def _publish(suite: Suite, result: NightResult, runs: list[Scored]) -> None:
+    if not result.unfinished:
+        result.bundle = f"bundles/{suite.name}/{result.date}-{result.night}.zip"
+        with scratch() as folder:
+            write_bundle(suite, folder / "night.zip", only={scored.run.id for scored in runs})
+            suite.store.files.write(result.bundle, (folder / "night.zip").read_bytes())
+    suite.store.save(Night(id=result.night, suite=suite.name, created_at=result.at, date=result.date, result=result))
+    alerts.send(suite.store, alerts.of_night(result))

@@ -1,0 +1,1 @@
+"""From an approved version to a release record."""

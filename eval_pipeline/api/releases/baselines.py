@@ -1,0 +1,122 @@
+"""`bless`, and a baseline as something to compare with, whether or not the store has its run."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import msgspec
+
+from eval_pipeline.api.history import History, Scored, suite_of_run
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.contracts.spec import ALL
+from eval_pipeline.governance.decisions import Baseline, Measured
+from eval_pipeline.records.errors import EvalError, counted
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.results.rulings import BlessResult
+from eval_pipeline.records.scores import Bounds
+from eval_pipeline.store.records import Run
+
+# True goes ahead, False refuses, and a function is asked the question.
+Consent = bool | Callable[[str], bool]
+
+
+def require_consent(consent: Consent, question: str) -> None:
+    if not (consent(question) if callable(consent) else consent):
+        raise EvalError(f"{question} Nothing was changed. To go ahead, pass --yes.")
+
+
+class Kept(Scored):
+    """A run as a decision keeps it."""
+
+    def __init__(self, suite: Suite, measured: Measured) -> None:
+        super().__init__(suite, suite.by_digest(measured.run.digest), measured.run)
+        self.draw, self._measured = measured.draw, measured
+
+    @cached_property
+    def _scores(self) -> dict[str, Bounds]:
+        return self.suite.decisions.read_scores(self._measured.scores)
+
+    def scores(self, metric: str) -> Bounds:
+        return self._scores[metric]
+
+
+def keep(scored: Scored) -> Measured:
+    """Write a run's per-case scores beside the decisions. Error messages may quote a case, so they stay behind."""
+    scores = scored.suite.decisions.record_scores(
+        {metric: scored.scores(metric) for metric in scored.contract.spec.graders}
+    )
+    return Measured(run=msgspec.structs.replace(scored.run, problems=[], unstable=[]), draw=scored.draw, scores=scores)
+
+
+def require_approved_run(scored: Scored, to: str) -> None:
+    """`SUITE@VERSION/SYSTEM` may find a run of another version that scores alike, and both must be approved."""
+    for contract in (scored.contract, scored.suite.by_run(scored.run)):
+        scored.suite.require_approved(contract, to)
+
+
+def system_errors(run: Run) -> int:
+    return max(row.system_error for row in run.rows if row.slice == ALL)
+
+
+def bless(
+    run: str,
+    *,
+    reason: str,
+    name: str | None = None,
+    provisional: bool = False,
+    by: str | None = None,
+    yes: Consent = False,
+    project: Where = None,
+) -> BlessResult:
+    """Name a run as the baseline. `yes` accepts one in which the system failed on some cases."""
+    suite = suite_of_run(Project.find(project), run)
+    scored, person = History(suite).find(run), suite.project.person(by)
+    contract, record = scored.contract, scored.run
+    if not reason.strip():
+        raise EvalError("--reason is empty. Say why this run is the one to beat.")
+    require_approved_run(scored, "be the baseline")
+    if not record.whole:
+        raise EvalError(f"{record.id} covers only part of the suite, and a baseline must cover it all. Run the whole.")
+    if record.unscored:
+        raise EvalError(
+            f"{record.id} has {counted(record.unscored, 'unscored case')}, and a broken baseline would pass "
+            "everything. Mend the cause and run it again."
+        )
+    if errors := system_errors(record):
+        require_consent(yes, f"The system failed on {counted(errors, 'case')} of {record.id}, which lowers the bar.")
+    notes = []
+    if len(suite.activation_heads) < 2 and contract.manifest.fingerprint != suite.active.fingerprint:
+        later = max(contract.manifest, suite.active, key=suite.line.index)
+        notes.append(
+            f"The active version is {suite.active.version}. To gate against this baseline, run: "
+            f"eval-pipeline activate {suite.name}@{later.version}"
+        )
+    earlier = [decision.id for decision in suite.baseline_heads]
+    with suite.deciding():
+        baseline = suite.decisions.record(
+            Baseline(
+                **suite.citing(contract, person),
+                supersedes=earlier,
+                name=(name or "").strip() or record.system,
+                reason=reason.strip(),
+                provisional=provisional,
+                window=(record.drawn_at, record.created_at),
+                measured=keep(scored),
+            )
+        )
+    return BlessResult(
+        id=baseline.id,
+        path=shown(suite.decisions.folder),
+        suite=suite.name,
+        version=baseline.version,
+        digest=baseline.digest,
+        name=baseline.name,
+        run=record.id,
+        system=record.system,
+        fingerprint=record.fingerprint,
+        commit=scored.draw.commit,
+        window=baseline.window,
+        provisional=provisional,
+        rows=record.rows,
+        ranges=contract.ranges,
+        notes=notes,
+    )

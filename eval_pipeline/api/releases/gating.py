@@ -1,0 +1,165 @@
+"""`gate`. It only reads."""
+
+import datetime
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eval_pipeline.api.history import History, Scored, suite_of_run
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.releases.baselines import Kept, require_approved_run
+from eval_pipeline.api.runs.comparing import MOST_FLIPS, Pair, side
+from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.governance.decisions import Exposure, Waiver
+from eval_pipeline.governance.exposure import exposed_cases
+from eval_pipeline.governance.gate import judge
+from eval_pipeline.governance.thresholds import quick_cases
+from eval_pipeline.records.errors import EvalError, counted, some
+from eval_pipeline.records.results.rulings import Attempt, GateResult, GateRow, Tier, Verdict
+from eval_pipeline.records.scores import Mask
+from eval_pipeline.records.text import argument
+
+
+class Gated(NamedTuple):
+    result: GateResult
+    unexcused: list[tuple[Attempt, GateRow]]  # what stood in the way of other attempts, and has no exception
+    exposures: Sequence[Exposure] = ()
+
+
+def gate(run: str, *, flips: int = MOST_FLIPS, project: Where = None) -> GateResult:
+    """Judge a candidate against the baseline, under the active snapshot's contract and thresholds."""
+    if flips < 0:
+        raise EvalError(f"--flips is {flips}. Give 0 or more.")
+    history = History(suite_of_run(Project.find(project), run))
+    return gate_run(history, history.find(run), flips).result
+
+
+def require_gate(suite: Suite) -> None:
+    """All that the gate needs besides a run, so that `run --gate` can refuse before it pays for one."""
+    suite.require_approved(suite.load(suite.active), "gate")
+    if not (suite.baseline or suite.baseline_heads):
+        raise EvalError(f'{suite.name} has no baseline to gate against. Name one: eval-pipeline bless RUN --reason "…"')
+
+
+def gate_run(history: History, candidate: Scored, most_flips: int, *, attempts: bool = True) -> Gated:
+    suite, run = history.suite, candidate.run
+    require_approved_run(candidate, "gate")
+    require_gate(suite)
+    active, baseline = suite.load(suite.active), suite.baseline
+    result = GateResult(
+        verdict="not_comparable",
+        reason=None,
+        tier="full" if run.whole else "partial",
+        suite=suite.name,
+        version=active.version,
+        digest=active.manifest.digest,
+        candidate=side(candidate),
+        ranges=active.ranges,
+        notes=_notes(suite, active),
+    )
+    if baseline is None:
+        result.reason = 'the baseline was ended by a break. Name a new one: eval-pipeline bless RUN --reason "…"'
+        return Gated(result, [])
+    kept = Kept(suite, baseline.measured)
+    result.baseline, result.baseline_name = side(kept), baseline.name
+    exposures = suite.decisions.all(Exposure)
+    spent = exposed_cases(active.cases, exposures) if exposures else None
+    result.reason = _mixture(active, kept, candidate, spent)
+    if result.reason:
+        return Gated(result, [])
+    if spent is not None and spent.any():
+        result.notes.append(f"Left out of the evidence: {counted(int(spent.sum()), 'case')} in exposed families.")
+
+    # The same contract, with the active version's thresholds.
+    result.tier, pair, result.verdict, result.rows = judged(history, kept, Scored(suite, active, run), exposures)
+    compared = pair.result(most_flips)
+    result.differs, result.flips, result.flip_count = compared.differs, compared.flips, compared.flip_count
+    waivers = valid_waivers(suite, run.id, today())
+    for row in result.rows:
+        # An exception accepts a known shortfall. It must not turn a run that stopped halfway into a release.
+        measured = row.verdict != "not_comparable" and row.candidate is not None
+        if row.blocks and measured and (found := covering(waivers, row.slice, row.metric)):
+            row.waived_by = found.owner
+    unexcused = []
+    for attempt, rows in _attempts(history, kept, active, candidate, exposures) if attempts else ():
+        result.attempts.append(attempt)
+        unexcused += [(attempt, row) for row in rows if not covering(waivers, row.slice, row.metric)]
+    if unexcused and run.whole:
+        slices = some(list(dict.fromkeys(row.slice for _, row in unexcused)))
+        result.notes.append(f"Another attempt did not pass, so a release needs an exception for: {slices}.")
+    return Gated(result, unexcused, exposures)
+
+
+def _mixture(active: Contract, baseline: Scored, candidate: Scored, spent: Mask | None) -> str | None:
+    """Why no row can be judged under the active contract, and the remedy."""
+    line, run = candidate.suite.line, candidate.run
+    if run.fingerprint != active.manifest.fingerprint:
+        newer = line.index(candidate.contract.manifest) > line.index(active.manifest)
+        again = f"eval-pipeline run {active.name} --system {argument(run.system)} --reuse"
+        remedy = f"eval-pipeline activate {candidate.contract.name}" if newer else again
+        return f"it was scored under {run.version}, and the active version is {active.version}. Run: {remedy}"
+    if (spent is not None or not run.whole) and baseline.run.fingerprint != run.fingerprint:
+        return f"the baseline is scored under {baseline.run.version}. Run: eval-pipeline activate {active.name}"
+    for name, members in active.cases.members.items() if spent is not None else ():
+        rule = active.spec.slices.get(name.partition("=")[0])
+        if spent is not None and spent[members].all() and (rule is None or rule.critical or rule.must_pass):
+            return f"every case of '{name}' has been exposed. Add fresh cases to it, and freeze a new version"
+    return None
+
+
+def judged(
+    history: History, baseline: Scored, candidate: Scored, exposures: Sequence[Exposure]
+) -> tuple[Tier, Pair, Verdict, list[GateRow]]:
+    tier: Tier = "full"
+    contract, chosen = candidate.contract, None
+    if not candidate.run.whole:
+        chosen = history.suite.store.chosen_cases(candidate.run, contract.cases)
+        tier = "quick" if np.isin(quick_cases(contract), chosen).all() else "partial"
+    if exposures:
+        fresh = np.flatnonzero(~exposed_cases(contract.cases, exposures))
+        chosen = fresh if chosen is None else np.intersect1d(chosen, fresh)
+    pair = Pair(history, baseline, candidate, chosen)
+    return tier, pair, *judge(pair.comparisons, tier)
+
+
+def _attempts(
+    history: History, baseline: Scored, active: Contract, candidate: Scored, exposures: Sequence[Exposure]
+) -> list[tuple[Attempt, list[GateRow]]]:
+    """Rerunning until it passes is no evidence, so every other draw of this system is judged too. Each comes with
+    the rows that count against it."""
+    run = candidate.run
+    alike = [
+        other
+        for other in history.runs
+        if (other.identity, other.fingerprint) == (run.identity, run.fingerprint)
+        and other.draw not in (run.draw, baseline.run.draw)
+        and (other.whole or baseline.run.fingerprint == run.fingerprint)
+    ]
+    fullest = {other.draw: other for other in sorted(alike, key=lambda other: other.whole)}
+    attempts = []
+    for other in sorted(fullest.values(), key=lambda other: other.created_at):
+        tier, _, verdict, rows = judged(history, baseline, history.load(other, active), exposures)
+        slices = list(dict.fromkeys(row.slice for row in rows if row.blocks))
+        attempt = Attempt(run=other.id, at=other.created_at, tier=tier, verdict=verdict, slices=slices)
+        attempts.append((attempt, [row for row in rows if row.blocks and row.verdict != "not_comparable"]))
+    return attempts
+
+
+def _notes(suite: Suite, active: Contract) -> list[str]:
+    baseline = suite.baseline
+    notes = [f"The baseline '{baseline.name}' is provisional."] if baseline and baseline.provisional else []
+    later = suite.line[suite.line.index(active.manifest) + 1 :]
+    return notes + [f"{m.version} ({m.change_class}) is frozen and not yet active." for m in later]
+
+
+def today() -> str:
+    return datetime.datetime.now(datetime.UTC).date().isoformat()
+
+
+def valid_waivers(suite: Suite, run: str, day: str) -> list[Waiver]:
+    return [waiver for waiver in suite.decisions.all(Waiver) if waiver.run == run and waiver.expires >= day]
+
+
+def covering(waivers: list[Waiver], name: str, metric: str) -> Waiver | None:
+    return next((w for w in reversed(waivers) if w.slice == name and w.metric in (None, metric)), None)

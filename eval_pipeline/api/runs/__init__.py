@@ -1,0 +1,1 @@
+"""Scoring systems, and comparing their scores."""

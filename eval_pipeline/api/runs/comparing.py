@@ -1,0 +1,199 @@
+"""`compare`. It only reads: no system or grader of the user's is called, and nothing is stored."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eval_pipeline.api.history import RUN_ID, History, Scored, suite_of_run
+from eval_pipeline.api.project import Project, Where
+from eval_pipeline.api.runs.walks import walk
+from eval_pipeline.comparison.causes import Walk
+from eval_pipeline.comparison.compare import Comparison
+from eval_pipeline.comparison.differences import dataset_changes, grader_changes, system_changes
+from eval_pipeline.comparison.flips import listed_flips
+from eval_pipeline.comparison.frame import Frame, judge_drift
+from eval_pipeline.execution.logged import said
+from eval_pipeline.execution.runner import Runner
+from eval_pipeline.governance.approval import steps_between, unfit_to_bridge
+from eval_pipeline.importers.unknowns import unknowns
+from eval_pipeline.records import cells
+from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.reading.formats import FORMATS
+from eval_pipeline.records.results.scoring import Calls, CompareResult, Differs, Side
+from eval_pipeline.records.scores import SCORED, Bounds, Indices, slots_of
+from eval_pipeline.records.text import argument
+from eval_pipeline.store.records import BridgeHead, RunHead
+
+MOST_FLIPS = 1000
+
+
+def compare(
+    baseline: str | Path,
+    candidate: str | Path | None = None,
+    *,
+    flips: int = MOST_FLIPS,
+    shared: bool = False,
+    metrics: Sequence[str] = (),
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    mapping: str | Path | None = None,
+    project: Where = None,
+) -> CompareResult:
+    """Compare two runs, each given by its id or as `SUITE@VERSION/SYSTEM`. At most `flips` flipped cases are listed.
+
+    Or compare two logs of another tool, each a path or `PATH#SYSTEM`, or the two systems of one log. `shared` keeps
+    the cases that both have. `metrics`, `ranges` and `mapping` are as in `import_logs`.
+    """
+    if flips < 0:
+        raise EvalError(f"--flips is {flips}. Give 0 or more.")
+    found = Project.find(project)
+    logs = [name for name in (baseline, candidate) if name is not None and _is_log(name, found)]
+    if len(logs) == 2 or (logs and candidate is None):
+        from eval_pipeline.api.logs.comparing_logs import compare_logs
+
+        return compare_logs(baseline, candidate, flips, shared, metrics, ranges or {}, mapping)
+    if candidate is None:
+        raise EvalError("Name two runs or two logs: the baseline, then the candidate.")
+    if logs and (other := candidate if logs[0] is baseline else baseline):
+        raise EvalError(
+            f"{logs[0]} is taken for a log, and there is no such file as {other}. Check the path. To compare a log "
+            "with a run, first: eval-pipeline import LOG"
+        )
+    if shared or metrics or ranges or mapping:
+        raise EvalError("--shared, --metric, --range and --mapping are for two logs. Leave them out for runs.")
+    history = History(suite_of_run(found, str(baseline)))
+    return Pair(history, history.find(str(baseline)), history.find(str(candidate))).result(flips)
+
+
+def _is_log(name: str | Path, project: Project) -> bool:
+    """`SUITE/SYSTEM` stays a run, whatever folders there are."""
+    if isinstance(name, Path):
+        return True
+    if RUN_ID.fullmatch(name) or ("/" in name and re.split("[@/]", name)[0] in project.suite_names()):
+        return os.path.isfile(name)  # noqa: PTH113  (unlike Path's, it takes any text)
+    path = name.rpartition("#")[0] or name
+    return any(map(os.path.exists, (name, path))) or path.lower().endswith((".eval", *FORMATS))
+
+
+class Pair:
+    def __init__(self, history: History, baseline: Scored, candidate: Scored, only: Indices | None = None) -> None:
+        self._history, self._suite = history, history.suite
+        self.baseline, self.candidate = baseline, candidate
+        diff = self._suite.diff(baseline.contract, candidate.contract)
+        self.frame = Frame(diff, judge_drift(diff, baseline.run.judge_models, candidate.run.judge_models), only)
+        self._steps = steps_between(self._suite.line, baseline.contract.manifest, candidate.contract.manifest)
+
+    @cached_property
+    def restated(self) -> Scored | None:
+        """The baseline's own outputs under the candidate's contract."""
+        run = self._history.of_draw(self.candidate, self.baseline.run.draw)
+        return self._history.load(run, self.frame.new) if run else None
+
+    @cached_property
+    def _anchor_runs(self) -> list[tuple[Scored, Scored]]:
+        """The draws that bridges along the way have pinned, where they are scored at both ends. One per system."""
+        history, old, new = self._history, self.frame.old, self.frame.new
+        on_path = {manifest.digest for manifest in (old.manifest, new.manifest, *self._steps)}
+        found = {}
+        for bridge in self._suite.store.all(BridgeHead, self._suite.name):
+            for anchor in bridge.anchors if {bridge.old_digest, bridge.new_digest} <= on_path else ():
+                before, after = (history.of_draw(side, anchor.draw) for side in (self.baseline, self.candidate))
+                if before and after:
+                    found[before.identity] = before, after
+        return [(history.load(before, old), history.load(after, new)) for before, after in found.values()]
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return [self._comparison(metric) for metric in self.frame.new.spec.graders]
+
+    def _comparison(self, metric: str) -> Comparison:
+        diff, baseline = self.frame.diff, self.baseline
+        earlier = diff.metrics.get(metric)
+        latest = self._history.latest(diff.old, baseline.run.system)
+        anchor = baseline.run.system if latest and latest.draw == baseline.run.draw else baseline.run.id
+        command = f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}"
+        judged_otherwise = not self.restated and any(
+            run.draw == baseline.run.draw for run in self._history.under(diff.new)
+        )
+        if judged_otherwise:  # either side may be the one that the judge's present model has not seen
+            command = f"eval-pipeline restate {diff.new.name}"
+
+        def walked() -> Walk:
+            assert self.restated
+            runner = Runner(self._suite.store, dry=True)
+            found = walk(runner.grading, diff, metric, baseline, self.restated)
+            return replace(found, remedy=command) if runner.meter.calls != Calls() else found
+
+        def anchors() -> dict[str, tuple[Bounds, Bounds]]:
+            runs = self._anchor_runs if earlier else []
+            return {old.run.system: (old.scores(earlier or ""), new.scores(metric)) for old, new in runs}
+
+        crosses = diff.old.manifest.fingerprint != diff.new.manifest.fingerprint or metric in self.frame.drift
+        return Comparison(
+            frame=self.frame,
+            metric=metric,
+            baseline=baseline.scores(earlier) if earlier else None,
+            candidate=self.candidate.scores(metric),
+            restated=self.restated.scores(metric) if crosses and self.restated else None,
+            walk=walked,
+            anchors=anchors,
+            unfit=unfit_to_bridge(self._steps, self._suite.approved),
+            command=command,
+        )
+
+    def result(self, most_flips: int) -> CompareResult:
+        diff = self.frame.diff
+        comparisons = self.comparisons
+        flips, flip_count = listed_flips(comparisons, most_flips, self.outputs)
+        old, new = self.baseline, self.candidate
+        differs = [
+            Differs(what="dataset", detail=", ".join(dataset_changes(diff))),
+            Differs(
+                what="grader",
+                detail=", ".join(grader_changes(diff) + [f"'{name}': {how}" for name, how in self.frame.drift.items()]),
+            ),
+            Differs(
+                what="system", detail=system_changes(old.run.system, old.draw.parts, new.run.system, new.draw.parts)
+            ),
+        ]
+        return CompareResult(
+            suite=self._suite.name,
+            baseline=side(old),
+            candidate=side(new),
+            differs=[entry for entry in differs if entry.detail],
+            rows=[row for comparison in comparisons for row in comparison.rows],
+            flips=flips,
+            flip_count=flip_count,
+            lower_is_better=[name for name, grader in diff.new.spec.graders.items() if grader.better == "lower"],
+            ranges=diff.new.ranges,
+            unknown=unknowns(diff.old.spec.graders, diff.new.spec.graders),
+        )
+
+    def outputs(self, comparison: Comparison, places: Indices) -> tuple[list[Any], list[Any]]:
+        later = _outputs(self.candidate, places)
+        if comparison.restated and self.restated:
+            return _outputs(self.restated, places), later
+        ids = self.frame.new.cases.id.take(places)
+        return _outputs(self.baseline, cells.positions(ids, self.frame.old.cases.id)), later
+
+
+def side(scored: Scored) -> Side:
+    manifest = scored.contract.manifest
+    return Side(run=scored.run.id, version=manifest.version, digest=manifest.digest, system=scored.run.system)
+
+
+def _outputs(scored: Scored, places: Indices) -> list[Any]:
+    """Each case's output, or its list of outputs where there are repeats. A failure shows as `{"error": …}`."""
+    repeats = scored.contract.spec.runner.repeats
+    if not scored.suite.store.has(RunHead, scored.run.suite, scored.run.id):  # a baseline brings only its scores
+        return [None] * len(places)
+    outputs = scored.outputs.take(slots_of(places, repeats))
+    values = list(map(said, cells.decode(outputs.value.fill_null(cells.NULL))))
+    for slot in np.flatnonzero(outputs.status != SCORED):
+        values[slot] = {"error": outputs.reason[slot].as_py()}
+    return values if repeats == 1 else [values[start : start + repeats] for start in range(0, len(values), repeats)]

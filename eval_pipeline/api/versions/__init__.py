@@ -1,0 +1,1 @@
+"""Starting, editing and freezing a suite."""

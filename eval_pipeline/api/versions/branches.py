@@ -1,0 +1,146 @@
+"""Snapshots and git: `renumber` after two branches froze the same version, and `tag`."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from eval_pipeline.api.project import Project, Suite, Where
+from eval_pipeline.api.versions.versioning import CLAIMS, freeze
+from eval_pipeline.contracts.classes import strictest, summarize
+from eval_pipeline.contracts.manifest import DRAFT, Manifest
+from eval_pipeline.contracts.snapshots import MANIFEST, read_line, snapshot_folder
+from eval_pipeline.governance.decisions import KINDS
+from eval_pipeline.records import git, stored
+from eval_pipeline.records.errors import EvalError, some
+from eval_pipeline.records.files import shown
+from eval_pipeline.records.results.rulings import Done
+from eval_pipeline.records.results.versions import FreezeResult
+from eval_pipeline.store.files import open_files
+
+
+def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
+    """Keep the snapshots that the git revision `onto` has, and freeze the merged draft after them in place of this
+    branch's own, with their author, reasons and class. The new version needs approving again."""
+    found = Project.find(project).suite(suite)
+    root, folder = found.project.root, found.folder
+    with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
+        theirs = Path(temporary, found.name)
+        git.extract(root, git.require_commit(root, onto), folder, "v*/*", theirs)
+        kept = read_line(theirs)
+        own = _own_versions(found, kept, onto)
+
+        # What is replaced is moved aside, never deleted, and comes back if the freeze is refused.
+        aside = found.project.local_folder / "renumbered" / f"{found.name}-{stored.now().replace(':', '')}"
+        stale = [path for path in folder.glob("v[0-9]*.*.*") if path.is_dir()] + _stranded_decisions(found, kept)
+        found.store.create()
+        open_files(found.project.local_folder).create()
+        (aside / "decisions").mkdir(parents=True)
+        for path in stale:
+            shutil.move(path, aside / path.relative_to(folder))
+        try:
+            for manifest in kept:
+                shutil.copytree(snapshot_folder(theirs, manifest.version), snapshot_folder(folder, manifest.version))
+            result = _freeze_like(found.project.suite(found.name), own, onto)
+        except BaseException:
+            for manifest in kept:
+                shutil.rmtree(snapshot_folder(folder, manifest.version), ignore_errors=True)
+            for path in stale:
+                shutil.move(aside / path.relative_to(folder), path)
+            shutil.rmtree(aside)
+            raise
+    versions = ", ".join(dict.fromkeys(manifest.version for manifest in own))
+    result.notes.append(f"This replaces this branch's {versions}, now in {shown(aside)} with any decisions on it.")
+    result.path = shown(folder)  # files were restored and removed all over it
+    return result
+
+
+def _own_versions(suite: Suite, kept: list[Manifest], onto: str) -> list[Manifest]:
+    """This branch's versions, oldest first. A manifest that a conflict has marked or replaced is still in git."""
+    root, theirs = suite.project.root, {manifest.digest for manifest in kept}
+    here = [path.read_bytes() for path in suite.folder.glob(f"v*/{MANIFEST}")]
+    sides = [
+        git.read(root, side, path)
+        for side in git.sides(root)
+        for path in git.files(root, side, suite.folder)
+        if path.relative_to(suite.folder).match(f"v*/{MANIFEST}")
+    ]
+    if kept and not any(kept[-1].digest.encode() in content for content in (*here, *sides)):
+        raise EvalError(
+            f"This branch lacks {suite.name}@{kept[-1].version} of {onto}, and its draft would undo that change. "
+            f"Merge or rebase first: git merge {onto}"
+        )
+    own = [manifest for manifest in _whole(here) if manifest.digest not in theirs]
+    if len(_whole(here)) < len(here) or not any(manifest.parent_digest in {None, *theirs} for manifest in own):
+        own = [manifest for manifest in _whole([*here, *sides]) if manifest.digest not in theirs]
+    if kept and any(manifest.parent_digest not in {kept[-1].digest, *(m.digest for m in own)} for manifest in own):
+        return own
+    # A rebase replays the approval of the old number after the freeze has been renumbered.
+    left = " ".join(shown(path) for path in _stranded_decisions(suite, [*kept, *own]))
+    raise EvalError(
+        f"The versions of {suite.name} already follow on from those in {onto}. There is nothing to renumber."
+        + (f" Remove the decisions on the version that was replaced: git rm {left}" if left else "")
+    )
+
+
+def _whole(contents: list[bytes]) -> list[Manifest]:
+    found = {}
+    for content in contents:
+        with suppress(EvalError):
+            manifest = stored.load(content, Manifest, MANIFEST)
+            found[manifest.digest] = manifest
+    return sorted(found.values(), key=lambda manifest: manifest.created_at)
+
+
+def _stranded_decisions(suite: Suite, line: list[Manifest]) -> list[Path]:
+    """The decisions on versions outside this line, and all that rest on them."""
+    digests, stranded = {manifest.digest for manifest in line}, {}
+    for decision in sorted((d for kind in KINDS for d in suite.decisions.all(kind)), key=lambda d: d.at):
+        if decision.digest not in digests or any(cited in stranded for cited in decision.cites()):
+            stranded[decision.id] = suite.decisions.path(decision)
+    return list(stranded.values())
+
+
+def _freeze_like(suite: Suite, own: list[Manifest], onto: str) -> FreezeResult:
+    summary = summarize(suite.diff(suite.load(suite.line[-1]), suite.draft))
+    if not summary.components:
+        raise EvalError(
+            f"{onto} has made the same change, so this branch needs no version of its own. Delete its version folders "
+            f"and the decisions on them, and then: git checkout {onto} -- {shown(suite.folder)}"
+        )
+    claimed, changed = strictest(m.change_class for m in own if m.change_class), summary.changed_ids()
+    proposals = [manifest.proposal for manifest in own if manifest.proposal]
+    reasons = {case: why for proposal in proposals for case, why in proposal.case_reasons.items()}
+    result = freeze(
+        suite.name,
+        reason="; ".join(dict.fromkeys(part for manifest in own for part in manifest.reason.split("; "))),
+        change_class=claimed if claimed in summary.allowed_classes else summary.suggested_class,
+        by=own[-1].author,
+        case_reasons={case: reasons[case] for case in changed if case in reasons},
+        # A proposal speaks of one step, so those of several do not add up.
+        claims={name: getattr(proposals[0], name) for name in CLAIMS} if len(own) == len(proposals) == 1 else None,
+        project=suite.project,
+    )
+    meant = {case for proposal in proposals for case in proposal.affected_ids}
+    listed_in_full = proposals and all(proposal.affected == len(proposal.affected_ids) for proposal in proposals)
+    if listed_in_full and (others := [case for case in changed if case not in meant]):
+        result.notes.append(f"This also changes {some(others)}. Check that the merged draft kept the edits of {onto}.")
+    return result
+
+
+def tag(version: str, *, project: Where = None) -> Done:
+    """Tag the commit that holds a snapshot as `SUITE/vVERSION`."""
+    suite = Project.find(project).suite(version)
+    if version.partition("@")[2] == DRAFT:
+        raise EvalError("A draft has no version to tag. Freeze it and commit it first.")
+    manifest, root = suite.contract(version).manifest, suite.project.root
+    folder, name = snapshot_folder(suite.folder, manifest.version), f"{suite.name}/v{manifest.version}"
+    commit = git.last_commit_of(root, [folder / file for file in (MANIFEST, *manifest.files)])
+    if commit is None:
+        raise EvalError(f"{shown(folder)} is not committed, so no commit can be tagged with it. Commit it first.")
+    tagged = git.commit(root, f"refs/tags/{name}")
+    if tagged is None:
+        git.tag(root, name, commit, f"{manifest.reason}\n\nDigest: {manifest.digest}")
+    elif tagged != commit:
+        raise EvalError(f"{name} tags another commit, {tagged[:12]}. To move it, first run: git tag --delete {name}")
+    return Done(message=f"{name} tags {commit[:12]}. Share it with: git push origin {name}")

@@ -1,0 +1,1 @@
+"""Users' tables, in every format and as people save them."""
