@@ -17,9 +17,11 @@ check: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Inspect AI is a peer too, and pins much, so it gets an environment of its own.
 benchmarks: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'
-	$(BIN)/python -m benchmarks
+	$(PYTHON) -m venv .venv/inspect && .venv/inspect/bin/pip install --quiet inspect-ai
+	EVAL_PIPELINE_INSPECT_PYTHON=$(CURDIR)/.venv/inspect/bin/python $(BIN)/python -m benchmarks
 
 image: $(READY)
 	v=$$($(BIN)/eval-pipeline --version) && docker build --build-arg VERSION=$$v --tag eval-pipeline:$$v .

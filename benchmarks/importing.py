@@ -51,6 +51,7 @@ def run() -> Findings:
     if subprocess.run([python, "-c", "import inspect_ai"], capture_output=True, check=False).returncode:
         yield "Skipped: install inspect-ai, or set EVAL_PIPELINE_INSPECT_PYTHON to a Python that has it."
         return
+    yield "Against inspect-ai " + process(python, "-c", "import inspect_ai; print(inspect_ai.__version__)").strip()
     rows, targets = [], []
     with scratch() as folder:
         paths = [folder / "large.eval", folder / "large.json"]

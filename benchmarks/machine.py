@@ -6,7 +6,10 @@ import platform
 import re
 from pathlib import Path
 
-PACKAGES = ("eval-pipeline", "numpy", "pyarrow", "dagster", "aiohttp", "scipy", "pydantic-evals")
+PACKAGES = (
+    *("eval-pipeline", "numpy", "pyarrow", "duckdb", "dagster", "distributed", "aiohttp"),
+    *("scipy", "pydantic-evals", "rensa", "datasketch"),
+)
 
 
 def describe() -> str:
