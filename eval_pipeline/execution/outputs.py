@@ -51,8 +51,9 @@ def stored_rows(stored: pa.Table, contract: Contract) -> Indices:
     return rows
 
 
-def line_up(stored: pa.Table, contract: Contract) -> Outputs:
-    rows, runner = stored_rows(stored, contract), contract.spec.runner
+def line_up(stored: pa.Table, contract: Contract, rows: Indices | None = None) -> Outputs:
+    """`rows` spares the search, for a caller that has made it."""
+    rows, runner = stored_rows(stored, contract) if rows is None else rows, contract.spec.runner
     value, reason = (pick(cells.column_of(stored, name), rows) for name in ("output", "error"))
     status = np.where(rows < 0, MISSING, np.where(cells.mask(value.is_valid()), SCORED, SYSTEM_ERROR)).astype(np.int8)
     late = (np.append(np.asarray(stored["seconds"]), 0)[rows] > runner.timeout) & (status == SCORED)

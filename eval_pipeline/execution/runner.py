@@ -4,28 +4,22 @@ import math
 import time
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.contract import Contract, reads
 from eval_pipeline.contracts.graders import Judge, Python, Recorded, Review
 from eval_pipeline.execution import builtin, cluster
-from eval_pipeline.execution.functions import Function
 from eval_pipeline.execution.generation import LiveGeneration, PythonGeneration, answered
 from eval_pipeline.execution.grading import Grading
 from eval_pipeline.execution.meter import Meter, usual_cost
 from eval_pipeline.execution.outputs import Outputs, Reasons, line_up, stored_rows
 from eval_pipeline.execution.systems import Source, System
 from eval_pipeline.records import cells
-from eval_pipeline.records.errors import UnfinishedError
-from eval_pipeline.records.files import read_normalized, shown
-from eval_pipeline.records.hashing import hash_bytes, hash_each
+from eval_pipeline.records.hashing import hash_each
 from eval_pipeline.records.progress import Task, tracking
 from eval_pipeline.records.scores import MISSING, Grades, Indices, slots_of
 from eval_pipeline.store.ledger import Ledger
@@ -64,7 +58,7 @@ class Runner:
         """The slots of the chosen cases that the draw has no output for."""
         slots = slots_of(chosen, contract.spec.runner.repeats)
         stored = self.store.outputs(source.draw).everything(recover=False)
-        return _gaps(stored, contract, slots)
+        return _gaps(stored_rows(stored, contract), contract, slots)
 
     def run(self, contract: Contract, source: Source, chosen: Indices) -> Graded:
         ledger, repeats, system = self.store.outputs(source.draw), contract.spec.runner.repeats, source.system
@@ -72,7 +66,8 @@ class Runner:
         # Held until the grades are in, so that two processes never pay for the same draw.
         with nullcontext() if self.dry else self.store.files.holding(source.draw.id):
             stored = ledger.everything(recover=not self.dry)
-            gaps = _gaps(stored, contract, slots)
+            rows = stored_rows(stored, contract)
+            gaps = _gaps(rows, contract, slots)
             if source.draw.definition["kind"] != "recorded":
                 self.meter.count_saved("system", len(slots) - len(gaps))
             reasons: Reasons = {}
@@ -90,13 +85,15 @@ class Runner:
                 stored = ledger.everything(recover=False)
             if contract.tombstones:
                 reasons[ERASED] = slots_of(np.flatnonzero(contract.cases.erased), repeats).tolist()
-            outputs = line_up(stored, contract).explained(reasons)
+            if len(gaps):
+                rows = stored_rows(stored, contract)
+            outputs = line_up(stored, contract, rows).explained(reasons)
             part = outputs if len(slots) == size else outputs.take(slots)
             grades = {}
             for metric in contract.spec.graders:
                 graded = self.grading.grade(contract, metric, contract.cases, slots // repeats, part)
                 grades[metric] = graded if len(slots) == size else graded.spread(slots, size, MISSING)
-            rows = stored_rows(stored, contract)[slots]
+            rows = rows[slots]
             used = stored.select(["seconds", "served_model"]).take(rows[rows >= 0])
             return Graded(outputs, used, ledger.parts(), grades, STOPPED in reasons and bool((rows < 0).any()))
 
@@ -154,8 +151,7 @@ class Runner:
             if system.function:
                 generation = PythonGeneration(contract, gaps, append, self.meter)
                 function = system.function(contract.spec.runner)
-                files = partial(_hashed_files, system, function, contract.suite)
-                batches = generation.run(replace(function, quiet=bool(self.store.sealed), files=files))
+                batches = generation.run(replace(function, quiet=bool(self.store.sealed)))
             else:
                 assert system.calls
                 trusted = source.vouched_by or system.spec.revision
@@ -182,18 +178,6 @@ class Runner:
         return generation.reasons
 
 
-def _hashed_files(system: System, function: Function, suite: str) -> dict[Path, bytes]:
-    """The files that a Python system's identity covers. It names them from the suite's folder."""
-    hashes = {part.removeprefix("file "): value for part, value in system.parts.items() if part.startswith("file ")}
-    roots = (root for root in function.import_roots if root.name == suite)
-    folder = next(root for root in roots if sources.relative(function.file, root) in hashes)
-    paths = {sources.absolute(folder, name): value for name, value in hashes.items()}
-    for path, value in paths.items():
-        if hash_bytes(read_normalized(path)) != value:
-            raise UnfinishedError(f"{shown(path)} has changed since the command began. Give the command again.")
-    return {path: path.read_bytes() for path in paths}
-
-
-def _gaps(stored: pa.Table, contract: Contract, slots: Indices) -> Indices:
-    gaps = slots[stored_rows(stored, contract)[slots] < 0]
+def _gaps(rows: Indices, contract: Contract, slots: Indices) -> Indices:
+    gaps = slots[rows[slots] < 0]
     return gaps[~contract.cases.erased[gaps // contract.spec.runner.repeats]] if contract.tombstones else gaps

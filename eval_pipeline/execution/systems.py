@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +26,8 @@ from eval_pipeline.execution.system_spec import (
 )
 from eval_pipeline.records import cells
 from eval_pipeline.records.config import convert, read_yaml, stated
-from eval_pipeline.records.errors import EvalError, suggest
-from eval_pipeline.records.files import shown
+from eval_pipeline.records.errors import EvalError, UnfinishedError, suggest
+from eval_pipeline.records.files import read_normalized, shown
 from eval_pipeline.records.hashing import hash_bytes, hash_value
 from eval_pipeline.records.reading.tables import Table, read_table
 from eval_pipeline.records.scores import Indices
@@ -165,7 +165,8 @@ class Systems:
 
             def function(runner: Runner) -> Function:
                 title = f"The system '{name}' ({spec.call})"
-                return Function(title, main, called, roots, self.root, runner.timeout, runner.retries, spec.concurrency)
+                limits = runner.timeout, runner.retries, spec.concurrency
+                return Function(title, main, called, roots, self.root, *limits, files=partial(_unchanged, hashes))
         elif isinstance(spec, LiveSystem):
             settings = stated(spec, without=("depends_on", *PACING))
             calls = self._live(spec, settings, where.removesuffix("'"))
@@ -176,8 +177,9 @@ class Systems:
                 spec, without=("depends_on", "file", "id", "input", "output", "repeat", "json", "split", "encoding")
             )
             settings["recorded outputs"] = recording.hash
+        hashes = {path: hash_bytes(content) for path, content in files.items()}
         parts = {key: hash_value(value) for key, value in settings.items()}
-        parts |= {f"file {sources.relative(path, self.folder)}": hash_bytes(content) for path, content in files.items()}
+        parts |= {f"file {sources.relative(path, self.folder)}": value for path, value in hashes.items()}
         return System(name, spec, parts, recording, function, calls)
 
     def _live(self, spec: ChatSystem | HttpSystem, settings: dict[str, Any], where: str) -> "ChatCalls | HttpCalls":
@@ -192,3 +194,11 @@ class Systems:
         }
         settings |= prompts
         return ChatCalls(spec, prompts, where)
+
+
+def _unchanged(hashes: dict[Path, str]) -> dict[Path, bytes]:
+    """The files that a system's identity covers, as they are on disk."""
+    for path, value in hashes.items():
+        if hash_bytes(read_normalized(path)) != value:
+            raise UnfinishedError(f"{shown(path)} has changed since the command began. Give the command again.")
+    return {path: path.read_bytes() for path in hashes}
