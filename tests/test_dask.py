@@ -148,6 +148,17 @@ def test_live_systems_and_judges_use_the_workers_keys_and_share_their_limits(rep
     assert KEY not in cluster.logs() + str(repo.sql("SELECT * FROM outputs") + repo.sql("SELECT * FROM grades"))
 
 
+def test_a_slow_call_holds_up_none_that_left_with_it(repo, cluster, endpoint):
+    async def reply(call):
+        while call is endpoint.calls[0] and len(endpoint.calls) < 200:
+            await asyncio.sleep(0.01)
+        return call.prompt
+
+    endpoint.reply = reply
+    repo.start(echo_cases(200, wrong=50), endpoint.system(concurrency=8), runner={"timeout": 20, "retries": 0})
+    assert (row(repo.run())["estimate"], len(endpoint.calls)) == (0.75, 200)
+
+
 def test_a_key_in_a_url_and_one_that_a_function_returns_stay_on_the_workers(repo, cluster, endpoint):
     endpoint.reply = lambda call: web.Response(text=call.request.query["q"])
     repo.write("app.py", "import os\ndef answer(input): return {'text': os.environ['WORKER_KEY']}\n")
