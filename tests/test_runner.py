@@ -190,6 +190,20 @@ def test_the_spending_cap_holds_with_many_calls_in_flight(repo, endpoint):
     assert repo.run("--max-cost", 10)["calls"]["system"] == 75
 
 
+def test_long_replies_after_a_short_one_do_not_pass_the_cap(repo, endpoint):
+    """The first reply costs 0.001, and each later one 1."""
+
+    async def reply(call):
+        length = 1 if len(endpoint.calls) == 1 else 1000
+        await asyncio.sleep(0.05)
+        return chat(call.prompt, tokens=(10, length))
+
+    endpoint.reply = reply
+    repo.start(echo_cases(100), endpoint.system(price={"output": 1000}, concurrency=64))
+    assert repo.run("--max-cost", 20, status=4)["usage"]["cost"] == pytest.approx(19.001)
+    assert endpoint.peak == 4
+
+
 def test_the_cap_on_calls_covers_systems_and_judges_together(repo, endpoint, judge):
     repo.start(echo_cases(20), endpoint.system(), graders={"judged": judge.judge()})
     repo.run("--max-calls", 25, status=4)

@@ -56,12 +56,16 @@ class Meter:
     def money_spent(self) -> str:
         return f"the spending cap of {self.max_cost:g} is reached. Raise --max-cost, or run it again to spend as much."
 
-    def reserve(self, call: int, cost: float) -> bool | None:
-        """Set money aside for a call. None means: ask again when others have come back."""
+    def reserve(self, call: int, likely: float, most: float) -> bool | None:
+        """Set money aside for a call. None means: ask again when others have come back.
+
+        Beside other calls it needs room for its `most`. Alone it needs less, so that the cap can be used up.
+        """
         assert self.max_cost is not None
         with self._lock:
-            if self._committed + sum(self._reserved.values()) + cost <= self.max_cost * (1 + 1e-9):
-                self._reserved[call] = cost
+            needed = sum(self._reserved.values()) + most if self._reserved else likely
+            if self._committed + needed <= self.max_cost * (1 + 1e-9):
+                self._reserved[call] = most
                 return True
             return None if self._reserved else False
 

@@ -16,6 +16,7 @@ from eval_pipeline.execution.meter import Meter
 from eval_pipeline.records.cells import text_of
 
 _BYTES_PER_TOKEN = 4
+_LONG_REPLY = 4096  # tokens that a call in flight is given room for, where nothing limits its reply
 
 
 class Link:
@@ -71,6 +72,11 @@ class Link:
         price = self.endpoint.price
         return max(price.of(_token_guess(request), self._most_output), self._dearest) if price else 0.0
 
+    def _reserve(self, request: Request) -> bool | None:
+        likely, price = self._cost_guess(request), self.endpoint.price
+        longest = price.of(_token_guess(request), self._most_output or _LONG_REPLY) if price else 0.0
+        return self.meter.reserve(id(request), likely, max(likely, longest))
+
     async def _wait_for_turn(self, request: Request) -> float:
         """Returns the tokens that it has taken from the rate."""
         async with self._turn:
@@ -79,7 +85,7 @@ class Link:
                 if wait > 0 or (self.careful and self._out and not self.answered):
                     await asyncio.sleep(min(wait, 0.25) if wait > 0 else 0.005)
                     continue
-                reserved = self.meter.max_cost is None or self.meter.reserve(id(request), self._cost_guess(request))
+                reserved = self.meter.max_cost is None or self._reserve(request)
                 if reserved:
                     break
                 if reserved is None:
