@@ -6,13 +6,15 @@ from collections.abc import Iterator
 import dagster as dg
 
 import eval_pipeline as api
+from eval_pipeline.api.project import Suite
+from eval_pipeline.contracts.graders import Judge, Python
 from eval_pipeline.orchestration import internals, outcomes
 from eval_pipeline.orchestration.caps import CAPS
 from eval_pipeline.orchestration.failures import as_failure, require_complete
 from eval_pipeline.orchestration.keys import SUITE_TAG, group_name, nightly_key, snapshot_key
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.outcomes import Step, check_specs
-from eval_pipeline.records.results.nights import NightResult
+from eval_pipeline.records.results.nights import NightResult, NightRow
 from eval_pipeline.store.records import Night
 
 
@@ -42,15 +44,27 @@ def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
             finished = _finished_by_earlier_try(context, store.all(Night, suite))
             night = finished or api.nightly(suite, context.partition_key, project=project, **caps)
             earlier = [record.result for record in store.all(Night, suite)]
+            again = context.retry_number < settings.retries and _is_worth_a_retry(project.suite(suite), night)
         outcome = outcomes.of_night(night, earlier)
-        # Another try would spend a cap over again, so a capped night waits for a person.
-        if night.unfinished and context.retry_number < settings.retries and not night.capped:
+        if again:
             internals.mark_seen(context.instance, night.night)
             raise dg.RetryRequested(settings.retries, settings.retry_minutes * 60)
         yield from outcome.from_asset(context)
         require_complete(outcome, night)
 
     return nightly
+
+
+def _is_worth_a_retry(suite: Suite, night: NightResult) -> bool:
+    """Only a call can turn out otherwise: missing labels or a slow pattern wait for a person, and so does a cap."""
+    if night.capped or not night.unfinished:
+        return False
+
+    def is_called(row: NightRow) -> bool:
+        return isinstance(suite.contract(f"{suite.name}@{row.version}").spec.graders[row.metric], Judge | Python)
+
+    lacks_verdicts = any(row.grader_error and is_called(row) for row in night.rows)
+    return lacks_verdicts or any(row.missing for row in night.rows) or any(row.delta is None for row in night.drift)
 
 
 def _finished_by_earlier_try(context: dg.AssetExecutionContext, nights: list[Night]) -> NightResult | None:
