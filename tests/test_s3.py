@@ -94,29 +94,30 @@ def test_a_folder_and_a_bucket_answer_alike(where, request, tmp_path):
         files.write(name, b"" if name == "a/empty" else name.encode())
     assert files.names("a", "") == ["a/b", "a/empty", odd] and files.names("a", ".json") == [odd]
     assert files.walk("a") == ["a/b/c.json", "a/empty", odd] and files.stamp("a") not in stamps
-    assert files.read_many([odd, "a/empty", "ab/d.json"]) == [odd.encode(), b"", b"ab/d.json"]
-    assert files.local(odd).read_bytes() == odd.encode() and abs(files.now() - files.entry(odd).modified) < 60
+    assert files.each(files.read, [odd, "a/empty", "ab/d.json"]) == [odd.encode(), b"", b"ab/d.json"]
+    with files.at_hand([odd]) as folder:
+        assert (folder / odd).read_bytes() == odd.encode()
+    assert abs(files.now() - files.entry(odd).modified) < 60
     files.write("large", large := os.urandom(12_000_000))  # goes up in parts
     assert files.read("large") == large
     files.delete(odd, "never there")
     with pytest.raises(EvalError, match="No such file"):
-        files.read_many(["a/empty", odd])
+        files.each(files.read, ["a/empty", odd])
 
 
 def test_erased_text_is_in_no_copy(s3):
     files = open_files(s3)
     name = files.write_table("t", pa.table({"text": ["a secret"]}))
-    copy = files.local(name)
     with files.at_hand([name]) as folder:
-        assert (folder / name).read_bytes() == copy.read_bytes()
+        assert (folder / name).read_bytes() == files.read(name)
     (left_by_a_kill := Path(tempfile.mkdtemp(prefix="eval-pipeline-scratch-"), "files")).mkdir()
     files.erase_in_table(name, pa.table({"text": [""]}))
-    assert not (copy.exists() or folder.exists() or left_by_a_kill.exists())
+    assert not (folder.exists() or left_by_a_kill.exists())
     files.write_table("t", pa.table({"text": ["a secret"]}))
     assert files.read_table(name)["text"].to_pylist() == [""]
-    copy = files.local(name)
+    (left_by_a_kill := Path(tempfile.mkdtemp(prefix="eval-pipeline-scratch-"), "files")).mkdir()
     files.delete(name)
-    assert not copy.exists()
+    assert not left_by_a_kill.exists()
 
 
 def test_many_files_are_read_side_by_side(s3, objects, through):
@@ -124,7 +125,8 @@ def test_many_files_are_read_side_by_side(s3, objects, through):
     for name in names:
         objects.put(name, name.encode())
     with through(lambda method, path, headers, send: (together.wait(20), send())[1]):
-        assert open_files(s3).read_many(names) == [name.encode() for name in names]
+        files = open_files(s3)
+        assert files.each(files.read, names) == [name.encode() for name in names]
 
 
 def test_another_machine_resumes_a_killed_run_and_pays_only_for_the_rest(s3, repo, endpoint, objects, monkeypatch):

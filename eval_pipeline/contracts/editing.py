@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError
 from eval_pipeline.records.files import publish, shown
+from eval_pipeline.records.reading.formats import codec_of
 from eval_pipeline.records.reading.sheets import DELIMITERS, HEADER_WITHIN, fold, has_bare_quotes, read_sheet
 from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Indices
@@ -121,7 +122,7 @@ class _TextFile:
         self.text = content[len(self._mark) :].decode(self._exact)
 
     def header(self, expected: Sequence[str]) -> list[str]:
-        codec = "utf-8-sig" if self._codec == "utf-8" else self._codec
+        codec = codec_of(self._path, self._codec)
         if has_bare_quotes(self._path, codec):  # dropping the one row that shows this would change the others
             raise PlainError(f"{shown(self._path)} has quotes that are part of its text. Edit it yourself.")
         return read_sheet(self._path, expected, codec)[0]

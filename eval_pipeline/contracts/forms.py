@@ -13,10 +13,10 @@ from eval_pipeline.contracts.verdicts import score_of
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_each, hash_value
+from eval_pipeline.records.reading.decimals import with_point
 from eval_pipeline.records.reading.tables import Table
 from eval_pipeline.records.scores import Floats, Indices, Mask
 
-_DECIMAL_COMMA = re.compile(r"-?\d+,\d{1,2}")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _ANSWERS = {"yes", "y", "true", "no", "n", "false"}
 
@@ -64,7 +64,7 @@ class Form(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         named = {name.casefold(): score for name, score in self.choices.items()}
         if answer in named:
             return named[answer]
-        answer = answer.replace(",", ".") if _DECIMAL_COMMA.fullmatch(answer) else answer
+        answer = with_point(answer)
         if numbered := {float(name): score for name, score in named.items() if _NUMBER.fullmatch(name)}:
             return numbered.get(float(answer)) if _NUMBER.fullmatch(answer) else None
         score = score_of(answer, self.range)
@@ -74,7 +74,8 @@ class Form(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def scores_in(self, table: Table, column: str) -> list[float | None]:
         """None where a cell is empty."""
-        answers = cells.as_text(table.columns[column]).to_pylist()
+        # A choice may be called 1,000.
+        answers = cells.as_text(table.columns[column] if self.choices else table.with_points(column)).to_pylist()
         scores = {answer: self.score(answer) for answer in dict.fromkeys(answers)}
         for answer, score in scores.items():
             if score is None and answer.strip():

@@ -18,6 +18,7 @@ from eval_pipeline.records.reading.tables import Table
 ORIGINS = ("production", "written", "synthetic")
 DATES = ("collected_at", "collected_until", "retain_until")
 FACTS = ("source", "origin", "parent", "transformations", "annotation", "privacy", "purpose", "batch", *DATES)
+DATE_ORDER = "`dates: day-first` or `dates: month-first` under `provenance:`"
 
 
 class Provenance(Settings, frozen=True, kw_only=True):
@@ -54,8 +55,7 @@ class Provenance(Settings, frozen=True, kw_only=True):
 
     def days(self, facts: Mapping[str, pa.Array], fact: str, where: Callable[[int], str]) -> tuple[Days, Days]:
         """The first and last day that each case's date means."""
-        setting = "`dates: day-first` or `dates: month-first` under `provenance:`"
-        return read_days(facts[fact], self.dates, lambda row: f"{where(row)}: '{getattr(self, fact)}'", setting)
+        return read_days(facts[fact], self.dates, lambda row: f"{where(row)}: '{getattr(self, fact)}'", DATE_ORDER)
 
     def collected(self, facts: Mapping[str, pa.Array], where: Callable[[int], str]) -> tuple[Days, Days] | None:
         """The first and last day of each case's collection, NaT where unknown; None if no case says."""

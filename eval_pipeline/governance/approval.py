@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from eval_pipeline.contracts.annotations import person
 from eval_pipeline.contracts.classes import strictest
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
@@ -10,7 +11,7 @@ from eval_pipeline.records.results.scoring import ChangeClass
 
 
 def same_person(one: str, other: str) -> bool:
-    return one.casefold().split() == other.casefold().split()
+    return person(one) == person(other)
 
 
 def check_reviewer(snapshot: Contract, by: str) -> None:

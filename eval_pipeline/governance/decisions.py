@@ -184,6 +184,10 @@ def heads(decisions: list[D]) -> list[D]:
     return [decision for decision in decisions if decision.id not in superseded]
 
 
+def _edited(path: Path) -> EvalError:
+    return EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
+
+
 @dataclass(frozen=True)
 class Decisions:
     folder: Path
@@ -203,7 +207,7 @@ class Decisions:
         content = read_normalized(path)
         decision = stored.load(content, kind, shown(path))
         if hash_without(msgspec.json.decode(content), "id") != decision.id or self.path(decision) != path:
-            raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
+            raise _edited(path)
         return decision
 
     def all(self, kind: type[D]) -> list[D]:
@@ -213,7 +217,7 @@ class Decisions:
     def check_scores(self, path: Path) -> None:
         """A file of scores by its name alone, whether or not a decision cites it."""
         if self.scores_path(hash_bytes(read_normalized(path))) != path:
-            raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
+            raise _edited(path)
 
     def scores_path(self, hashed: str) -> Path:
         return self.folder / f"scores-{hashed[:12]}.json"
@@ -229,7 +233,7 @@ class Decisions:
         path = self.scores_path(hashed)
         content = read_normalized(path)
         if hash_bytes(content) != hashed:
-            raise EvalError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
+            raise _edited(path)
         scores = stored.load(content, _Scores, shown(path))
         lows = {metric: np.array(values) for metric, values in scores.low.items()}
         return {m: Bounds(low, np.array(scores.high[m]) if m in scores.high else low) for m, low in lows.items()}

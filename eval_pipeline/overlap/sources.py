@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from eval_pipeline.contracts.development import DevelopmentSource
 from eval_pipeline.contracts.metadata import column_texts
-from eval_pipeline.contracts.provenance import Provenance
+from eval_pipeline.contracts.provenance import DATE_ORDER, Provenance
 from eval_pipeline.contracts.sources import relative
 from eval_pipeline.contracts.spec import SuiteSpec
 from eval_pipeline.overlap.inputs import Input
@@ -23,9 +23,10 @@ from eval_pipeline.records import cells
 from eval_pipeline.records.errors import PlainError, some
 from eval_pipeline.records.files import reading, shown
 from eval_pipeline.records.globs import matching, users_own
-from eval_pipeline.records.reading import tables
 from eval_pipeline.records.reading.dates import Days, read_days
+from eval_pipeline.records.reading.formats import FORMATS, Batch, codec_of, read_batches
 from eval_pipeline.records.reading.sheets import fold
+from eval_pipeline.records.reading.tables import Table
 
 _TEXTS = (
     *("input", "text", "prompt", "question", "query", "instruction", "user", "utterance", "message"),
@@ -34,7 +35,6 @@ _TEXTS = (
 _LABELS = ("reference", "label", "answer", "completion", "target", "output", "response")
 _CODE = (".py", ".js", ".ts", ".json", ".yaml", ".yml", ".toml")
 _ESCAPE = re.compile(r"\\[nrt]")
-_DATE_ORDER = "`dates: day-first` or `dates: month-first` under `provenance:`"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def row_source(name: str, inputs: pa.Array, facts: dict[str, pa.Array], until: s
 
 
 def days_of(texts: pa.Array, spec: SuiteSpec, where: Callable[[int], str]) -> tuple[Days, Days]:
-    return read_days(texts, (spec.provenance or Provenance()).dates, where, _DATE_ORDER)
+    return read_days(texts, (spec.provenance or Provenance()).dates, where, DATE_ORDER)
 
 
 @dataclass
@@ -97,14 +97,14 @@ class Files:
             raise PlainError(f"No file matches {shown(self.folder / pattern)}. Check the path of this source.")
         return found
 
-    def _batches(self, path: Path) -> Iterator[tables.Batch]:
+    def _batches(self, path: Path) -> Iterator[Batch]:
         cases, settings = self.spec.cases, self.settings
         expected = [
             *(settings.columns or [*cases.inputs, *_TEXTS]),
             settings.id or "id",
             cases.reference or "reference",
         ]
-        return (batch for batch in tables._read(path, expected, tables._codec(path, settings.encoding)) if batch[1])
+        return (batch for batch in read_batches(path, expected, settings.encoding) if batch[1])
 
     def _first_columns(self, path: Path) -> tuple[str, ...]:
         first = next(self._batches(path), None) if _is_table(path) else None
@@ -129,7 +129,7 @@ class Files:
             if binary and not self.settings.encoding:
                 skipped.append(shown(path))
                 continue
-            with reading(path), path.open(encoding=tables._codec(path, self.settings.encoding)) as lines:
+            with reading(path), path.open(encoding=codec_of(path, self.settings.encoding)) as lines:
                 code = path.suffix.lower() in _CODE
                 yield from passages.document((_ESCAPE.sub(" ", line) for line in lines) if code else lines, name)
         if skipped:
@@ -140,7 +140,7 @@ class Files:
                 "or a UTF-8 text file, or state its `encoding:` under `leakage.sources`."
             )
 
-    def _text_columns(self, table: tables.Table) -> dict[str, str]:
+    def _text_columns(self, table: Table) -> dict[str, str]:
         """By the suite's name for each, where it has one. Empty if none is known."""
         inputs = {fold(name): name for name in self.spec.cases.inputs}
         if self.settings.columns:
@@ -188,8 +188,8 @@ class Files:
         return passages.rows([dict(zip(texts, row, strict=True)) for row in grid], facts)
 
 
-def _named(path: Path, columns: dict[str, Any]) -> tables.Table:
-    return tables.Table(shown(path), [path], dict.fromkeys(columns))
+def _named(path: Path, columns: dict[str, Any]) -> Table:
+    return Table(shown(path), [path], dict.fromkeys(columns))
 
 
 def _is_hidden(name: str) -> bool:
@@ -199,7 +199,7 @@ def _is_hidden(name: str) -> bool:
 def _is_table(path: Path) -> bool:
     """JSON that is no list of rows, such as a prompt's settings, is read as a document."""
     if path.suffix.lower() != ".json":
-        return path.suffix.lower() in tables.FORMATS
+        return path.suffix.lower() in FORMATS
     try:
         with reading(path):
             document = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"))

@@ -1,14 +1,12 @@
 """A store on S3, which has no rename, no append and no locks. A PUT publishes a file whole."""
 
-import atexit
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -82,7 +80,7 @@ class Bucket(Files):
 
     def write(self, name: str, content: bytes | memoryview) -> None:
         self._require_writable()
-        self._drop_copies([name])
+        sweep()  # what this replaces may be erased text, of which a killed process left a copy
         self._client.put(name, content)
         if name == MARKER and not self._marked:
             self._marked = True
@@ -90,12 +88,8 @@ class Bucket(Files):
 
     def delete(self, *names: str) -> None:
         self._require_writable()
-        self._drop_copies(names)
+        sweep()
         self._client.delete(names)
-
-    def local(self, name: str) -> Path:
-        """Fetched afresh each time, since another machine may have erased something in it."""
-        return self._copy(name, self._copies())
 
     @contextmanager
     def at_hand(self, names: Sequence[str]) -> Iterator[Path]:
@@ -103,22 +97,13 @@ class Bucket(Files):
             self.each(lambda name: self._copy(name, folder), names)
             yield folder
 
-    def _copy(self, name: str, folder: Path) -> Path:
+    def _copy(self, name: str, folder: Path) -> None:
         path = folder / name
         if not path.resolve().is_relative_to(folder):
             raise EvalError(f"A record in {self.shown()} names '{name}', which is outside the store. Remove it.")
         content = self.read(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-        return path
-
-    def _copies(self) -> Path:
-        return _copies() / hash_value(self.shown())[:16]
-
-    def _drop_copies(self, names: Sequence[str]) -> None:
-        sweep()
-        for name in names if _copies.cache_info().currsize else ():
-            (self._copies() / name).unlink(missing_ok=True)
 
     @contextmanager
     def holding(self, name: str) -> Iterator[None]:
@@ -195,10 +180,3 @@ class _Uploads:
             except Exception as error:  # noqa: BLE001 - raised again in the thread that appends
                 self._failure = error
             self._due = math.inf
-
-
-@cache
-def _copies() -> Path:
-    stack = ExitStack()
-    atexit.register(stack.close)
-    return stack.enter_context(scratch())

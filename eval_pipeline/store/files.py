@@ -78,10 +78,6 @@ class Files(ABC):
     def delete(self, *names: str) -> None: ...
 
     @abstractmethod
-    def local(self, name: str) -> Path:
-        """The file on this machine, for a library that takes only paths. A copy ends with the process."""
-
-    @abstractmethod
     def at_hand(self, names: Sequence[str]) -> AbstractContextManager[Path]:
         """A folder on this machine that has these files, under their names, for the length of the block."""
 
@@ -104,9 +100,6 @@ class Files(ABC):
     def each(self, work: Callable[[str], T], names: Sequence[str]) -> list[T]:
         """Work on many files, side by side where each is a request."""
         return [work(name) for name in names]
-
-    def read_many(self, names: Sequence[str]) -> list[bytes]:
-        return self.each(self.read, names)
 
     def walk(self, folder: str) -> list[str]:
         """Every file below a folder."""

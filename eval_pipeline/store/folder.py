@@ -93,9 +93,6 @@ class Folder(Files):
         for name in names:
             self._path(name).unlink(missing_ok=True)
 
-    def local(self, name: str) -> Path:
-        return self._path(name)
-
     @contextmanager
     def at_hand(self, names: Sequence[str]) -> Iterator[Path]:
         yield self._path("")

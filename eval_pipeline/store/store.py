@@ -16,7 +16,7 @@ from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_bytes
 from eval_pipeline.records.scores import DETAILS, MISSING, STATUSES, Floats, Grades, Indices, Mask, pick, slots_of
-from eval_pipeline.store.files import Files, open_files
+from eval_pipeline.store.files import MARKER, Files, open_files
 from eval_pipeline.store.keeping import Keep
 from eval_pipeline.store.labels import Labels
 from eval_pipeline.store.ledger import OUTPUTS, VERDICTS, Ledger
@@ -53,15 +53,15 @@ class Store:
     @classmethod
     def open(cls, location: str | Path) -> "Store":
         files = open_files(location)
-        if files.exists("format.json"):
-            stored.load(files.read("format.json"), _Marker, files.shown("format.json"))
+        if files.exists(MARKER):
+            stored.load(files.read(MARKER), _Marker, files.shown(MARKER))
         return cls(files)
 
     def create(self, *, sealed: bool = True) -> None:
         for files in filter(None, (self.files, self.sealed if sealed else None)):
-            if not files.exists("format.json"):
+            if not files.exists(MARKER):
                 files.create(private=files is self.sealed)
-                files.write("format.json", stored.dump(_Marker()))
+                files.write(MARKER, stored.dump(_Marker()))
 
     def name(self, kind: type[Record], suite: str, record_id: str) -> str:
         return f"{_FOLDERS[kind]}/{suite}/{record_id}.json"

@@ -1,5 +1,7 @@
 """Decimal commas. A cell alone may not say what its comma means, so the column decides."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,13 @@ from eval_pipeline.records import cells
 _COMMA = r'^" *[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d{1,3})? *"$'
 _EITHER = r'^" *[-+]?[1-9]\d{0,2}[.,]\d{3} *"$'  # 1,234 and 1.234: a thousand, or just over one
 _POINT = r'^" *[-+]?[\d,]*\.\d+([eE][-+]?\d{1,3})? *"$|^" *[-+]?\d+(,\d{3}){2,} *"$'
+
+
+def with_point(text: str) -> str:
+    """One text by itself, with a point for a comma that can only be decimal."""
+    cell = f'"{text}"'
+    decimal = re.fullmatch(_COMMA, cell, re.ASCII) and not re.fullmatch(_EITHER, cell, re.ASCII)
+    return text.replace(".", "").replace(",", ".") if decimal else text
 
 
 def has_commas(column: pa.Array) -> bool:

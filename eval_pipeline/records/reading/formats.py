@@ -1,5 +1,7 @@
 """Each file format as batches of rows: their numbers, and a list of values per column."""
 
+import codecs
+import io
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,8 +21,20 @@ FORMATS = (".jsonl", ".ndjson", ".json", ".parquet", *SHEETS)
 Batch = tuple[Sequence[int], dict[str, Sequence[Any]]]
 
 
-def read_batches(path: Path, expected: Sequence[str], encoding: str, sheet: str | None = None) -> Iterator[Batch]:
-    suffix = path.suffix.lower()
+def codec_of(path: Path, encoding: str | None) -> str:
+    """What to open a text file with, given the encoding that the user named."""
+    try:
+        # `codecs` alone also knows hex and zip, which no file can be opened with.
+        name = codecs.lookup(io.TextIOWrapper(io.BytesIO(), encoding or "utf-8").encoding).name
+    except (LookupError, ValueError):
+        raise EvalError(f"{shown(path)}: '{encoding}' is not an encoding. Try utf-8, cp1252 or utf-16.") from None
+    return "utf-8-sig" if name == "utf-8" else name
+
+
+def read_batches(
+    path: Path, expected: Sequence[str], encoding: str | None, sheet: str | None = None
+) -> Iterator[Batch]:
+    suffix, encoding = path.suffix.lower(), codec_of(path, encoding)
     with reading(path):
         if suffix in SHEETS:
             yield from _sheet(path, expected, encoding, sheet)

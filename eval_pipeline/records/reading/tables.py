@@ -1,8 +1,6 @@
 """The one reader for users' tables: cases, recorded outputs and verdicts, in any supported format."""
 
 import ast
-import codecs
-import io
 import json
 import math
 import re
@@ -22,14 +20,11 @@ from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import reading, shown
 from eval_pipeline.records.globs import matching, split_sheet
 from eval_pipeline.records.reading.decimals import with_points
-from eval_pipeline.records.reading.formats import FORMATS as FORMATS
 from eval_pipeline.records.reading.formats import SHEETS, read_batches
-from eval_pipeline.records.reading.formats import Batch as Batch
 from eval_pipeline.records.reading.sheets import fold
 
 # A quoted string, and the gap to another if nothing but white space stands between them.
 _QUOTED = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
-_read = read_batches  # leakage streams its sources through this name
 
 
 @dataclass
@@ -208,7 +203,7 @@ def _fill(table: Table, expected: Sequence[str], encoding: str | None, sheet: st
     sources: list[NDArray[np.int32]] = []
     count = 0
     for index, path in enumerate(table.files):
-        for rows, columns in read_batches(path, expected, _codec(path, encoding), sheet):
+        for rows, columns in read_batches(path, expected, encoding, sheet):
             limits.check_shape(table.name, count + len(rows), len(pieces.keys() | columns.keys()))
             _append(pieces, columns, len(rows), count, path)
             count += len(rows)
@@ -218,15 +213,6 @@ def _fill(table: Table, expected: Sequence[str], encoding: str | None, sheet: st
         raise EvalError(f"{table.name} has no rows. Add some below the header, or name another file.")
     table.columns = {name: cells.concat(pieces.pop(name)) for name in list(pieces)}
     table.row_numbers, table.file_of_row = np.concatenate(numbers), np.concatenate(sources)
-
-
-def _codec(path: Path, encoding: str | None) -> str:
-    try:
-        # `codecs` alone also knows hex and zip, which no file can be opened with.
-        name = codecs.lookup(io.TextIOWrapper(io.BytesIO(), encoding or "utf-8").encoding).name
-    except (LookupError, ValueError):
-        raise EvalError(f"{shown(path)}: '{encoding}' is not an encoding. Try utf-8, cp1252 or utf-16.") from None
-    return "utf-8-sig" if name == "utf-8" else name
 
 
 def _append(
