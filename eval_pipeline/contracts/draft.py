@@ -28,7 +28,7 @@ from eval_pipeline.contracts.manifest import GraderEntry
 from eval_pipeline.contracts.schemas import check_cases, check_schema
 from eval_pipeline.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.contracts.verdicts import read_verdicts
-from eval_pipeline.records import cells, stored
+from eval_pipeline.records import cells, limits, stored
 from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.files import read_normalized, read_text, shown
@@ -92,6 +92,9 @@ def _read_schema(folder: Path, path: str, files: dict[str, bytes]) -> Any:
     content = files[_name(folder, path)] = read_normalized(folder / path)
     try:
         schema = json.loads(content)
+        json.dumps(schema, allow_nan=False, ensure_ascii=False).encode()  # Python also reads NaN, and half an emoji
+    except RecursionError:
+        raise limits.too_deep(where) from None
     except ValueError as error:
         raise EvalError(f"{where} is not valid JSON ({error}). Mend it.") from None
     check_schema(schema, where)

@@ -161,8 +161,8 @@ def _object(text: str, change: Change) -> str:
         if span := values.get(name) or next((span for key, span in values.items() if fold(key) == fold(name)), None):
             text = text[: span.start] + new + text[span.end :]
         else:
-            end = spans[-1].end
-            text = f"{text[:end]}, {json.dumps(name, ensure_ascii=False)}: {new}{text[end:]}"
+            end, comma = (spans[-1].end, ", ") if spans else (text.index("{") + 1, "")
+            text = f"{text[:end]}{comma}{json.dumps(name, ensure_ascii=False)}: {new}{text[end:]}"
     return text
 
 

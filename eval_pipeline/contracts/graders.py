@@ -61,7 +61,7 @@ class TextGrader(ReferenceGrader, frozen=True, kw_only=True):
 def check_pattern(pattern: str | None, key: str) -> None:
     try:
         re.compile(pattern or "")
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"`{key}` is not a valid regular expression ({error}). Mend it.") from None
 
 

@@ -81,7 +81,7 @@ class Schema:
         for pattern in set(_patterns_in(schema)):
             try:
                 self._patterns.append(Pattern(pattern, 0, self._allowance))
-            except (re.error, OverflowError):  # a mere value under a key of that name
+            except (re.error, OverflowError, RecursionError):  # a mere value under a key of that name
                 continue
 
     def _is_quick(self, document: Any) -> bool:

@@ -28,6 +28,8 @@ def check_schema(schema: Any, where: str) -> None:
         validator(schema).check_schema(schema)  # type: ignore[arg-type]
     except SchemaError as error:
         raise EvalError(f"{where} is not a valid JSON Schema: {error.message} at {error.json_path}. Mend it.") from None
+    except (RecursionError, OverflowError):
+        raise EvalError(f"{where} is nested too deeply, or a pattern in it is too large. Simplify it.") from None
     _check_references(schema, where)
 
 
@@ -43,9 +45,14 @@ def _check_references(schema: Any, where: str) -> None:
         resource, resolver = pending.pop()
         for key in ("$ref", "$dynamicRef"):
             target = resource.contents.get(key) if isinstance(resource.contents, dict) else None
+            if not isinstance(target, str):
+                continue
             try:
-                if isinstance(target, str) and resolver.lookup(target).contents is resource.contents:
+                found = resolver.lookup(target).contents
+                if found is resource.contents:
                     raise EvalError(f"{where}: '{key}' points to itself. Point it to a part of `$defs`.")
+                if not isinstance(found, dict | bool):
+                    raise EvalError(f"{where}: '{key}' points to {target}, which is no schema. Point it to one.")
             except (Unresolvable, ValueError, TypeError):
                 raise EvalError(
                     f"{where}: '{key}' points to {target}, which is not in this schema. Copy that part into `$defs`."
@@ -64,5 +71,7 @@ def check_cases(table: Table, schema: Any, name: str) -> None:
                 fault = check.fault(row)
             except TooSlowError as error:
                 raise EvalError(f"{table.where(index)} cannot be checked against {name}: {error}") from None
+            except RecursionError:
+                raise EvalError(f"{name}: its `$ref`s lead round in a circle. Point one to a schema.") from None
             if fault:
                 raise EvalError(f"{table.where(index)} does not fit {name}: {fault}. Mend the row or the schema.")

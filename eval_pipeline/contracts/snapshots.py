@@ -104,7 +104,7 @@ def _read_manifest(snapshot: Path) -> Manifest:
             f"{snapshot.parent.name} --onto BRANCH"
         )
     manifest = stored.load(content, Manifest, shown(path))
-    if hash_without(msgspec.json.decode(content), "digest") != manifest.digest:
+    if not stored.has_hash(content, "digest", manifest.digest):
         raise _edited(path)
     if snapshot.name != f"v{manifest.version}":
         raise EvalError(f"{shown(snapshot)} holds version {manifest.version}. Give the folder its old name back.")

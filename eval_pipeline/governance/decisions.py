@@ -206,7 +206,7 @@ class Decisions:
     def read(self, path: Path, kind: type[D]) -> D:
         content = read_normalized(path)
         decision = stored.load(content, kind, shown(path))
-        if hash_without(msgspec.json.decode(content), "id") != decision.id or self.path(decision) != path:
+        if not stored.has_hash(content, "id", decision.id) or self.path(decision) != path:
             raise _edited(path)
         return decision
 

@@ -54,7 +54,7 @@ def _spans(resource: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _attributes(pairs: list[dict[str, Any]] | None) -> dict[str, Any]:
-    return {pair["key"]: _plain(pair.get("value") or {}) for pair in pairs or ()}
+    return {str(pair["key"]): _plain(pair.get("value") or {}) for pair in pairs or ()}
 
 
 def _plain(typed: dict[str, Any]) -> Any:

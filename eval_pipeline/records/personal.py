@@ -153,7 +153,7 @@ class Redaction:
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
-        self._known: dict[str, list[str]] = {}
+        self._known: dict[str, dict[str, int]] = {}  # by kind, the number of each value
 
     def of(self, value: Any, found: Counter[str]) -> Any:
         """The value with placeholders. What was replaced is counted into `found`, by kind."""
@@ -165,9 +165,8 @@ class Redaction:
             return value
         pieces, place = [], 0
         for start, end, kind in spans:
-            known, plain = self._known.setdefault(kind, []), re.sub(r"[\s()-]", "", text[start:end].casefold())
-            known += [plain] * (plain not in known)
-            number = known.index(plain) + 1
+            known, plain = self._known.setdefault(kind, {}), re.sub(r"[\s()-]", "", text[start:end].casefold())
+            number = known.setdefault(plain, len(known) + 1)
             pieces += [text[place:start], f"[{kind}]" if number == 1 else f"[{kind}_{number}]"]
             found[kind] += 1
             place = end

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.hashing import hash_without
 
 FORMAT = 1
 T = TypeVar("T")
@@ -39,8 +40,16 @@ def load(content: bytes, kind: type[T], where: str) -> T:
         if found < 1:
             raise msgspec.DecodeError(f"there is no format {found}")
         return msgspec.json.decode(content, type=kind)
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise EvalError(f"{where} is damaged ({error}). Restore it from git or a backup.") from None
+
+
+def has_hash(content: bytes, field: str, hashed: str) -> bool:
+    """Whether this is the hash of a record that keeps it in `field`, with any keys that its type does not know."""
+    try:
+        return hash_without(msgspec.json.decode(content), field) == hashed
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
 
 
 _SEAL = b',"checksum":"%s"}\n'

@@ -121,9 +121,7 @@ class Ledger:
         decode = msgspec.json.Decoder(row).decode_lines
         file = io.BytesIO(b"".join(self.files.each(self._read_piece, pieces)))
         while chunk := file.read(2_000_000) + file.readline():
-            if rows := _whole_rows(decode, chunk):
-                columns = [list(map(attrgetter(name), rows)) for name in self.schema.names]
-                tables.append(pa.table(columns, schema=self.schema))
+            tables += _whole_rows(decode, self.schema, chunk)
         return pa.concat_tables(tables)
 
 
@@ -138,11 +136,11 @@ def _journal_of(piece: str) -> str:
     return f"{folder}/{name.partition('.')[0]}"
 
 
-def _whole_rows(decode: Callable[[bytes], list[Any]], lines: bytes) -> list[Any]:
-    with suppress(ValueError):
-        return decode(lines)
-    rows = []
-    for line in lines.split(b"\n"):  # a power cut or a full disk can tear a line anywhere
-        with suppress(ValueError):
-            rows += decode(line)
-    return rows
+def _whole_rows(decode: Callable[[bytes], list[Any]], schema: pa.Schema, content: bytes) -> list[pa.Table]:
+    """Less the damaged lines, which are found by halving. A power cut or a full disk can tear one anywhere."""
+    with suppress(ValueError, TypeError, OverflowError, RecursionError):
+        rows = decode(content)
+        return [pa.table([list(map(attrgetter(name), rows)) for name in schema.names], schema=schema)]
+    lines = content.split(b"\n")
+    halves = (lines[: len(lines) // 2], lines[len(lines) // 2 :]) if len(lines) > 1 else ()
+    return [table for half in halves for table in _whole_rows(decode, schema, b"\n".join(half))]

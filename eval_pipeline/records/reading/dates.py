@@ -21,6 +21,7 @@ _TIME = r"(?i)(T|,?\s+(at\s+)?)\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m)?\s*([a-z]{
 # Seconds since 1970, from 2001 on, or thousandths, millionths or billionths of them.
 _EPOCH = r"^\d{10}(\.\d+|(\d{3}){0,3})$"
 _NOISE = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|(?<=sep)t\b|\bof\b|[-/.,]")
+_LONGEST = 60
 _FORMS = {
     "D": ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y"),
     "M": ("%Y %m", "%m %Y", "%B %Y", "%b %Y"),
@@ -57,11 +58,14 @@ def _without_time(texts: pa.Array) -> pa.Array:
         texts = pc.replace_with_mask(
             texts, epoch, pa.array(seconds // 86_400, pa.int32()).cast(pa.date32()).cast(cells.TEXT)
         )
-    return pc.replace_substring_regex(texts, _TIME, "") if b":" in bytes(cells.content(texts)) else texts
+    if b":" not in bytes(cells.content(texts)):
+        return texts
+    days = pc.replace_substring_regex(texts, _TIME, "")
+    return pc.if_else(pc.equal(days, ""), texts, days)  # a time alone must not pass for an empty cell
 
 
 def _span(text: str, order: Order | None, setting: str) -> tuple[np.datetime64, np.datetime64]:
-    words = " ".join(_NOISE.sub(" ", text[:60].lower()).split())
+    words = " ".join(_NOISE.sub(" ", text.lower()).split()) if len(text) <= _LONGEST else ""
     words = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", words)
     if quarter := re.fullmatch(r"q([1-4]) ?(\d{4})", re.sub(r"^(\d{4}) ?(q\d)$", r"\2 \1", words)):
         return _months(np.datetime64(quarter[2], "M") + 3 * (int(quarter[1]) - 1), 3)

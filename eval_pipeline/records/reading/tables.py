@@ -156,7 +156,7 @@ def parse_nested(text: str) -> list[Any] | dict[str, Any] | None:
     for parse in (json.loads, _python_literal):
         try:
             value = parse(text.strip())
-            cells.encode_value(value)
+            cells.encode_value(value).encode()  # half of an emoji is no text
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         return value if isinstance(value, list | dict) else None
