@@ -25,7 +25,7 @@ def listed_flips(comparisons: list[Comparison], most: int, outputs: Said) -> tup
         if comparison.frame.new.spec.role == "holdout" or not len(places := places[:most]):
             continue
         cases, (earlier, later) = comparison.frame.new.cases, outputs(comparison, places)
-        inputs, references = (cells.decode(column.take(places)) for column in (cases.input, cases.reference))
+        inputs, references = (cells.decode(cases.some(name, places)) for name in ("input", "reference"))
         flips += [
             Flip(
                 metric=comparison.metric,

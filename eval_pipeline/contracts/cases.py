@@ -73,6 +73,10 @@ class Cases:
         found = name if name in columns else next((key for key in columns if fold(key) == fold(name)), None)
         return cells.filled(cells.NULL, len(self)) if found is None else columns[found]
 
+    def some(self, name: str, places: Indices) -> pa.Array:
+        """A few cells of a text column, without loading it whole."""
+        return getattr(self, name).take(places) if name in vars(self) else vars(self)["_load_some"](name, places)
+
     def take(self, places: Indices) -> "Cases":
         return Cases.from_table(pick(self.to_table(), places))
 
@@ -99,10 +103,10 @@ class Cases:
             yield cells.content(line)
 
     @classmethod
-    def on_demand(cls, load: Callable[[str], pa.Array]) -> "Cases":
+    def on_demand(cls, load: Callable[[str], pa.Array], load_some: Callable[[str, Indices], pa.Array]) -> "Cases":
         """Each column is loaded when first used. Most commands never need the inputs, which are the bulk."""
         cases = object.__new__(cls)
-        vars(cases)["_load"] = load
+        vars(cases).update(_load=load, _load_some=load_some)
         return cases
 
     if not TYPE_CHECKING:

@@ -14,6 +14,7 @@ from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_bytes
 
 T = TypeVar("T")
+_PAGE_BYTES = 2_000_000
 MARKER = "format.json"
 WAITING = "Waiting for another process that is working on %s."
 # For each lease that this thread holds, in whichever location, a call that raises at once if it is known to be lost.
@@ -160,5 +161,7 @@ def lock_name(name: str) -> str:
 
 def _parquet(table: pa.Table) -> memoryview:
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", compression_level=1, write_statistics=False)
+    # A page ends only between batches, and is held whole by whoever writes or reads it.
+    batch = min(1024, 1 + _PAGE_BYTES * len(table) // (table.nbytes + 1))
+    pq.write_table(table, sink, compression="zstd", compression_level=1, write_statistics=False, write_batch_size=batch)
     return memoryview(sink.getvalue())

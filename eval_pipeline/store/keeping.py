@@ -3,13 +3,16 @@
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.scores import Indices
 from eval_pipeline.store.files import Files
 
 
@@ -60,4 +63,16 @@ class Keep:
 
 
 def _on_demand(file: pq.ParquetFile) -> Cases:
-    return Cases.on_demand(lambda name: cells.column_of(file.read([name]), name))
+    return Cases.on_demand(lambda name: cells.column_of(file.read([name]), name), partial(_some, file))
+
+
+def _some(file: pq.ParquetFile, name: str, places: Indices) -> pa.Array:
+    """Holds a hundredth of the column at a time, and reads no further than the last of these places."""
+    wanted, back = np.unique(places, return_inverse=True)
+    found, start = [], 0
+    for batch in file.iter_batches(file.metadata.num_rows // 100 + 1, columns=[name]):
+        found.append(batch[name].take(wanted[(wanted >= start) & (wanted < start + len(batch))] - start))
+        start += len(batch)
+        if start > wanted.max(initial=0):
+            break
+    return cells.concat(found).take(back)

@@ -212,6 +212,7 @@ def _fill(table: Table, expected: Sequence[str], encoding: str | None, sheet: st
     if not count:
         raise EvalError(f"{table.name} has no rows. Add some below the header, or name another file.")
     table.columns = {name: cells.concat(pieces.pop(name)) for name in list(pieces)}
+    pa.default_memory_pool().release_unused()  # the pieces, whose room no whole column could use
     table.row_numbers, table.file_of_row = np.concatenate(numbers), np.concatenate(sources)
 
 
