@@ -6,10 +6,18 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import Json, Junit, Markdown, finish, finish_plainly, write_report
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    AnySuite,
+    Json,
+    Junit,
+    Markdown,
+    Suite,
+)
+from eval_pipeline.cli.output import finish, finish_plainly, write_report
 from eval_pipeline.records.errors import EvalError
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
@@ -22,7 +30,10 @@ def check(
     junit: Junit = None,
     as_json: Json = False,
 ) -> int:
-    """For CI: fail on an edited snapshot, an unfrozen change or a missing approval."""
+    """Check a pull request's versions and decisions, for CI.
+
+    Exits 1 on an edited snapshot, an unfrozen change or a missing approval.
+    """
     from eval_pipeline.reports.audit import check_report
     from eval_pipeline.reports.document import to_markdown
     from eval_pipeline.reports.junit import check_junit
@@ -35,7 +46,10 @@ def check(
 
 @app.command()
 def verify(bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]")] = None, as_json: Json = False) -> int:
-    """Check every hash and recompute every number, here or in an exported bundle."""
+    """Check every hash and recompute every number.
+
+    It checks this repository, or a bundle that `export` wrote. Exits 1 on damage.
+    """
     from eval_pipeline.reports.audit import verify_report
 
     return finish(api.verify(bundle), as_json, verify_report)
@@ -43,14 +57,15 @@ def verify(bundle: Annotated[Path | None, typer.Argument(metavar="[BUNDLE]")] = 
 
 @app.command()
 def history(
-    suite: Annotated[str | None, typer.Argument(metavar="[SUITE]")] = None,
+    suite: AnySuite = None,
     as_of: Annotated[
         str | None, typer.Option(metavar="DATE", help="As it stood at the end of that day, in UTC.")
     ] = None,
     case: Annotated[str | None, typer.Option(metavar="ID", help="One case's labels over time.")] = None,
     slices: Annotated[bool, typer.Option("--slices", help="Also the scores of every slice.")] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the scores as .csv, .tsv, .xlsx or .parquet.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A file of scores to write or replace: .csv, .tsv, .xlsx or .parquet."),
     ] = None,
     as_json: Json = False,
 ) -> int:
@@ -66,23 +81,30 @@ def history(
 
 @app.command()
 def report(
-    suite: Annotated[str, typer.Argument(metavar="SUITE")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Defaults to SUITE.html.")] = None,
+    suite: Suite,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A file to write or replace. Defaults to SUITE.html.")
+    ] = None,
     candidate: Annotated[
         str | None, typer.Option(metavar="RUN", help="A run, or a system's name. Defaults to the latest one tried.")
     ] = None,
     as_json: Json = False,
 ) -> int:
-    """Write one HTML file to pass around: the verdict, trend, slices, flips and changelog."""
-    from eval_pipeline.api.audit.reporting import report as write
+    """Write one HTML file to pass around.
+
+    It has the verdict, trend, slices, flips and changelog.
+    """
     from eval_pipeline.reports.audit import written_report
 
-    return finish(write(suite, out, candidate=candidate), as_json, written_report)
+    return finish(api.report(suite, out, candidate=candidate), as_json, written_report)
 
 
 @app.command()
-def show(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json = False) -> int:
-    """Print one record: SUITE@V, a run, a bridge's id, a release's name or a decision's id."""
+def show(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="SUITE@V, a run, a release's name, or a record's id.")],
+    as_json: Json = False,
+) -> int:
+    """Print one version, run, bridge, release or decision."""
     from eval_pipeline.reports.audit import record_report
 
     return finish(api.show(name), as_json, record_report)
@@ -90,10 +112,10 @@ def show(name: Annotated[str, typer.Argument(metavar="NAME")], as_json: Json = F
 
 @app.command()
 def export(
-    suite: Annotated[str, typer.Argument(metavar="SUITE")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Defaults to SUITE.zip.")] = None,
+    suite: Suite,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file. Defaults to SUITE.zip.")] = None,
     release: Annotated[str | None, typer.Option(metavar="NAME", help="Only the results behind this release.")] = None,
     as_json: Json = False,
 ) -> int:
-    """Write an audit bundle that `verify` accepts on any machine."""
+    """Write an audit bundle that `verify` checks anywhere."""
     return finish_plainly(api.export(suite, out, release=release), as_json)

@@ -91,13 +91,13 @@ def _choices(command: Any, words: list[str], typed: str) -> list[str]:
 
 def _values(parameter: Any, given: list[str], typed: str) -> list[str]:
     """Parameters are known by their placeholders, so a new command completes with nothing added here."""
-    form = (parameter.metavar or "").strip("[]")
-    if "|" in form:
+    form = (parameter.metavar or "").removeprefix("[").removesuffix("]")
+    if "|" in form and form.islower():
         return form.split("|")
     if form == "CLASS":
         return list(get_args(ChangeClass))
     of_system = bool(given) and bool({"--system", "--anchor"} & set(parameter.opts))
-    if not (of_system or form.startswith("SUITE") or form in _RUNS):
+    if not (of_system or form.startswith(("SUITE", "HOLDOUT")) or form in _RUNS):
         return []
     from eval_pipeline.api.project import Project
 

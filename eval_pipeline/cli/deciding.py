@@ -6,31 +6,31 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import (
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
     By,
+    Flips,
     Json,
     Junit,
     Markdown,
     MaxCalls,
     MaxCost,
     Reason,
+    Run,
     SameSystem,
+    Version,
     Yes,
-    ask,
-    finish,
-    write_report,
 )
-from eval_pipeline.cli.progress import watching
+from eval_pipeline.cli.output import ask, finish, write_report
 from eval_pipeline.records.results.rulings import GateResult
 
-app = typer.Typer()
+app = Commands()
 MARKDOWN_FLIPS = 20
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or SUITE@VERSION/SYSTEM.")]
 
 
 @app.command()
 def activate(
-    version: Annotated[str, typer.Argument(metavar="SUITE@V")],
+    version: Version,
     break_reason: Annotated[
         str | None,
         typer.Option("--break", metavar="TEXT", help="End the baseline here instead of restating it, and why."),
@@ -42,19 +42,18 @@ def activate(
     max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> int:
-    """Make an approved version the default, carrying the baseline over."""
+    """Make a version the default, carrying the baseline over."""
     from eval_pipeline.reports.releases import activate_report
 
-    with watching():
-        result = api.activate(
-            version,
-            break_reason=break_reason,
-            yes=yes or ask,
-            same_system=same_system,
-            by=by,
-            max_cost=max_cost,
-            max_calls=max_calls,
-        )
+    result = api.activate(
+        version,
+        break_reason=break_reason,
+        yes=yes or ask,
+        same_system=same_system,
+        by=by,
+        max_cost=max_cost,
+        max_calls=max_calls,
+    )
     return finish(result, as_json, activate_report)
 
 
@@ -62,17 +61,19 @@ def activate(
 def bless(
     run: Run,
     reason: Reason,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Defaults to the system's.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="What the baseline is called. Defaults to the system's name."),
+    ] = None,
     provisional: Annotated[bool, typer.Option("--provisional", help="Mark it as a starting point only.")] = False,
     yes: Yes = False,
     by: By = None,
     as_json: Json = False,
 ) -> int:
-    """Name the baseline."""
+    """Name the baseline: the run to beat."""
     from eval_pipeline.reports.releases import bless_report
 
-    with watching():
-        result = api.bless(run, reason=reason, name=name, provisional=provisional, by=by, yes=yes or ask)
+    result = api.bless(run, reason=reason, name=name, provisional=provisional, by=by, yes=yes or ask)
     return finish(result, as_json, bless_report)
 
 
@@ -88,12 +89,15 @@ def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | 
 @app.command()
 def gate(
     run: Run,
-    flips: Annotated[int | None, typer.Option(metavar="N", help="Flipped cases to list: 5, or 1,000 in JSON.")] = None,
+    flips: Flips = None,
     markdown: Markdown = None,
     junit: Junit = None,
     as_json: Json = False,
 ) -> int:
-    """Judge a candidate against the baseline. Reads only."""
+    """Judge a candidate against the baseline.
+
+    It only reads. Exits 1 on a failure, and 3 if it is inconclusive or not comparable.
+    """
     from eval_pipeline.reports.gates import gate_report
 
     most = MARKDOWN_FLIPS if flips is None and not as_json else flips
@@ -132,7 +136,7 @@ def release(
     by: By = None,
     as_json: Json = False,
 ) -> int:
-    """Write the release record, if the gate and the exceptions allow it."""
+    """Record a release that the gate and the exceptions allow."""
     from eval_pipeline.reports.releases import release_report
 
     result = api.release(run, name=name, reject=reject, reason=reason, reviewed=reviewed, by=by)

@@ -5,15 +5,19 @@ from typing import Annotated
 
 import typer
 
-from eval_pipeline.cli.output import Json, finish, print_json
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    Json,
+)
+from eval_pipeline.cli.output import finish, print_json
 from eval_pipeline.records.errors import EvalError, suggest
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
 def schema(
-    kind: Annotated[str | None, typer.Argument(metavar="[suite|systems]", show_default=False)] = None,
+    kind: Annotated[str | None, typer.Argument(metavar="[suite|systems]")] = None,
     write: Annotated[bool, typer.Option("--write", help="Save them in datasets/.schemas/, for editors.")] = False,
     as_json: Json = False,
 ) -> int:
@@ -21,24 +25,23 @@ def schema(
     from eval_pipeline.api.versions import editors
 
     result = editors.schema(kind or (None if write else "suite"), write=write)
-    if write or as_json:
-        lines = [
-            f"An editor finds {name}.yaml's by this first line:\n{editors.schema_comment(name)}"
-            for name in result.schemas
-        ]
-        return finish(result, as_json, lambda _: [f"Wrote {' and '.join(result.written)}.", *map(str.rstrip, lines)])
-    print(json.dumps(*result.schemas.values(), indent=1))
-    return 0
+    if not (write or as_json):
+        print(json.dumps(*result.schemas.values(), indent=1))
+        return 0
+    lines = [f"Wrote {' and '.join(result.written)}."]
+    for name in result.schemas:
+        lines.append(f"An editor finds {name}.yaml's by this first line:\n{editors.schema_comment(name).rstrip()}")
+    return finish(result, as_json, lambda _: [*lines])
 
 
 @app.command()
 def completion(
     context: typer.Context,
-    shell: Annotated[str, typer.Argument(metavar="bash|zsh|fish", show_default=False)],
+    shell: Annotated[str, typer.Argument(metavar="bash|zsh|fish")],
     line: Annotated[str | None, typer.Option(hidden=True)] = None,
     as_json: Json = False,
 ) -> int:
-    """Print a script that completes commands, suites and versions.
+    """Print a script that completes commands in your shell.
 
     For bash, add to ~/.bashrc: eval "$(eval-pipeline completion bash)"
     """

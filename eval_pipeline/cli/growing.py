@@ -5,18 +5,33 @@ from typing import Annotated
 
 import typer
 
-from eval_pipeline.cli.output import By, Json, Reason, finish, finish_plainly
-from eval_pipeline.cli.versioning import Suite, _pairs
+import eval_pipeline as api
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    AnyIds,
+    By,
+    Encoding,
+    Ids,
+    Json,
+    Reason,
+    Reference,
+    Sheet,
+    Suite,
+    Values,
+    parse_pairs,
+    parse_values,
+)
+from eval_pipeline.cli.output import finish, finish_plainly
 
-app = typer.Typer()
-pool = typer.Typer(help="Collect candidates, review them, and promote them into the draft.")
+app = Commands()
+pool = Commands(help="Collect, review and promote candidates for new cases.")
 app.add_typer(pool, name="pool")
 
-Ids = Annotated[list[str], typer.Argument(metavar="ID...")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The file's encoding, if not UTF-8.")]
 Regions = Annotated[
     list[str] | None,
-    typer.Option("--region", metavar="CODE", help="Whose phone numbers to know without a +. Default: US, GB, DE, FR."),
+    typer.Option(
+        "--region", metavar="CODE", help="For phone numbers with no +. Defaults to US, GB, DE and FR. Repeatable."
+    ),
 ]
 _STATES = "new, accepted, rejected, promoted or all."
 
@@ -31,11 +46,13 @@ def add(
     reference: Annotated[str | None, typer.Option(metavar="PATH", help="The right answers, if known.")] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=PATH", help="Where family, output, collected_at or another column is. Repeatable."),
+        typer.Option(
+            metavar="COLUMN=PATH", help="Where family, output, collected_at or another column is. Repeatable."
+        ),
     ] = None,
     values: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="For every row, such as retain_until=2030-06. Repeatable."),
+        typer.Option("--set", metavar="COLUMN=VALUE", help="For every row, such as retain_until=2030-06. Repeatable."),
     ] = None,
     near: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Also drop rows that share this much of their words.")
@@ -46,16 +63,15 @@ def add(
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> int:
-    """Add candidates from a file or traces, redacted and less duplicates."""
-    from eval_pipeline.api.growth.pool_intake import pool_add
+    """Add candidates from a file or traces, redacted."""
     from eval_pipeline.reports.growth import intake_report
 
     named = {name: path for name, path in (("input", input), ("reference", reference)) if path}
-    result = pool_add(
+    result = api.pool_add(
         suite,
         source,
-        columns=_pairs(column, "--column", "NAME=PATH") | named,
-        values=_pairs(values, "--set", "NAME=VALUE"),
+        columns=parse_pairs(column, "--column", "COLUMN=PATH") | named,
+        values=parse_values(values),
         redact=redact,
         regions=regions or (),
         near=near,
@@ -72,10 +88,9 @@ def list_(
     as_json: Json = False,
 ) -> int:
     """List the candidates that are new or accepted."""
-    from eval_pipeline.api.growth.pool import pool_list
     from eval_pipeline.reports.growth import pool_report
 
-    return finish(pool_list(suite, state=state), as_json, pool_report)
+    return finish(api.pool_list(suite, state=state), as_json, pool_report)
 
 
 @pool.command()
@@ -83,40 +98,35 @@ def accept(
     suite: Suite,
     ids: Ids,
     reason: Reason,
-    reference: Annotated[str | None, typer.Option(metavar="VALUE", help="The right answer.")] = None,
-    values: Annotated[list[str] | None, typer.Option("--set", metavar="COLUMN=VALUE", help="Repeatable.")] = None,
+    reference: Reference = None,
+    values: Values = None,
     by: By = None,
     as_json: Json = False,
 ) -> int:
     """Accept candidates for the next batch."""
-    from eval_pipeline.api.growth.pool_review import pool_accept
     from eval_pipeline.reports.growth import review_report
 
-    given = _pairs(values, "--set", "COLUMN=VALUE")
-    result = pool_accept(suite, ids, reason=reason, reference=reference, values=given, by=by)
+    result = api.pool_accept(suite, ids, reason=reason, reference=reference, values=parse_values(values), by=by)
     return finish(result, as_json, review_report)
 
 
 @pool.command()
 def reject(suite: Suite, ids: Ids, reason: Reason, by: By = None, as_json: Json = False) -> int:
     """Reject candidates, which are then not proposed again."""
-    from eval_pipeline.api.growth.pool_review import pool_reject
     from eval_pipeline.reports.growth import review_report
 
-    return finish(pool_reject(suite, ids, reason=reason, by=by), as_json, review_report)
+    return finish(api.pool_reject(suite, ids, reason=reason, by=by), as_json, review_report)
 
 
 @pool.command()
 def export(
     suite: Suite,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="An .xlsx or .csv file.")],
+    out: Sheet,
     state: Annotated[str, typer.Option("--state", metavar="STATE", help=_STATES)] = "new",
     as_json: Json = False,
 ) -> int:
     """Write candidates to a spreadsheet for review."""
-    from eval_pipeline.api.growth.pool_review import pool_export
-
-    return finish_plainly(pool_export(suite, out, state=state), as_json)
+    return finish_plainly(api.pool_export(suite, out, state=state), as_json)
 
 
 @pool.command()
@@ -129,10 +139,9 @@ def review(
     as_json: Json = False,
 ) -> int:
     """Record the decisions in a spreadsheet."""
-    from eval_pipeline.api.growth.pool_review import pool_review
     from eval_pipeline.reports.growth import review_report
 
-    return finish(pool_review(suite, source, reason=reason, by=by, encoding=encoding), as_json, review_report)
+    return finish(api.pool_review(suite, source, reason=reason, by=by, encoding=encoding), as_json, review_report)
 
 
 @pool.command()
@@ -143,23 +152,20 @@ def promote(
     as_json: Json = False,
 ) -> int:
     """Append the accepted candidates to the draft, as a dated batch."""
-    from eval_pipeline.api.growth.promoting import pool_promote
     from eval_pipeline.reports.growth import promote_report
 
-    return finish(pool_promote(suite, batch=batch, into=into), as_json, promote_report)
+    return finish(api.pool_promote(suite, batch=batch, into=into), as_json, promote_report)
 
 
 @pool.command()
 def purge(
     suite: Suite,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID...]")] = None,
+    ids: AnyIds = None,
     expired: Annotated[bool, typer.Option("--expired", help="All that are past retention.")] = False,
     as_json: Json = False,
 ) -> int:
     """Delete candidates for good."""
-    from eval_pipeline.api.growth.pool import pool_purge
-
-    return finish_plainly(pool_purge(suite, ids or (), expired=expired), as_json)
+    return finish_plainly(api.pool_purge(suite, ids or (), expired=expired), as_json)
 
 
 @app.command()
@@ -177,10 +183,9 @@ def split(
     as_json: Json = False,
 ) -> int:
     """Move a share of the draft's families to a holdout suite."""
-    from eval_pipeline.api.growth.splitting import split
     from eval_pipeline.reports.growth import split_report
 
-    result = split(suite, holdout=holdout, share=share, seed=seed, stratify=stratify, include_seen=include_seen)
+    result = api.split(suite, holdout=holdout, share=share, seed=seed, stratify=stratify, include_seen=include_seen)
     return finish(result, as_json, split_report)
 
 
@@ -188,15 +193,17 @@ def split(
 def scan(
     target: Annotated[str, typer.Argument(metavar="SUITE|FILE")],
     redact: Annotated[bool, typer.Option("--redact", help="Replace what is found in the draft.")] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a redacted copy of the file.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A new file, for a redacted copy.")] = None,
     skip: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave it out. Repeatable.")] = None,
     regions: Regions = None,
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> int:
-    """Find personal data in a draft or a file. Exits 1 if any is left."""
-    from eval_pipeline.api.growth.scanning import scan
+    """Find personal data in a draft or a file.
+
+    Exits 1 if any is left.
+    """
     from eval_pipeline.reports.growth import scan_report
 
-    result = scan(target, redact=redact, out=out, skip=skip or (), regions=regions or (), encoding=encoding)
+    result = api.scan(target, redact=redact, out=out, skip=skip or (), regions=regions or (), encoding=encoding)
     return finish(result, as_json, scan_report)

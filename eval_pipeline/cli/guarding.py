@@ -5,9 +5,19 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import By, Json, Reason, Yes, ask, finish, finish_plainly
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    AnyIds,
+    By,
+    Case,
+    Json,
+    Reason,
+    Suite,
+    Yes,
+)
+from eval_pipeline.cli.output import ask, finish, finish_plainly
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
@@ -16,12 +26,12 @@ def reveal(
         str, typer.Argument(metavar="SUITE[@V]|RUN", help="With a run, its outputs and grades are shown too.")
     ],
     reason: Reason,
-    cases: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    cases: AnyIds = None,
     failures: Annotated[int | None, typer.Option(metavar="N", help="Pick N cases on which the run failed.")] = None,
     by: By = None,
     as_json: Json = False,
 ) -> int:
-    """Record who needs to see a holdout's cases and why, and then show them."""
+    """Show a holdout's cases, and record who saw them and why."""
     from eval_pipeline.reports.holdouts import reveal_report
 
     return finish(api.reveal(what, cases or (), reason=reason, failures=failures, by=by), as_json, reveal_report)
@@ -39,14 +49,14 @@ def retire(
 
 @app.command()
 def erase(
-    suite: Annotated[str, typer.Argument(metavar="SUITE")],
-    case: Annotated[str, typer.Argument(metavar="ID")],
+    suite: Suite,
+    case: Case,
     reason: Reason,
     yes: Yes = False,
     by: By = None,
     as_json: Json = False,
 ) -> int:
-    """Remove a case's text from the draft, every snapshot and the store."""
+    """Remove a case's text from the draft, snapshots and store."""
     from eval_pipeline.reports.holdouts import erase_report
 
     return finish(api.erase(suite, case, reason=reason, by=by, yes=yes or ask), as_json, erase_report)

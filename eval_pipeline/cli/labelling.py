@@ -6,18 +6,25 @@ from typing import Annotated, Any
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.deciding import Run
-from eval_pipeline.cli.output import By, DryRun, Json, MaxCalls, MaxCost, finish, finish_plainly, finish_spending
-from eval_pipeline.cli.progress import watching
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    AnyVersion,
+    By,
+    DryRun,
+    Encoding,
+    Json,
+    MaxCalls,
+    MaxCost,
+    Run,
+    Sheet,
+)
+from eval_pipeline.cli.output import finish, finish_plainly, finish_spending
 
-app = typer.Typer()
-review = typer.Typer(help="Send outputs to people as spreadsheets, and take their labels back.", no_args_is_help=True)
+app = Commands()
+review = Commands(help="Send outputs to people in sheets, and take labels back.")
 app.add_typer(review, name="review")
 
-Version = Annotated[str, typer.Argument(metavar="SUITE[@V]", help="The active version unless named; or SUITE@draft.")]
 Grader = Annotated[str | None, typer.Option(metavar="NAME", help="Defaults to the only judge or review grader.")]
-Out = Annotated[Path, typer.Option(metavar="FILE", help="A new .xlsx or .csv file.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="The file's encoding, if not UTF-8.")]
 Labels = Annotated[Path | None, typer.Option(metavar="FILE", help="Outputs with people's labels: id, output, label.")]
 Id = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of case ids.")]
 Input = Annotated[str | None, typer.Option(metavar="COLUMN", help="Join on the input's text instead.")]
@@ -34,7 +41,7 @@ def _given(**columns: Any) -> dict[str, Any]:
 
 @app.command()
 def calibrate(
-    suite: Version,
+    suite: AnyVersion,
     grader: Grader = None,
     labels: Labels = None,
     against: Annotated[str | None, typer.Option(metavar="SUITE@OLD", help="Test it against this one's grader.")] = None,
@@ -55,23 +62,25 @@ def calibrate(
     max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> int:
-    """Measure a grader against people's labels."""
+    """Measure a grader against people's labels.
+
+    With --against, exits 1 if the changed grader is not accepted.
+    """
     from eval_pipeline.reports.calibration import calibration_report
 
     columns = _given(id=id, input=input, output=output, label=label, reference=reference, annotator=annotator)
     columns |= _given(annotators=annotators, json=json_outputs, encoding=encoding, pass_at=pass_at, margin=margin)
-    with watching():
-        result = api.calibrate(
-            suite,
-            grader,
-            labels=labels,
-            against=against,
-            columns=columns,
-            by=by,
-            dry_run=dry_run,
-            max_cost=max_cost,
-            max_calls=max_calls,
-        )
+    result = api.calibrate(
+        suite,
+        grader,
+        labels=labels,
+        against=against,
+        columns=columns,
+        by=by,
+        dry_run=dry_run,
+        max_cost=max_cost,
+        max_calls=max_calls,
+    )
     return finish_spending(result, as_json, calibration_report)
 
 
@@ -90,7 +99,7 @@ def estimate(
     encoding: Encoding = None,
     as_json: Json = False,
 ) -> int:
-    """Say what people would have scored a run, from their labels on a sample."""
+    """Say what people would have scored a run, from a sample."""
     from eval_pipeline.reports.calibration import estimate_report
 
     columns = _given(id=id, input=input, output=output, label=label)
@@ -101,20 +110,22 @@ def estimate(
 @review.command("export")
 def export(
     run: Run,
-    out: Out,
+    out: Sheet,
     grader: Grader = None,
-    sample: Annotated[int | None, typer.Option(metavar="N", help="Cases in the random sample: 200 by default.")] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="Cases in the random sample. Defaults to 200.")
+    ] = None,
     disagreements: Annotated[
         bool, typer.Option("--disagreements", help="Those that scored otherwise elsewhere.")
     ] = False,
     against: Annotated[
-        str | None, typer.Option(metavar="NAME", help="A run or grader; the baseline by default.")
+        str | None, typer.Option(metavar="NAME", help="A run or grader. Defaults to the baseline.")
     ] = None,
     unjudged: Annotated[bool, typer.Option("--unjudged", help="Those without a verdict.")] = False,
     both: Annotated[str | None, typer.Option(metavar="SUITE@V", help="Also sample under this one's rubric.")] = None,
     as_json: Json = False,
 ) -> int:
-    """Write outputs to a sheet, with the rubric and without any verdict."""
+    """Write outputs to a sheet, with the rubric and no verdict."""
     from eval_pipeline.reports.calibration import sheet_report
 
     result = api.review_export(
@@ -147,15 +158,15 @@ def take_back(
 
 
 @review.command()
-def adjudicate(run: Run, out: Out, grader: Grader = None, as_json: Json = False) -> int:
-    """Write the outputs on which people disagree to a sheet that settles them."""
+def adjudicate(run: Run, out: Sheet, grader: Grader = None, as_json: Json = False) -> int:
+    """Write disputed outputs to a sheet that settles them."""
     from eval_pipeline.reports.calibration import sheet_report
 
     return finish(api.review_adjudicate(run, out, grader=grader), as_json, sheet_report)
 
 
 @review.command()
-def status(suite: Version, as_json: Json = False) -> int:
+def status(suite: AnyVersion, as_json: Json = False) -> int:
     """Count the labels, and say how far the people agree."""
     from eval_pipeline.reports.calibration import review_report
 
@@ -164,7 +175,7 @@ def status(suite: Version, as_json: Json = False) -> int:
 
 @review.command()
 def collect(
-    suite: Version,
+    suite: AnyVersion,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new .jsonl file.")],
     grader: Grader = None,
     as_json: Json = False,

@@ -1,53 +1,76 @@
 """Commands that look for leakage."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from eval_pipeline.cli.output import By, Json, Markdown, Reason, finish, write_report
+import eval_pipeline as api
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    AnyVersion,
+    By,
+    Json,
+    Markdown,
+    Reason,
+)
+from eval_pipeline.cli.output import finish, write_report
 
-app = typer.Typer()
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
+app = Commands()
 
 
 @app.command()
 def leakage(
-    suite: Annotated[str, typer.Argument(metavar="SUITE[@V]")],
+    suite: AnyVersion,
     against: Annotated[
-        list[str] | None, _option("FILE", "A file, folder or glob; repeatable. Defaults to the registered sources.")
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A file, folder or glob. Defaults to the registered sources. Repeatable."),
     ] = None,
-    column: Annotated[list[str] | None, _option("C", "The column of --against that has the text; repeatable.")] = None,
-    threshold: Annotated[float | None, _option("0.8", "The Jaccard similarity from which a text is near.")] = None,
-    ngram: Annotated[int | None, _option("N", "Compare sets of N words in a row, not of single words.")] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="The column of --against that has the text. Repeatable.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="SIMILARITY", help="From which a text is near. Defaults to 0.8.")
+    ] = None,
+    ngram: Annotated[
+        int | None, typer.Option(metavar="N", help="Compare sets of N words in a row, not of single words.")
+    ] = None,
     semantic: Annotated[bool | None, typer.Option(help="Also find paraphrases, with an embedding model.")] = None,
     run: Annotated[
-        list[str] | None, _option("RUN", "Score this run with and without the leaked cases; repeatable.", "--run")
+        list[str] | None,
+        typer.Option("--run", metavar="RUN", help="Score this run with and without the leaked cases. Repeatable."),
     ] = None,
-    review: Annotated[Path | None, _option("FILE", "Write the unreviewed matches to a sheet to fill in.")] = None,
-    verdicts: Annotated[Path | None, _option("FILE", "Record the verdicts in that sheet.")] = None,
+    review: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new sheet of the unreviewed matches, to fill in.")
+    ] = None,
+    verdicts: Annotated[Path | None, typer.Option(metavar="FILE", help="Record the verdicts in that sheet.")] = None,
     accept: Annotated[
-        list[str] | None, _option("ID", "This case has leaked; repeatable. '*' is every unreviewed match.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="This case has leaked; '*' is every unreviewed match. Repeatable."),
     ] = None,
     dismiss: Annotated[
-        list[str] | None, _option("ID", "This case's matches are no leak; repeatable. '*' as for --accept.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="This case's matches are no leak; '*' as for --accept. Repeatable."),
     ] = None,
-    kind: Annotated[str | None, _option("KIND", "Accept or dismiss only matches of this kind.", "--kind")] = None,
-    below: Annotated[float | None, _option("SIMILARITY", "Accept or dismiss only matches weaker than this.")] = None,
+    kind: Annotated[
+        str | None, typer.Option("--kind", metavar="KIND", help="Accept or dismiss only matches of this kind.")
+    ] = None,
+    below: Annotated[
+        float | None, typer.Option(metavar="SIMILARITY", help="Accept or dismiss only matches weaker than this.")
+    ] = None,
     reason: Reason = "",
     by: By = None,
     markdown: Markdown = None,
     as_json: Json = False,
 ) -> int:
-    """Find cases that development data has too. Exits 1 on a leak."""
-    from eval_pipeline.api.leaks.leaking import leakage
+    """Find cases that development data has too.
+
+    Exits 1 on a leak.
+    """
     from eval_pipeline.reports.document import to_markdown
     from eval_pipeline.reports.leaks import leakage_report
 
-    result = leakage(
+    result = api.leakage(
         suite,
         against or (),
         column=column or (),

@@ -17,29 +17,36 @@ from eval_pipeline.cli import (
     importing,
     labelling,
     leaking,
-    maintaining,
     measuring,
     operating,
     versioning,
 )
-from eval_pipeline.cli.output import print_json
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.output import print_error, print_json
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.messages import log
-from eval_pipeline.records.text import printable
 
-app = typer.Typer(
+app = Commands(
     help="Versioned LLM evals: was it the system that moved, or the ruler?\n\nNew here? Run `eval-pipeline demo`.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     add_completion=False,
-    no_args_is_help=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for commands in (
-    *(versioning, importing, measuring, labelling, deciding, growing, leaking, guarding),
-    *(auditing, operating, maintaining, editors),
+for module in (
+    auditing,
+    deciding,
+    editors,
+    growing,
+    guarding,
+    importing,
+    labelling,
+    leaking,
+    measuring,
+    operating,
+    versioning,
 ):
-    app.add_typer(commands.app)
+    app.add_typer(module.app)
 
 
 def _print_version(asked: bool) -> None:
@@ -57,6 +64,12 @@ def _options(
     pass
 
 
+def _misuse(error: typer.TyperException) -> str:
+    message, context = error.format_message(), getattr(error, "ctx", None)
+    stop = "" if message.endswith((".", "?", "?)")) else "."
+    return f"{message}{stop} See: {context.command_path if context else 'eval-pipeline'} --help"
+
+
 def execute(arguments: list[str]) -> int:
     """Run a command and return its exit status."""
     try:
@@ -64,11 +77,7 @@ def execute(arguments: list[str]) -> int:
     except EvalError as error:
         message, status = str(error), error.exit_code
     except typer.TyperException as error:
-        message, status = error.format_message(), 2
-        if not arguments:
-            print(message)
-            return status
-        message += " See --help."
+        message, status = _misuse(error), 2
     except (KeyboardInterrupt, typer.Abort):
         message, status = "Interrupted. Finished work is kept, and the same command continues it.", 4
     except OSError as error:
@@ -80,7 +89,7 @@ def execute(arguments: list[str]) -> int:
             f"This is a bug in eval-pipeline: {error!r}. Set EVAL_PIPELINE_DEBUG=1 to see where. Finished work is kept."
         )
         status = 4
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    print_error(message)
     if "--json" in arguments:
         print_json({"error": message, "exit": status})
     return status

@@ -5,30 +5,37 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
+from eval_pipeline.cli.commands import Commands
 from eval_pipeline.cli.deciding import write_gate_reports
-from eval_pipeline.cli.importing import MappingFile, Metrics, Ranges, parse_ranges
-from eval_pipeline.cli.output import (
+from eval_pipeline.cli.options import (
+    AnyVersion,
     By,
     DryRun,
+    Flips,
     Json,
     Junit,
+    MappingFile,
     Markdown,
     MaxCalls,
     MaxCost,
+    Metrics,
+    New,
+    Old,
+    Ranges,
     SameSystem,
-    finish,
-    finish_spending,
+    Version,
+    parse_ranges,
 )
-from eval_pipeline.cli.progress import watching
+from eval_pipeline.cli.output import finish, finish_spending
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.results.rulings import GatedRun
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
 def run(
-    suite: Annotated[str, typer.Argument(metavar="SUITE[@V]", help="The active version unless named; or SUITE@draft.")],
+    suite: AnyVersion,
     system: Annotated[str, typer.Option(metavar="NAME", help="A system of systems.yaml.")],
     reuse: Annotated[bool, typer.Option("--reuse", help="Take stored outputs where the input is unchanged.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, even if a run is unfinished.")] = False,
@@ -51,22 +58,21 @@ def run(
 
     if (markdown or junit) and not gate:
         raise EvalError("--markdown and --junit report on the gate. Add --gate.")
-    with watching():
-        result = api.run(
-            suite,
-            system,
-            reuse=reuse,
-            fresh=fresh,
-            slice=slice,
-            limit=limit,
-            tier=tier,
-            gate=gate,
-            same_system=same_system,
-            by=by,
-            dry_run=dry_run,
-            max_cost=max_cost,
-            max_calls=max_calls,
-        )
+    result = api.run(
+        suite,
+        system,
+        reuse=reuse,
+        fresh=fresh,
+        slice=slice,
+        limit=limit,
+        tier=tier,
+        gate=gate,
+        same_system=same_system,
+        by=by,
+        dry_run=dry_run,
+        max_cost=max_cost,
+        max_calls=max_calls,
+    )
     if not isinstance(result, GatedRun):
         return finish_spending(result, as_json, run_report)
     write_gate_reports(result.gate, markdown, junit)
@@ -75,8 +81,8 @@ def run(
 
 @app.command()
 def bridge(
-    old: Annotated[str, typer.Argument(metavar="SUITE@A")],
-    new: Annotated[str, typer.Argument(metavar="SUITE@B")],
+    old: Old,
+    new: New,
     anchor: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A system or a run's id. Repeatable.")
     ] = None,
@@ -88,25 +94,24 @@ def bridge(
     as_json: Json = False,
 ) -> int:
     """Measure how far a change of version moves scores, and why."""
-    from eval_pipeline.reports.comparisons import bridge_report
+    from eval_pipeline.reports.bridges import bridge_report
 
-    with watching():
-        result = api.bridge(
-            old,
-            new,
-            anchor or (),
-            same_system=same_system,
-            by=by,
-            dry_run=dry_run,
-            max_cost=max_cost,
-            max_calls=max_calls,
-        )
+    result = api.bridge(
+        old,
+        new,
+        anchor or (),
+        same_system=same_system,
+        by=by,
+        dry_run=dry_run,
+        max_cost=max_cost,
+        max_calls=max_calls,
+    )
     return finish_spending(result, as_json, bridge_report)
 
 
 @app.command()
 def restate(
-    version: Annotated[str, typer.Argument(metavar="SUITE@V")],
+    version: Version,
     system: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this system or run. Repeatable.")
     ] = None,
@@ -120,16 +125,15 @@ def restate(
     """Score the runs of earlier versions under this one."""
     from eval_pipeline.reports.runs import restate_report
 
-    with watching():
-        result = api.restate(
-            version,
-            system or (),
-            same_system=same_system,
-            by=by,
-            dry_run=dry_run,
-            max_cost=max_cost,
-            max_calls=max_calls,
-        )
+    result = api.restate(
+        version,
+        system or (),
+        same_system=same_system,
+        by=by,
+        dry_run=dry_run,
+        max_cost=max_cost,
+        max_calls=max_calls,
+    )
     return finish_spending(result, as_json, restate_report)
 
 
@@ -137,26 +141,31 @@ def restate(
 def compare(
     baseline: Annotated[
         str,
-        typer.Argument(metavar="BASELINE", help="A run's id, SUITE@VERSION/SYSTEM, or another tool's LOG[#SYSTEM]."),
+        typer.Argument(metavar="BASELINE", help="A run's id, SUITE[@V]/SYSTEM, or another tool's LOG[#SYSTEM]."),
     ],
     candidate: Annotated[
-        str | None, typer.Argument(metavar="CANDIDATE", help="The same. Not needed for one log of two systems.")
+        str | None, typer.Argument(metavar="[CANDIDATE]", help="The same. Not needed for one log of two systems.")
     ] = None,
-    flips: Annotated[int | None, typer.Option(metavar="N", help="Flipped cases to list: 5, or 1,000 in JSON.")] = None,
+    flips: Flips = None,
     shared: Annotated[bool, typer.Option("--shared", help="Of two logs, only the cases that both have.")] = False,
     metric: Metrics = None,
     ranges: Ranges = None,
     mapping: MappingFile = None,
     as_json: Json = False,
 ) -> int:
-    """Say whether the system moved or the ruler did, in two runs or two logs. Reads only."""
-    from eval_pipeline.api.runs.comparing import MOST_FLIPS
-    from eval_pipeline.reports.comparisons import SHOWN_FLIPS, compare_report
+    """Say whether the system moved or the ruler did.
 
+    It takes two runs or two logs, and only reads. Exits 3 if they are not comparable.
+    """
+    from eval_pipeline.api.runs.comparing import MOST_FLIPS
+    from eval_pipeline.reports.comparisons import compare_report
+    from eval_pipeline.reports.flips import SHOWN_FLIPS
+
+    usual = MOST_FLIPS if as_json else SHOWN_FLIPS
     result = api.compare(
         baseline,
         candidate,
-        flips=flips if flips is not None else MOST_FLIPS if as_json else SHOWN_FLIPS,
+        flips=usual if flips is None else flips,
         shared=shared,
         metrics=metric or (),
         ranges=parse_ranges(ranges),

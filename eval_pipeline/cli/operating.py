@@ -1,4 +1,4 @@
-"""Commands for looking around: the store, Dagster and the demo."""
+"""Commands for the store, Dagster and the demo."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,17 @@ from typing import Annotated
 import typer
 
 import eval_pipeline as api
-from eval_pipeline.cli.output import Json, MaxCalls, MaxCost, finish, print_json
-from eval_pipeline.cli.progress import watching
+from eval_pipeline.cli.commands import Commands
+from eval_pipeline.cli.options import (
+    Json,
+    MaxCalls,
+    MaxCost,
+    Suite,
+)
+from eval_pipeline.cli.output import finish, finish_spending, print_error, print_json
+from eval_pipeline.records.errors import UnfinishedError
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
@@ -26,7 +33,7 @@ def sql(query: Annotated[str, typer.Argument(metavar="QUERY")], as_json: Json = 
 
 @app.command()
 def nightly(
-    suite: Annotated[str, typer.Argument(metavar="SUITE")],
+    suite: Suite,
     date: Annotated[
         str | None, typer.Option("--date", metavar="DATE", help="A missed night. Defaults to today.")
     ] = None,
@@ -34,26 +41,37 @@ def nightly(
     max_calls: MaxCalls = None,
     as_json: Json = False,
 ) -> int:
-    """Run one night now: a fresh draw, the gate, judge drift and a bundle."""
+    """Run one night now: a fresh draw, the gate and judge drift."""
     from eval_pipeline.reports.nights import night_report
 
-    with watching():
-        result = api.nightly(suite, date, max_cost=max_cost, max_calls=max_calls)
-    return finish(result, as_json, lambda night: [*night_report(night), *night.stopped])
+    result = api.nightly(suite, date, max_cost=max_cost, max_calls=max_calls)
+    return finish_spending(result, as_json, night_report)
 
 
 @app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535, metavar="N")] = 3000, as_json: Json = False) -> int:
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The port on 127.0.0.1.")] = 3000,
+    as_json: Json = False,
+) -> int:
     """Open this repository's suites in Dagster, on loopback."""
     from eval_pipeline.orchestration.server import serve
 
+    announced = []
+
     def announce(url: str) -> None:
+        announced.append(url)
         if as_json:
             print_json({"url": url})
         else:
             print(f"Dagster is at {url}\nCtrl-C stops it.", flush=True)
 
-    serve(api.Project.find(), port, announce)
+    try:
+        serve(api.Project.find(), port, announce)
+    except UnfinishedError as error:
+        if not announced:
+            raise
+        print_error(str(error))  # the URL was this command's one JSON object
+        return error.exit_code
     return 0
 
 
@@ -63,8 +81,22 @@ def demo(folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
     from eval_pipeline.orchestration.demo import play
     from eval_pipeline.reports.terminal import show
 
-    with watching():
-        result = play(folder, lambda document: None if as_json else show(document))
+    result = play(folder, lambda document: None if as_json else show(document))
     if as_json:
         print_json(result)
     return 0
+
+
+@app.command()
+def clean(
+    older_than: Annotated[float, typer.Option(metavar="HOURS", help="Keep whatever is younger. At least 1.")] = 24,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
+    as_json: Json = False,
+) -> int:
+    """Remove what killed commands left behind.
+
+    Outputs, verdicts, journals, cases and all that a record cites always stay.
+    """
+    from eval_pipeline.reports.leftovers import clean_report
+
+    return finish(api.clean(older_than=older_than, dry_run=dry_run), as_json, clean_report)

@@ -3,10 +3,9 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
-import typer
 
 from eval_pipeline.records.results.rulings import Done
 from eval_pipeline.records.results.scoring import Plan, Result, Spending
@@ -17,27 +16,16 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Result)
 S = TypeVar("S", bound=Spending)
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
-By = Annotated[str | None, typer.Option(metavar="NAME", help="Who does this. Defaults to git's user.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is kept in the record.")]
-Yes = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
-Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it as Markdown, for a pull request.")]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write it as JUnit XML.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything and count the calls, but make none.")]
-MaxCost = Annotated[float | None, typer.Option(metavar="AMOUNT", help="Stop before spending more than this.")]
-MaxCalls = Annotated[int | None, typer.Option(metavar="N", help="Stop after this many system and judge calls.")]
-SameSystem = Annotated[
-    bool,
-    typer.Option(
-        "--same-system", help="Your recorded word that an edited system behaves as it did, so it may be called."
-    ),
-]
 
 
 def print_json(value: object) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     sys.stdout.buffer.flush()
+
+
+def print_error(message: str) -> None:
+    print(f"Error: {printable(message)}", file=sys.stderr)
 
 
 def finish(result: R, as_json: bool, report: Callable[[R], "Document"]) -> int:
@@ -59,7 +47,7 @@ def finish_spending(result: S | Plan, as_json: bool, report: Callable[[S], "Docu
         return finish(result, as_json, plan_report)
     status = finish(result, as_json, report)
     for reason in result.stopped:
-        print(f"Error: {printable(reason)} Finished work is kept.", file=sys.stderr)
+        print_error(f"{reason} Finished work is kept.")
     return status
 
 

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-import typer
-
 from eval_pipeline.records.progress import Task, Watcher, watcher
 from eval_pipeline.records.text import printable
 
@@ -50,7 +48,4 @@ def watching() -> Iterator[None]:
     with ExitStack() as stack:
         if sys.stderr.isatty():
             stack.callback(watcher.reset, watcher.set(_Bars()))
-        try:
-            yield
-        except KeyboardInterrupt:  # Typer would exit in silence, and we have something to say
-            raise typer.Abort from None
+        yield

@@ -20,8 +20,8 @@ from eval_pipeline.records.results.rulings import (
 )
 from eval_pipeline.records.results.scoring import BridgeResult
 from eval_pipeline.records.text import clipped
-from eval_pipeline.reports.comparisons import bridge_report
-from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, Table, table
+from eval_pipeline.reports.bridges import bridge_report
+from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, Table, facts, table
 from eval_pipeline.reports.figures import Scale, minute
 from eval_pipeline.reports.releases import release_report
 from eval_pipeline.store.records import Run
@@ -40,8 +40,12 @@ def check_report(result: CheckResult) -> Document:
     title = "Evals are in order" if result.ok else f"Eval check FAILED: {counted(len(result.problems), 'problem')}"
     lines = [found.problem for found in result.problems] or [f"Checked {some(result.suites)}."]
     rows = [(found.suite, found.system or "(the suite)", found.kind, found.detail) for found in result.triggers]
-    changes = [Heading("These changes call for a run"), *table(["suite", "system", "kind", "what"], rows, "llll")]
-    return [Heading(title), "\n".join(lines), *(changes if rows else ["No change calls for a run."] * result.ok)]
+    document: Document = [Heading(title), "\n".join(lines)]
+    if rows:
+        document += [Heading("These changes call for a run"), *table(["suite", "system", "kind", "what"], rows, "llll")]
+    elif result.ok:
+        document.append("No change calls for a run.")
+    return document
 
 
 def history_report(result: HistoryResult) -> Document:
@@ -79,14 +83,14 @@ def case_report(result: CaseHistory) -> Document:
     document: Document = []
     for row in result.rows:
         span = f"{row.version} until {row.until}" if row.until else f"since {row.version}"
-        facts = [
+        about = [
             ("reference", "" if row.reference is None else clipped(text_of(row.reference), 200)),
             ("by", f"{row.author}, {minute(row.at)} UTC: {row.reason}"),
             ("reviewed by", ", ".join(row.reviewers)),
             ("runs", some(row.runs)),
             ("releases", some(row.releases)),
         ]
-        document += [Heading(f"{result.case}, {span}: {row.change}"), *table([], [f for f in facts if f[1]], "ll")]
+        document += [Heading(f"{result.case}, {span}: {row.change}"), *facts(about)]
     return document
 
 
@@ -133,7 +137,7 @@ def summary_report(
     return [
         Heading(f"Evaluation record of {contract.name}"),
         f"Exported at commit {commit or 'unknown'}. To check it: eval-pipeline verify BUNDLE.zip",
-        *table([], [fact for fact in about if fact[1]], "ll"),
+        *facts(about),
         # Whole tables: a bundle has no --json to send the reader to.
         Heading("Test sets"),
         Table(["version", "class", "cases", "author", "reason", "digest"], versions, "llrlll"),

@@ -14,12 +14,11 @@ from eval_pipeline.records.results.calibration import (
     SheetResult,
 )
 from eval_pipeline.records.text import argument, clipped
-from eval_pipeline.reports.document import Document, Heading, table
-from eval_pipeline.reports.figures import Scale, calls_made
+from eval_pipeline.reports.document import Document, Heading, facts, paragraph, sentence, table
+from eval_pipeline.reports.figures import PERCENT, Scale, calls_made
 from eval_pipeline.reports.runs import score_tables
 from eval_pipeline.reports.spending import spending_lines
 
-SHARE = Scale((0, 1))
 SHOWN = 8
 
 
@@ -28,12 +27,12 @@ def _beyond_chance(value: float | None) -> str:
 
 
 def _rate(rate: Rate) -> str:
-    return f"{SHARE.score(rate.estimate)} ({SHARE.interval(rate.lower, rate.upper)})" if rate.n else ""
+    return f"{PERCENT.score(rate.estimate)} ({PERCENT.interval(rate.lower, rate.upper)})" if rate.n else ""
 
 
 def calibration_report(result: CalibrationResult) -> Document:
     whole = result.rows[0]
-    agrees = f"agrees with people on {SHARE.score(whole.agreement)}% of {counted(whole.n, 'output')}"
+    agrees = f"agrees with people on {PERCENT.score(whole.agreement)}% of {counted(whole.n, 'output')}"
     lines = [f"Labels: {result.source}." + (f" It took {calls_made(result.calls)}." if result.calls.judge else "")]
     if whole.unscored:
         lines.append(
@@ -64,7 +63,7 @@ def calibration_report(result: CalibrationResult) -> Document:
         *_outputs(counted(result.disagreement_count, "disagreement"), result.disagreements),
         *_outputs(f"{whole.unscored:,} without a verdict", result.unjudged),
         *_acceptance(result),
-        *(["\n".join(notes)] if notes else []),
+        *paragraph(notes),
     ]
 
 
@@ -76,7 +75,7 @@ def _confusion(result: CalibrationResult) -> Document:
 
 
 def _pairs(pairs: list[PairOfPeople]) -> Document:
-    rows = [(f"{p.one}, {p.other}", f"{p.n:,}", SHARE.score(p.agreement), _beyond_chance(p.kappa)) for p in pairs]
+    rows = [(f"{p.one}, {p.other}", f"{p.n:,}", PERCENT.score(p.agreement), _beyond_chance(p.kappa)) for p in pairs]
     return table(["between people", "outputs", "agreement %", "kappa"], rows[:SHOWN], "lrrr")
 
 
@@ -101,10 +100,10 @@ def shortfall(result: CalibrationResult) -> str:
         among = f"the {row.n:,} outputs that people {'passed' if row.labels == 'passes' else 'failed'}"
         if row.finding == "worse":
             how = "harsher" if row.labels == "passes" else "kinder"
-            figures = f"{SHARE.score(row.new)}% of {among}, down from {SHARE.score(row.old)}%"
+            figures = f"{PERCENT.score(row.new)}% of {among}, down from {PERCENT.score(row.old)}%"
             reasons.append(f"'{result.grader}' is {how}: it is right on {figures}. Mend the grader.")
         else:
-            loss = SHARE.amount(result.against.margin)
+            loss = PERCENT.amount(result.against.margin)
             reasons.append(f"{among} cannot rule out that '{result.grader}' is worse by {loss}. Label more of them.")
     return " And ".join(reasons)
 
@@ -114,8 +113,8 @@ def _acceptance(result: CalibrationResult) -> Document:
         return []
     rows = [
         (
-            *(row.labels, f"{row.n:,}", SHARE.score(row.old), SHARE.score(row.new), SHARE.change(row.delta)),
-            *(SHARE.change_interval(row.lower, row.upper), row.finding),
+            *(row.labels, f"{row.n:,}", PERCENT.score(row.old), PERCENT.score(row.new), PERCENT.change(row.delta)),
+            *(PERCENT.change_interval(row.lower, row.upper), row.finding),
         )
         for row in against.rows
     ]
@@ -128,10 +127,10 @@ def _acceptance(result: CalibrationResult) -> Document:
         "95% interval",
         "",
     ]
-    held = f"It loses less than {SHARE.amount(against.margin)} on each."
+    held = f"It loses less than {PERCENT.amount(against.margin)} on each."
     why = held if against.accepted else shortfall(result)
     title = Heading(f"Against {against.version}: {'ACCEPTED' if against.accepted else 'NOT ACCEPTED'}")
-    return [title, *table(header, rows, "lrrrrrl"), why[0].upper() + why[1:]]
+    return [title, *table(header, rows, "lrrrrrl"), sentence(why)]
 
 
 def estimate_report(result: EstimateResult) -> Document:
@@ -139,7 +138,7 @@ def estimate_report(result: EstimateResult) -> Document:
     rows = [
         (
             *(row.slice, f"{row.n:,}", scale.score(row.raw), scale.interval(row.raw_lower, row.raw_upper)),
-            *(f"{row.labelled:,}", scale.score(row.estimate) or scale.interval(row.at_least, row.at_most)),
+            *(f"{row.labelled:,}", scale.score_or_bounds(row.estimate, row.at_least, row.at_most)),
             scale.interval(row.lower, row.upper),
         )
         for row in result.rows
@@ -161,9 +160,9 @@ def sheet_report(result: SheetResult) -> Document:
     lines = [
         f"Wrote {counted(row.outputs, 'output')} to {row.path}, under the rubric of {row.version}." for row in written
     ]
-    who = "Have it filled in" if result.purpose == "adjudication" else "Give each person a copy"
+    who = "have it filled in" if result.purpose == "adjudication" else "give each person a copy"
     files = " ".join(argument(str(row.path)) for row in written)
-    step = f"{who}, then: eval-pipeline review import {files} --by NAME"
+    step = f"Next: {who}, then: eval-pipeline review import {files} --by NAME"
     return ["\n".join([*lines, *result.notes, step])]
 
 
@@ -172,14 +171,14 @@ def review_tables(rows: list[ReviewRow]) -> Document:
     for row in rows:
         twice = f"{row.people.n:,}, of which people disagree on {row.people.disputed:,}" if row.people.n else ""
         counts = {"adjudicated": row.adjudicated, "without an outcome": row.undecided, "corrections": row.corrections}
-        facts = [
+        about = [
             ("outputs", f"{row.outputs:,}, with {counted(row.labels, 'label')} by {some(row.annotators)}"),
             ("labelled twice or more", twice),
             ("people's alpha", _beyond_chance(row.people.alpha)),
             *((name, f"{count:,}") for name, count in counts.items() if count),
         ]
         title = Heading(f"People's labels for '{row.grader}', under the rubric of {row.version}")
-        document += [title, *table([], [fact for fact in facts if fact[1]], "ll"), *_pairs(row.pairs)]
+        document += [title, *facts(about), *_pairs(row.pairs)]
     return document
 
 

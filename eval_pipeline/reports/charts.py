@@ -10,8 +10,8 @@ from markupsafe import Markup
 from eval_pipeline.records.results.nights import NightResult
 from eval_pipeline.records.results.scoring import BridgeRow, Effects, ScoreRow, Split
 from eval_pipeline.records.text import clipped
-from eval_pipeline.reports.comparisons import CAUSES, covering
-from eval_pipeline.reports.figures import Scale
+from eval_pipeline.reports.comparisons import CAUSES
+from eval_pipeline.reports.figures import Scale, covering
 from eval_pipeline.reports.svg import Axis, Chart, percent, tag
 from eval_pipeline.reports.trend import Point, trend
 
@@ -60,11 +60,8 @@ def waterfall(
     # Room on both sides, so that a small step looks small.
     (low, high), levels = scale.range, [row[3] for row in rows]
     room = (high - low) / 50
-    axis, marks, pitch = (
-        Axis.over([max(min(levels) - room, low), min(max(levels) + room, high), *levels], scale),
-        [],
-        46,
-    )
+    axis = Axis.over([max(min(levels) - room, low), min(max(levels) + room, high), *levels], scale)
+    marks, pitch = [], 46
     for place, (name, text, before, after, tone) in enumerate(rows):
         top, (left, right) = pitch * place, sorted(map(axis.share, (before, after)))
         weight = "strong" if tone == "level" else "name"

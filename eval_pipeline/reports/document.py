@@ -42,6 +42,19 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> D
     return [shown] if len(rows) <= MOST_ROWS else [shown, f"{len(rows) - MOST_ROWS:,} more rows{IN_JSON}"]
 
 
+def facts(pairs: Sequence[tuple[str, str | None]]) -> Document:
+    """Names beside their values, without those that have none."""
+    return table([], [(name, value) for name, value in pairs if value], "ll")
+
+
+def paragraph(lines: Sequence[str]) -> Document:
+    return ["\n".join(lines)] if lines else []
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def to_markdown(document: Document) -> str:
     parts = []
     for block in document:

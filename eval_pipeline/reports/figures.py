@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from eval_pipeline.records.errors import counted
-from eval_pipeline.records.results.scoring import Calls
+from eval_pipeline.records.results.scoring import Calls, CompareRow
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,26 @@ class Scale:
     def interval(self, lower: float | None, upper: float | None) -> str:
         return "" if lower is None else f"{self.score(lower)} to {self.score(upper)}"
 
+    def score_or_bounds(self, estimate: float | None, at_least: float | None, at_most: float | None) -> str:
+        """With unscored cases there is no estimate."""
+        return self.score(estimate) or self.interval(at_least, at_most)
+
     def change_interval(self, lower: float | None, upper: float | None) -> str:
         return "" if lower is None else f"{self.change(lower)} to {self.change(upper)}"
+
+
+PERCENT = Scale((0, 1))
+
+
+def covering(limits: tuple[float, float], *old_scores: float | None) -> Scale:
+    """An old score from 1 to 5 must not be shown as a percentage because the new metric is one."""
+    old = [round(score, 9) for score in old_scores if score is not None]
+    return Scale((min([limits[0], *old]), max([limits[1], *old])))
+
+
+def baseline_score(row: CompareRow) -> float | None:
+    """Under the candidate's ruler where there is such a score, so that the columns subtract."""
+    return row.restated_baseline if row.label == "restated" else row.baseline
 
 
 def calls_made(calls: Calls) -> str:

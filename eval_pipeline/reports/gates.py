@@ -4,9 +4,9 @@ import msgspec
 
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.results.rulings import Attempt, GateResult, GateRow
-from eval_pipeline.reports.comparisons import SHOWN_FLIPS, flips
-from eval_pipeline.reports.document import Document, Heading, table
-from eval_pipeline.reports.figures import Scale, minute
+from eval_pipeline.reports.document import Document, Heading, paragraph, table
+from eval_pipeline.reports.figures import Scale, baseline_score, minute
+from eval_pipeline.reports.flips import SHOWN_FLIPS, flips
 
 _TIERS = {
     "full": [],
@@ -30,7 +30,7 @@ def gate_report(result: GateResult, most_flips: int = SHOWN_FLIPS) -> Document:
         lines.append(f"A mixed comparison, with no flips shown, on: {some(list(dict.fromkeys(mixed)))}.")
     lines += _first([f"Follow-up: {row.follow_up}." for row in result.rows if row.follow_up])
     lines += _TIERS[result.tier] + result.notes
-    document += ["\n".join(map(_one_line, lines))] if lines else []
+    document += paragraph([_one_line(line) for line in lines])
     document += gate_tables(result.rows, result.ranges) + attempts_table(result.attempts)
     return document + flips(msgspec.structs.replace(result, flips=result.flips[:most_flips]))
 
@@ -58,7 +58,7 @@ def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> 
         lines = [
             (
                 *(row.slice, row.verdict + " (waived)" * bool(row.waived_by), row.label, f"{row.n:,}"),
-                *map(scale.score, (row.restated_baseline if row.label == "restated" else row.baseline, row.candidate)),
+                *map(scale.score, (baseline_score(row), row.candidate)),
                 *(
                     (scale.change(row.delta), scale.change_interval(row.lower, row.upper))
                     if row.label != "bridged"

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
+from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.results.growth import (
     Candidate,
@@ -19,7 +18,7 @@ from eval_pipeline.records.results.growth import (
     SplitResult,
 )
 from eval_pipeline.records.text import clipped
-from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.document import Document, Heading, paragraph, table
 
 _AMONG = {
     "suite": "in the suite",
@@ -87,9 +86,7 @@ def intake_report(result: IntakeResult) -> Document:
 def _text(value: Any, most: int) -> str:
     if isinstance(value, list) and value and isinstance(value[-1], dict) and "role" in value[-1]:
         value = value[-1].get("content")
-    return (
-        "" if value is None else clipped(value if isinstance(value, str) else msgspec.json.encode(value).decode(), most)
-    )
+    return "" if value is None else clipped(text_of(value), most)
 
 
 def _remark(candidate: Candidate) -> str:
@@ -109,10 +106,10 @@ def pool_report(result: PoolResult) -> Document:
 
 
 def review_report(result: ReviewResult) -> Document:
-    left = f" {counted(result.undecided, 'row')} had no decision, and nothing was taken from there." * bool(
-        result.undecided
-    )
-    return [f"Accepted {len(result.accepted):,} and rejected {len(result.rejected):,}.{left}\nNext: {result.next_step}"]
+    did = f"Accepted {len(result.accepted):,} and rejected {len(result.rejected):,}."
+    if result.undecided:
+        did += f" {counted(result.undecided, 'row')} had no decision, and nothing was taken from there."
+    return [f"{did}\nNext: {result.next_step}"]
 
 
 def promote_report(result: PromoteResult) -> Document:
@@ -144,5 +141,5 @@ def scan_report(result: ScanResult) -> Document:
     return [
         Heading(f"Personal data in {affected:,} of {counted(result.scanned, 'row')} of {result.name}"),
         *table(["file", "row", "column", "kind", "count", ""], rows, "lrllrl"),
-        "\n".join(result.notes),
+        *paragraph(result.notes),
     ]

@@ -13,7 +13,9 @@ def exposure_lines(state: ExposureState) -> list[str]:
         f"Exposed: {state.exposed_families:,} of {state.families:,} families, with "
         f"{counted(state.exposed_cases, 'case')}. They no longer count as evidence for a release."
     ]
-    return lines + [f"It is time to replenish: add {state.replenish:,} or more fresh families."] * bool(state.replenish)
+    if state.replenish:
+        lines.append(f"It is time to replenish: add {state.replenish:,} or more fresh families.")
+    return lines
 
 
 def reveal_report(result: RevealResult) -> Document:
@@ -35,8 +37,11 @@ def reveal_report(result: RevealResult) -> Document:
 def erase_report(result: EraseResult) -> Document:
     where = f" from {result.suite}" + (f" ({some(result.versions)})" if result.versions else "")
     where += "".join(f", and from {name}" for name in result.other_suites)
-    lines = [f"Rewrote {some(result.changed)}."] * bool(result.changed)
+    lines = [f"Rewrote {some(result.changed)}."] if result.changed else []
     lines.append(f"Rewrote {counted(result.stored_files, 'file')} of the store. Its hashes and scores stay.")
-    lines += [f"It is on record in {result.path}. Commit what has changed."] * bool(result.path)
-    left: Document = [Heading("Its input is still in these files. Remove it yourself:"), "\n".join(result.remaining)]
-    return [Heading(f"Erased {result.case}{where}"), "\n".join(lines), *left * bool(result.remaining), *result.notes]
+    if result.path:
+        lines.append(f"It is on record in {result.path}. Commit what has changed.")
+    document: Document = [Heading(f"Erased {result.case}{where}"), "\n".join(lines)]
+    if result.remaining:
+        document += [Heading("Its input is still in these files. Remove it yourself:"), "\n".join(result.remaining)]
+    return [*document, *result.notes]

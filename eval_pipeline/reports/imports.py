@@ -6,7 +6,7 @@ from pathlib import PurePath
 from eval_pipeline.records.errors import counted, some
 from eval_pipeline.records.results.imports import ImportedLog, ImportResult
 from eval_pipeline.records.results.scoring import LogRow, Total
-from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.document import Document, Heading, paragraph, table
 from eval_pipeline.reports.figures import Scale, minute
 
 
@@ -55,7 +55,7 @@ def import_report(result: ImportResult) -> Document:
     notes = [*log_notes(result.rows), *result.notes]
     notes += [f"Skipped {some(paths, 3)}: {reason}" for reason, paths in skipped.items()]
     notes += [] if result.changed else ["All of this was imported before, so nothing changed."]
-    document += ["\n".join(notes)] if notes else []
+    document += paragraph(notes)
     return document + (["\n  ".join(["Next:", *result.next_steps])] if result.next_steps else [])
 
 

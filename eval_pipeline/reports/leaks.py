@@ -21,7 +21,7 @@ def leakage_report(result: LeakageResult) -> Document:
         for row in result.sources
     ]
     document: Document = [Heading(f"{result.suite}@{result.version}: {found} found in development data")]
-    document += table(["Source", "Columns", "Records", *KINDS, "dismissed"], rows, "ll" + "r" * (len(KINDS) + 2))
+    document += table(["source", "columns", "records", *KINDS, "dismissed"], rows, "ll" + "r" * (len(KINDS) + 2))
     if standing:
         document += [Heading("Strongest matches"), *_matches(standing, several=len(result.sources) > 1)]
     if conflicts := [match for match in standing if match.conflict]:
@@ -30,7 +30,7 @@ def leakage_report(result: LeakageResult) -> Document:
             for m in conflicts[:MOST_MATCHES]
         ]
         document.append(Heading(f"Conflicting labels: {counted(result.conflicts or 0, 'case')}"))
-        document += table(["Case", "Kind", "Found at", "Reference", "Source's label"], rows, "lllll")
+        document += table(["case", "kind", "found at", "reference", "source's label"], rows, "lllll")
     if result.scores:
         document += [Heading("Scores with and without these cases, with 95% intervals"), *_scores(result)]
     document += result.notes
@@ -55,7 +55,7 @@ def _matches(matches: list[Match], *, several: bool) -> Document:
         ]
         for m in shown
     ]
-    header = ["Case", "Kind", "Similarity", "Review", "Found at", "Case's text", "Source's text"]
+    header = ["case", "kind", "similarity", "review", "found at", "case's text", "source's text"]
     rest = len(matches) - len(shown)
     return table(header, rows, "llrllll") + [f"{rest:,} more are in --json."] * bool(rest)
 
@@ -64,7 +64,7 @@ def _scores(result: LeakageResult) -> Document:
     def cell(row: LeakScore | None, scale: Scale) -> str:
         if row is None:
             return "no cases"
-        score = scale.interval(row.at_least, row.at_most) if row.estimate is None else scale.score(row.estimate)
+        score = scale.score_or_bounds(row.estimate, row.at_least, row.at_most)
         return f"{score} ({scale.interval(row.lower, row.upper)})"
 
     rows = []
@@ -74,4 +74,4 @@ def _scores(result: LeakageResult) -> Document:
         shown = [cell(parts.get("all"), scale), cell(parts.get("clean"), scale), cell(parts.get("leaked"), scale)]
         rows.append([system, run, f"{metric}, {scale.unit}", *shown])
     sizes = [f"All {result.n:,}", f"Clean {result.n - result.leaked:,}", f"Leaked {result.leaked:,}"]
-    return table(["System", "Run", "Metric", *sizes], rows, "lllrrr")
+    return table(["system", "run", "metric", *sizes], rows, "lllrrr")

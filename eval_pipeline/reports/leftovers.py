@@ -12,7 +12,7 @@ def clean_report(result: CleanResult) -> Document:
     amounts = [f"{counted(len(files), 'leftover')} ({counted(result.bytes, 'byte')})"] if files else []
     amounts += [counted(locks, "idle lock")] if (locks := len(result.rows) - len(files)) else []
     verb = "Would remove" if result.dry_run else "Removed"
-    report = table(["Path", "What", "Bytes"], [[r.path, _KINDS[r.kind], f"{r.bytes:,}"] for r in files], "llr")
+    report = table(["path", "what", "bytes"], [[r.path, _KINDS[r.kind], f"{r.bytes:,}"] for r in files], "llr")
     report.append(f"{verb} {' and '.join(amounts)}." if amounts else "There is nothing to remove.")
     if result.too_young:
         report.append(

@@ -2,7 +2,7 @@
 
 from eval_pipeline.records.errors import some
 from eval_pipeline.records.results.nights import NightResult
-from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.document import Document, Heading, paragraph, sentence, table
 from eval_pipeline.reports.figures import Scale, calls_made, minute
 from eval_pipeline.reports.spending import spending_lines
 
@@ -57,7 +57,7 @@ def night_report(night: NightResult) -> Document:
         for r in night.drift
         if (scale := Scale(night.ranges[r.metric]))
     ]
-    attention = [text[0].upper() + text[1:] for text in findings(night).values()]
+    attention = [sentence(text) for text in findings(night).values()]
     attention += [f"{gate.system} is not comparable: {gate.reason}" for gate in night.gates if gate.reason]
     attention += ["Some cases are unscored. The same night, run again, continues."] * night.unfinished
     closing = [
@@ -70,5 +70,5 @@ def night_report(night: NightResult) -> Document:
         *attention,
         *table(["system", "metric", "version", "score", "95% interval", "gate"], scores, "lllrrl"),
         *table(["judge, on old outputs", "cases", "changed", "shift", "95% interval", ""], drift, "lrrrrl"),
-        *(["\n".join(closing)] if closing else []),
+        *paragraph(closing),
     ]

@@ -8,9 +8,9 @@ from eval_pipeline.governance.decisions import Measured, Release, Waiver
 from eval_pipeline.records.cells import encode_value
 from eval_pipeline.records.results.calibration import Activated
 from eval_pipeline.records.results.rulings import BlessResult, WaiveResult
+from eval_pipeline.reports.bridges import bridge_report
 from eval_pipeline.reports.calibration import calibration_report
-from eval_pipeline.reports.comparisons import bridge_report
-from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.document import Document, Heading, facts, table
 from eval_pipeline.reports.figures import minute
 from eval_pipeline.reports.gates import attempts_table, gate_tables
 from eval_pipeline.reports.runs import score_tables
@@ -52,11 +52,14 @@ def activate_report(result: Activated) -> Document:
 
 def bless_report(result: BlessResult) -> Document:
     start, end = map(minute, result.window)
+    # An imported or restated run is stored long after its outputs were made.
+    when = f"measured {start} UTC" if start == end else f"begun {start} UTC and stored {end}"
+    step = f"Next: eval-pipeline run {result.suite} --system NAME --gate"
     return [
         Heading(f"The {'provisional ' * result.provisional}baseline of {result.suite} is now {result.name}"),
-        f"{result.run} under {result.version}, {_commit(result.commit)}, measured {start} to {end} UTC.",
+        f"{result.run} under {result.version}, {_commit(result.commit)}, {when}.",
         *score_tables(result.rows, result.ranges),
-        "\n".join([*result.notes, f"Commit {result.path}."]),
+        "\n".join([f"Commit {result.path}.", *(result.notes or [step])]),
     ]
 
 
@@ -82,9 +85,9 @@ def release_report(record: dict[str, Any]) -> Document:
         bridge = (
             f"from {activation.bridged_from}, {activation.bridge}: {labels}" if activation.bridge else "none was run"
         )
-    facts = [
+    about = [
         ("decided by", f"{release.by}, {minute(release.at)} UTC"),
-        ("reason", release.reason or ""),
+        ("reason", release.reason),
         ("gate", release.verdict),
         ("contract", f"{release.suite}@{release.version}, digest {release.digest[:12]}, fingerprint {fingerprint}"),
         ("bridge", bridge),
@@ -111,7 +114,7 @@ def release_report(record: dict[str, Any]) -> Document:
     ]
     return [
         Heading(f"{release.name}: {release.decision.upper()}"),
-        *table([], [fact for fact in facts if fact[1]], "ll"),
+        *facts(about),
         *gate_tables(release.rows, ranges),
         *table(["metric", "slice", "passed", "failed", "of which errors", "unscored"], counts, "llrrrr"),
         *attempts_table(release.attempts),

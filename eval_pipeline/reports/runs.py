@@ -4,7 +4,7 @@ from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.results.scoring import RestateResult, RunResult, ScoreRow, SqlResult
 from eval_pipeline.records.text import clipped
-from eval_pipeline.reports.document import Document, Heading, table
+from eval_pipeline.reports.document import Document, Heading, paragraph, table
 from eval_pipeline.reports.figures import Scale, calls_made
 from eval_pipeline.reports.spending import spending_lines
 
@@ -16,7 +16,7 @@ _STATUS = {
 
 
 def _score(row: ScoreRow, scale: Scale) -> str:
-    return scale.interval(row.at_least, row.at_most) if row.estimate is None else scale.score(row.estimate)
+    return scale.score_or_bounds(row.estimate, row.at_least, row.at_most)
 
 
 def _how(result: RunResult) -> list[str]:
@@ -74,7 +74,7 @@ def run_report(result: RunResult) -> Document:
     ]
     if any(row.estimate is None for row in result.rows):
         problems.append("Unscored cases stay in the count, so the score is a range. Mend the cause, and run it again.")
-    return document + _unstable(result) + ["\n".join(lines) for lines in (problems, result.notes) if lines]
+    return document + _unstable(result) + paragraph(problems) + paragraph(result.notes)
 
 
 def restate_report(result: RestateResult) -> Document:

@@ -4,11 +4,10 @@ from eval_pipeline.records.results.rulings import GateResult, ReleaseResult, Ver
 from eval_pipeline.records.results.scoring import BridgeResult, CompareResult
 from eval_pipeline.records.results.versions import FreezeResult
 from eval_pipeline.records.text import argument
-from eval_pipeline.reports.comparisons import flips, split, verdict
+from eval_pipeline.reports.comparisons import split, verdict
 from eval_pipeline.reports.document import Document, Heading, table
-from eval_pipeline.reports.figures import Scale
-
-_PERCENT = Scale((0, 1))
+from eval_pipeline.reports.figures import PERCENT
+from eval_pipeline.reports.flips import flips
 
 
 def _command(result: CompareResult) -> str:
@@ -23,16 +22,16 @@ def the_week(first: FreezeResult, changes: list[FreezeResult], refused: CompareR
     return [
         Heading("1. A good week?"),
         f"A team tests its ticket router on {first.cases} support tickets. Version {first.version} of that test\n"
-        f"gives the production model {_PERCENT.score(row.baseline)}%. Then, in one week, the team:\n"
+        f"gives the production model {PERCENT.score(row.baseline)}%. Then, in one week, the team:\n"
         f"  - fixes {fixed} wrong labels (version {correction.version} of the test),\n"
         f'  - loosens the grader, so that "refund or billing" counts as "refund" (version {redesign.version}),\n'
         "  - and switches to a cheaper model.\n"
-        f"The new model scores {_PERCENT.score(row.candidate)}%. Is it better?",
+        f"The new model scores {PERCENT.score(row.candidate)}%. Is it better?",
         Heading("2. eval-pipeline refuses to say"),
         _command(refused),
         Heading("What differs"),
         *table([], [(entry.what, entry.detail) for entry in refused.differs], "ll"),
-        verdict(row, _PERCENT, lower_is_better=False),
+        verdict(row, PERCENT, lower_is_better=False),
         "",
     ]
 
@@ -40,7 +39,7 @@ def the_week(first: FreezeResult, changes: list[FreezeResult], refused: CompareR
 def the_answer(bridge: BridgeResult, explained: CompareResult) -> Document:
     row = explained.rows[0]
     moved = [
-        (r.anchor, _PERCENT.score(r.old_full), _PERCENT.score(r.new_full), _PERCENT.change(r.shift))
+        (r.anchor, PERCENT.score(r.old_full), PERCENT.score(r.new_full), PERCENT.change(r.shift))
         for r in bridge.rows
         if r.slice == "all"
     ]
@@ -51,8 +50,8 @@ def the_answer(bridge: BridgeResult, explained: CompareResult) -> Document:
         *table(["model", f"under {bridge.old_version}", f"under {bridge.new_version}", "moved by"], moved, "lrrr"),
         Heading("4. Now the comparison has an answer"),
         _command(explained),
-        *split(row, explained, _PERCENT),
-        Heading(f"The score rose, but {verdict(row, _PERCENT, lower_is_better=False)}"),
+        *split(row, explained, PERCENT),
+        Heading(f"The score rose, but {verdict(row, PERCENT, lower_is_better=False)}"),
         *flips(explained),
         "",
     ]
@@ -61,7 +60,7 @@ def the_answer(bridge: BridgeResult, explained: CompareResult) -> Document:
 def the_extension(frozen: FreezeResult, bridge: BridgeResult) -> Document:
     labels = {label.slice: label.label for label in bridge.labels}
     rows = [
-        (row.slice, _PERCENT.score(row.old_full) or "none", _PERCENT.score(row.new_full), labels[row.slice])
+        (row.slice, PERCENT.score(row.old_full) or "none", PERCENT.score(row.new_full), labels[row.slice])
         for row in bridge.rows
         if row.anchor == bridge.anchors[0].name
     ]
@@ -79,8 +78,8 @@ def the_extension(frozen: FreezeResult, bridge: BridgeResult) -> Document:
 def the_decisions(decided: list[tuple[GateResult, ReleaseResult]], audit: VerifyResult, folder: str) -> Document:
     rows = [
         (
-            *(gate.candidate.system, _PERCENT.score(row.baseline), _PERCENT.score(row.candidate)),
-            *(_PERCENT.change_interval(row.lower, row.upper), gate.verdict, release.decision),
+            *(gate.candidate.system, PERCENT.score(row.baseline), PERCENT.score(row.candidate)),
+            *(PERCENT.change_interval(row.lower, row.upper), gate.verdict, release.decision),
         )
         for gate, release in decided
         for row in gate.rows[:1]
@@ -93,7 +92,10 @@ def the_decisions(decided: list[tuple[GateResult, ReleaseResult]], audit: Verify
         *table(["model", "baseline", "score", "change, 95% interval", "gate", "record"], rows, "lrrrll"),
         "Both records are files to commit. `eval-pipeline verify` has worked out every number in them again, and\n"
         + ("they hold." if audit.ok else "found damage."),
-        Heading("See it in Dagster"),
-        "Each snapshot, grader run, bridge and release was materialised as an asset, and so was tonight's rerun.\n"
-        f"$ cd {argument(folder)} && eval-pipeline ui",
+        Heading("See for yourself"),
+        f"$ cd {argument(folder)}",
+        "This writes the verdict, the trend and the flipped cases to one HTML file, to pass around:\n"
+        f"$ eval-pipeline report {decided[0][0].suite}",
+        "Each snapshot, grader run, bridge and release is an asset in Dagster, and so is tonight's rerun:\n"
+        "$ eval-pipeline ui",
     ]

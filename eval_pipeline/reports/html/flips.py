@@ -97,8 +97,5 @@ def _marked(before: str, after: str) -> tuple[Marked, Marked]:
     end = end[: max(end.rfind(" "), end.rfind("\n")) + 1][::-1]
     if before == after or not (start or end):
         return (before, "", ""), (after, "", "")
-    return (start, before[len(start) : len(before) - len(end)], end), (
-        start,
-        after[len(start) : len(after) - len(end)],
-        end,
-    )
+    old, new = (text[len(start) : len(text) - len(end)] for text in (before, after))
+    return (start, old, end), (start, new, end)

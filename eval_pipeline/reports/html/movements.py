@@ -5,8 +5,7 @@ from eval_pipeline.records.errors import counted
 from eval_pipeline.records.results.rulings import TrendRow
 from eval_pipeline.records.results.scoring import CompareRow
 from eval_pipeline.reports import charts
-from eval_pipeline.reports.comparisons import covering
-from eval_pipeline.reports.figures import Scale
+from eval_pipeline.reports.figures import Scale, covering
 from eval_pipeline.reports.html.dossier import Dossier, Step
 from eval_pipeline.reports.html.room import Room
 from eval_pipeline.reports.svg import Chart
@@ -77,10 +76,8 @@ def waterfall(dossier: Dossier, metric: str) -> tuple[Chart | None, CompareRow] 
     old, before = moved.candidate.version if row.baseline is None else moved.baseline.version, row.candidate - row.raw
     start = f"baseline under {old}", before
     end = f"candidate under {moved.candidate.version}", row.candidate
-    title, scale = (
-        f"{metric}: from {moved.baseline.system} to {moved.candidate.system}",
-        covering(moved.ranges[metric], before),
-    )
+    title = f"{metric}: from {moved.baseline.system} to {moved.candidate.system}"
+    scale = covering(moved.ranges[metric], before)
     lower = metric in moved.lower_is_better
     return charts.waterfall(title, start, row.effects, row, end, scale, lower_is_better=lower), row
 

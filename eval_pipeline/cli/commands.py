@@ -1,0 +1,69 @@
+"""What all commands have in common: the form of their help, progress, and Ctrl-C."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from eval_pipeline.cli.progress import watching
+
+F = TypeVar("F", bound=Callable[..., Any])
+SECTIONS = {
+    "Start": ("demo", "init", "import", "status"),
+    "Change a suite": ("patch", "drop", "freeze", "diff", "approve", "check", "renumber", "tag"),
+    "Measure": ("run", "compare", "bridge", "restate", "nightly"),
+    "Decide": ("activate", "bless", "gate", "waive", "release"),
+    "Use people's labels": ("review", "calibrate", "estimate"),
+    "Grow and guard the cases": ("pool", "split", "leakage", "reveal", "retire", "scan", "erase"),
+    "Look back": ("report", "history", "show", "sql", "verify", "export"),
+    "Tools": ("ui", "clean", "schema", "completion"),
+}
+
+
+class _Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            with watching():
+                return super().invoke(ctx)
+        except KeyboardInterrupt:  # Typer would exit in silence, and we have something to say
+            raise typer.Abort from None
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """Arguments as the docs write them. Typer would add braces, and Python's types."""
+        return [*(str(one.metavar) for one in self.params if one.param_type_name == "argument"), "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        shown: list[Any] = [one for one in self.get_params(ctx) if one.get_help_record(ctx)]
+        arguments = [(one.metavar, one.help) for one in shown if one.param_type_name == "argument" and one.help]
+        _write(formatter, "Arguments", arguments)
+        _write(formatter, "Options", [one.get_help_record(ctx) for one in shown if one.param_type_name == "option"])
+
+
+class _Group(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args:
+            print(ctx.get_help())
+            raise typer.Exit(2)
+        return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Each with the first line of its help."""
+        width = max(map(len, self.commands))
+        for title, names in ({"Commands": tuple(self.commands)} if ctx.parent else SECTIONS).items():
+            rows = [(name.ljust(width), str(self.commands[name].help).splitlines()[0]) for name in names]
+            _write(formatter, title, rows)
+
+
+def _write(formatter: Any, title: str, rows: list[Any]) -> None:
+    if rows:
+        with formatter.section(title):
+            formatter.write_dl(rows)
+
+
+class Commands(typer.Typer):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(cls=_Group, **settings)
+
+    def command(self, name: str | None = None, **settings: Any) -> Callable[[F], F]:
+        return super().command(name, cls=_Command, **settings)
