@@ -13,7 +13,9 @@ import pytest
 from aiohttp import web
 
 from benchmarks.cluster import Cluster
-from eval_pipeline.execution.cluster import SETTING, workers
+from eval_pipeline import Project
+from eval_pipeline.execution.cluster import SETTING, sharding, workers
+from eval_pipeline.records.errors import UnfinishedError
 from tests.conftest import make_repo, row
 from tests.endpoint import chat, echo_cases, error
 from tests.test_dagster import materialize, shown
@@ -194,6 +196,17 @@ def test_a_key_that_the_workers_lack_is_found_before_the_system_is_paid(repo, cl
     message = repo.run(status=4)["error"]
     assert "On the Dask worker tcp://127.0.0.1" in message and "DRIVER_KEY" in message
     assert not endpoint.calls
+
+
+def test_files_that_changed_after_they_were_hashed_are_not_sent(repo):
+    repo.write("app.py", "def answer(input): return input\n")
+    repo.start(echo_cases(1), PYTHON)
+    suite = Project.find(repo.root).suite("qa")
+    function = suite.systems.get("s").function(suite.contract("qa").spec.runner)
+    assert sharding.bundle(function).files == {"datasets/qa/app.py": b"def answer(input): return input\n"}
+    repo.write("app.py", "def answer(input): return 0\n")
+    with pytest.raises(UnfinishedError, match="has changed since the command began"):
+        sharding.bundle(function)
 
 
 def test_killing_a_worker_changes_no_score(repo, cluster):

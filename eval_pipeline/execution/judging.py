@@ -16,7 +16,7 @@ from eval_pipeline.execution.live.failures import CallError
 from eval_pipeline.execution.live.link import Link
 from eval_pipeline.execution.live.protocols import CHATS, Answer, Message
 from eval_pipeline.execution.live.wire import Request
-from eval_pipeline.execution.scorers import output_text
+from eval_pipeline.execution.scorers import ENVELOPE, output_text
 from eval_pipeline.records import cells, stored
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.store.ledger import Append
@@ -43,12 +43,7 @@ class Prompts:
         parts = output if isinstance(output, dict) else {}
         rubric = "\n\n".join(filter(None, (self._brief.rubric, cells.text_of(case.get("rubric") or ""))))
         # The conventional {text, contexts, tool_calls} shows as its text; any other object as it is.
-        conventional = isinstance(parts.get("text"), str) and parts.keys() <= {
-            "text",
-            "contexts",
-            "tool_calls",
-            "citations",
-        }
+        conventional = isinstance(parts.get("text"), str) and parts.keys() <= ENVELOPE
         values = {"output": _Output(parts) if conventional else output, "rubric": rubric}
         values["tool_calls"] = parts.get("tool_calls", [])
         if "contexts" in parts:

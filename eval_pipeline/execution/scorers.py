@@ -6,6 +6,8 @@ from typing import Any
 
 from eval_pipeline.records.cells import text_of
 
+ENVELOPE = {"text", "contexts", "tool_calls", "citations"}  # the keys of a conventional output
+
 
 class UnusableError(Exception):
     """The output lacks the part that the grader was told to read: the system's own failure."""

@@ -5,22 +5,19 @@ from typing import Any
 
 from eval_pipeline.contracts import graders
 from eval_pipeline.contracts.patterns import Schema
-from eval_pipeline.execution.scorers import Scorer, UnusableError, as_json, output_text, same, select
+from eval_pipeline.execution.scorers import ENVELOPE, Scorer, UnusableError, as_json, output_text, same, select
 from eval_pipeline.records.cells import text_of
 from eval_pipeline.records.reading.tables import parse_nested
 
 
 def _document(output: Any) -> Any:
     """The JSON that an output carries, inside the conventional `{text, contexts, tool_calls}` or on its own."""
-    if isinstance(output, dict) and "text" in output and output.keys() <= _ENVELOPE:
+    if isinstance(output, dict) and "text" in output and output.keys() <= ENVELOPE:
         text = output["text"]
         # {"text": "hello"} may be the very document that was asked for.
         if len(output) > 1 or (isinstance(text, str) and text.lstrip().startswith(("{", "[", "```"))):
             output = text
     return as_json(output)
-
-
-_ENVELOPE = {"text", "contexts", "tool_calls", "citations"}
 
 
 def _structured(value: Any) -> Any:

@@ -14,7 +14,7 @@ from eval_pipeline.execution.live.address import Address, chat_url, resolve
 from eval_pipeline.execution.live.failures import CallError
 from eval_pipeline.execution.live.protocols import CHATS, Answer, Message, count, decode_reply, served
 from eval_pipeline.execution.live.wire import Request
-from eval_pipeline.execution.scorers import UnusableError, as_json, select
+from eval_pipeline.execution.scorers import ENVELOPE, UnusableError, as_json, select
 from eval_pipeline.execution.system_spec import ChatSystem, HttpSystem
 from eval_pipeline.records.cells import text_of
 
@@ -131,9 +131,7 @@ class HttpCalls:
             if isinstance(spec.output, dict):
                 # A reply that retrieved nothing or called no tool often leaves the field out.
                 value = {
-                    key: (optional(path) or [])
-                    if key in ("contexts", "tool_calls", "citations")
-                    else select(reply, path)
+                    key: (optional(path) or []) if key in ENVELOPE - {"text"} else select(reply, path)
                     for key, path in spec.output.items()
                 }
             else:
