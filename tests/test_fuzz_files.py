@@ -177,9 +177,18 @@ def test_a_schema_that_cannot_be_used_is_refused_by_name(repo, schema):
     assert "schema.json" in refusal(repo)
 
 
-def test_a_pattern_too_deep_to_compile(repo):
-    repo.draft(cases(1), graders={"correct": {"kind": "regex", "pattern": "(" * 2000 + ")" * 2000}})
-    assert "`pattern` is not a valid regular expression" in refusal(repo)
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ({"graders": {"one": {"kind": "regex", "pattern": "(" * 2000 + ")" * 2000}}}, "not a valid regular expression"),
+        ({"slices": {"one": {"where": "[" * 100 + "]" * 100}}}, "Write an SQL condition"),
+        ({"rubric": "a\0.md"}, "cannot be a file's name"),
+        ({"cases": {"file": "a\0.csv"}}, "cannot be a file's name"),
+    ],
+)
+def test_a_setting_that_a_library_cannot_take(repo, setting, said):
+    repo.draft(cases(1), **setting)
+    assert said in refusal(repo)
 
 
 def test_a_span_whose_attribute_is_named_by_a_number(sound):

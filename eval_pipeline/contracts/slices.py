@@ -100,7 +100,7 @@ def _meets(table: Table, typed: dict[str, pa.Array], condition: str, where: str)
         with connect() as database:
             relation = database.from_arrow(pa.table(typed | aliases or {"_": np.zeros(len(table))}))
             result = relation.select(duckdb.SQLExpression(condition)).to_arrow_table()
-    except duckdb.Error as error:
+    except (duckdb.Error, pa.ArrowException) as error:
         if isinstance(error, duckdb.BinderException | duckdb.ConversionException) and "VARCHAR" in str(error).upper():
             _refuse_stray_text(table, typed, where)
         raise EvalError(

@@ -22,6 +22,8 @@ def shown(path: Path) -> str:
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn the ways in which reading a file fails into an error that names it."""
+    if "\0" in str(path):
+        raise PlainError(f"{shown(path)!r} cannot be a file's name. Check the path.")
     try:
         yield
     except UnicodeError as error:
