@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -14,8 +15,10 @@ from pathlib import Path
 from eval_pipeline import Project, verify
 from eval_pipeline.api.operations.cleaning import clean
 from eval_pipeline.store.folder import Folder
+from eval_pipeline.store.pool import read_pool
 from eval_pipeline.store.records import Bridge, Night, Run
 from tests.conftest import Repo
+from tests.test_holdout import SEALED, holders
 
 _NEED_ROOM = ("open", "mkdir", "sync", "append")
 
@@ -111,6 +114,38 @@ def finish(root, store, arguments, before):
         assert not [path for path in left if "cases" not in path.parts]
     assert not verify(project=root).problems
     return state(root, store)
+
+
+def holdings(root):
+    """What a person has in every suite, and whether a holdout's or an erased case's text is left in the open."""
+    project, repo, found = Project.find(root), Repo(root), {}
+    for path in (*root.glob("datasets/**/*"), *root.glob(f"{SEALED}/drafts/**/*"), *root.glob("*.csv")):
+        name = path.relative_to(root).as_posix()
+        if path.is_file() and not re.search(r"/(v\d[\d.]+/|decisions/|__pycache__/|\.)", name):
+            found[name] = re.sub(r"sheet-\w+", "sheet", path.read_text())
+    for suite in map(project.suite, project.suite_names()):
+        decided = Counter(path.name.rsplit("-", 1)[0] for path in suite.folder.glob("decisions/[!.]*.json"))
+        found[suite.name] = {
+            "versions": [(m.version, m.fingerprint, m.reason, m.proposal) for m in suite.line],
+            "decisions": {name: count for name, count in decided.items() if not name.startswith("scores")},
+            "scores": {(r.version, r.system, r.rows[0].estimate) for r in suite.store.all(Run, suite.name)},
+            "pool": [(each.id, each.state) for each in read_pool(suite.store, suite.name).candidates],
+        }
+    sheets = [re.search(r"sheet-[0-9a-f]+", path.read_text())[0] for path in root.glob("sheet.csv")]
+    found["sheets are on record"] = all(list(root.glob(f".eval-pipeline/*/*/{name}.json")) for name in sheets)
+    if list(root.glob(".eval-pipeline/annotations/*/*.parquet")):
+        found["labels"] = repo.sql("SELECT count(*) FROM annotations")
+    return found | {"marked text is in the open": bool(holders(root, without=[SEALED, ".git"]))}
+
+
+def recover(root, arguments, sound):
+    """After a fault: verify if that passed before, and give the same command again. Returns its outcome, and the
+    holdings."""
+    for found in verify(project=root).problems if sound else ():
+        assert arguments[0] == "erase" and "eval-pipeline erase" in found.problem, found  # half done, as it should say
+    outcome = Repo(root).cli(*arguments, "--json")
+    assert not (problems := verify(project=root).problems), (outcome.err, problems)
+    return outcome, holdings(root)
 
 
 def age(root, days=2):

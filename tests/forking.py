@@ -68,9 +68,9 @@ def _run(function, jobs):
 def _serve():
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    for package in ("api", "execution", "execution.live", "reports", "store"):
+    for package in ("api", "execution", "reports", "store"):
         path = importlib.import_module(f"eval_pipeline.{package}").__path__
-        for module in pkgutil.iter_modules(path, f"eval_pipeline.{package}."):
+        for module in pkgutil.walk_packages(path, f"eval_pipeline.{package}."):
             with suppress(ModuleNotFoundError):  # an extra
                 importlib.import_module(module.name)
     for name in (

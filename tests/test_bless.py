@@ -89,7 +89,7 @@ def test_a_run_of_an_older_version_is_carried_forward_not_rolled_back_to(repo):
 def test_two_branches_that_blessed_must_be_settled(repo):
     blessed(repo, new=[0])
     repo.run(system="new")
-    on_two_branches(repo, lambda: bless(repo, "qa/old"), lambda: bless(repo, "qa/new"))
+    on_two_branches(repo, lambda: bless(repo, "qa/old", "--name", "again"), lambda: bless(repo, "qa/new"))
     for command in (
         ["status", "qa"],
         ["gate", "qa/new"],
@@ -101,3 +101,10 @@ def test_two_branches_that_blessed_must_be_settled(repo):
     bless(repo, "qa/old")
     assert len(decisions(repo, "baseline")[-1]["supersedes"]) == 2
     assert gated(repo)["baseline_name"] == "old"
+
+
+def test_the_same_blessing_again_records_nothing_and_another_reason_does(repo):
+    first = blessed(repo)
+    assert bless(repo)["id"] == first["id"] and len(decisions(repo, "baseline")) == 1
+    assert bless(repo, "qa/old", "--reason", "looked at again")["id"] != first["id"]
+    assert len(decisions(repo, "baseline")) == 2

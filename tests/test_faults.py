@@ -77,8 +77,6 @@ def tell_the_story_with(fault, store, repo, endpoint, judge, forked, seaweed=Non
             tried[arguments[0]] += struck
         finished = forked(faults.finish, [(*trial, arguments, before) for trial in trials])
         for at, found in zip(places, finished, strict=True):
-            if arguments[0] == "bless":  # blessing again is a decision of its own
-                found["decisions"] = dict.fromkeys(found["decisions"], 1)
             assert found == expected, (arguments, writes[: at + 1])
         repo.json(*arguments)
         assert tried[arguments[0]]

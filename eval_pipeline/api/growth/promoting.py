@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from eval_pipeline.api.edits import editing
 from eval_pipeline.api.growth.pool import Growing, next_step
 from eval_pipeline.api.project import Suite, Where
 from eval_pipeline.api.versions.pending import with_reasons
-from eval_pipeline.contracts.editing import Change, appended, trying
+from eval_pipeline.contracts.editing import Change, appended
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import shown
@@ -76,10 +77,10 @@ def _append(draft: Growing, path: Path, new: list[Candidate], batch: str) -> Non
     if path.suffix.lower() in (".csv", ".tsv"):
         _refuse_formulas(path, new, rows)
     reasons = {each.id: f"{each.reason} (batch {batch}, accepted by {each.reviewed_by})" for each in new}
-    contents = {path: appended(path, rows, draft.header, draft.spec.cases.encoding)}
-    contents |= with_reasons(draft.suite.folder, reasons)
+    contents = with_reasons(draft.suite.folder, reasons)  # first: a second try passes over cases that are there
+    contents[path] = appended(path, rows, draft.header, draft.spec.cases.encoding)
     try:
-        with trying(contents):
+        with editing(contents):
             _check(draft, new)
     except EvalError as error:
         raise EvalError(

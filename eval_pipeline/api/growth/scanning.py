@@ -8,10 +8,11 @@ from typing import Any
 
 import msgspec
 
+from eval_pipeline.api.edits import editing
 from eval_pipeline.api.holdouts.draft_files import refuse_sealed
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.versions.pending import with_reasons
-from eval_pipeline.contracts.editing import TEXT_FORMATS, Change, Edits, edited, require_text, trying
+from eval_pipeline.contracts.editing import TEXT_FORMATS, Change, Edits, edited, require_text
 from eval_pipeline.contracts.loading import load_cases, read_case_table
 from eval_pipeline.contracts.provenance import DATES, Provenance
 from eval_pipeline.contracts.spec import SuiteSpec
@@ -143,9 +144,10 @@ def _scan_draft(suite: Suite, spec: SuiteSpec, scanner: Scanner, skip: Sequence[
         contents = _contents(table, changes, header, source.encoding)
         if naming[0]:
             ids = table.ids(naming[0]).take(list(changes)).to_pylist()
-            contents |= with_reasons(suite.folder, dict.fromkeys(ids, "Personal data was redacted."))
+            # First, since a second try would find nothing to give a reason for.
+            contents = with_reasons(suite.folder, dict.fromkeys(ids, "Personal data was redacted.")) | contents
         try:
-            with trying(contents):
+            with editing(contents):
                 load_cases(read_case_table(home, source), spec, suite.frozen_cases)
         except EvalError as error:
             raise EvalError(f"Nothing was redacted, because the draft would no longer be valid. {error}") from None

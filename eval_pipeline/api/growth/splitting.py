@@ -1,5 +1,6 @@
 """`split`: whole families move from a draft to a holdout."""
 
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eval_pipeline.api.edits import editing
 from eval_pipeline.api.growth.pool import Growing, forget
 from eval_pipeline.api.holdouts.draft_files import data_patterns
 from eval_pipeline.api.holdouts.sealing import seal_draft, withdraw
@@ -16,7 +18,7 @@ from eval_pipeline.api.project import Suite, Where
 from eval_pipeline.contracts.case_source import CaseSource
 from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.draft import read_draft
-from eval_pipeline.contracts.editing import Change, appended, edited_rows, require_text, trying
+from eval_pipeline.contracts.editing import appended, edited_rows, require_text, rewrite
 from eval_pipeline.contracts.graders import Imported, Recorded
 from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
 from eval_pipeline.contracts.metadata import column_texts
@@ -24,7 +26,7 @@ from eval_pipeline.contracts.siblings import as_development, holdout_settings
 from eval_pipeline.contracts.spec import NAME, NAME_RULE
 from eval_pipeline.records import cells, git, stored
 from eval_pipeline.records.errors import EvalError, counted
-from eval_pipeline.records.files import read_normalized, shown
+from eval_pipeline.records.files import STAGING, read_normalized, shown
 from eval_pipeline.records.globs import matching
 from eval_pipeline.records.hashing import hash_each, hash_value
 from eval_pipeline.records.results.growth import SplitResult, Stratum
@@ -43,6 +45,8 @@ class _Split(msgspec.Struct, kw_only=True):
     stratify: str | None = None
     kept: list[str] = []
     moved: list[str] = []
+    # Only until a split is finished: the ids that it moves, and whether each is a secret.
+    under_way: dict[str, bool] | msgspec.UnsetType = msgspec.UNSET
 
 
 def split(
@@ -83,23 +87,24 @@ def split(
     leaving[free] = _draw(families.take(free), strata.take(firsts[free]) if plan.stratify else None, plan)
     moving = leaving[codes]
     seen = int(barred[codes].sum())
-    _refuse_lopsided(draft.suite.name, moving, len(free), seen)
+    if moving.any() or not plan.under_way:
+        _refuse_lopsided(draft.suite.name, moving, len(free), seen)
 
     plan.kept = sorted({*plan.kept, *keys.filter(~leaving & ~barred).to_pylist()})
     plan.moved = sorted({*plan.moved, *keys.filter(leaving).to_pylist()})
-    sealing = _move(draft, plan, np.flatnonzero(moving), rows[moving])
-    forget(draft.suite, cases.id.filter(moving).to_pylist(), cases.input_hash.filter(moving).to_pylist())
-    secret = Cases.from_table(cases.to_table().filter(moving & ~public[codes]))
-    sealing += withdraw(Suite(draft.suite.project, draft.suite.name), Suite(draft.suite.project, plan.holdout), secret)
+    secrets = dict(zip(cases.id.filter(moving).to_pylist(), (~public[codes][moving]).tolist(), strict=True))
+    plan.under_way = secrets = (plan.under_way or {}) | secrets
+    sealing = _move(draft, plan, np.flatnonzero(moving), rows[moving]) if moving.any() else []
+    moved, withdrawn = _finish(draft.suite, plan, secrets)
     return SplitResult(
         suite=draft.suite.name,
         holdout=plan.holdout,
         kept=int((~moving).sum()),
-        moved=int(moving.sum()),
-        moved_families=int(leaving.sum()),
+        moved=len(moved),
+        moved_families=len(pc.unique(moved.family)),
         seen=seen,
         rows=_strata(strata, moving) if plan.stratify else [],
-        notes=sealing + _notes(seen, int((public & leaving)[codes].sum())),
+        notes=sealing + withdrawn + _notes(seen, len(secrets) - sum(secrets.values())),
         next_step=f'eval-pipeline freeze {plan.holdout} --reason "…", and the same for {draft.suite.name}',
     )
 
@@ -115,9 +120,13 @@ def _plan(suite: Suite, given: dict[str, object]) -> _Split:
         raise EvalError(f"'{plan.holdout}' cannot name a suite. {NAME_RULE}")
     if earlier and earlier.holdout != plan.holdout:
         raise EvalError(f"{suite.name} shares its families with {earlier.holdout}, and no other. Leave out --holdout.")
-    if not earlier and (folder := suite.project.datasets / plan.holdout).exists():
+    if not earlier and (folder := suite.project.datasets / plan.holdout).exists() and not _is_empty(folder):
         raise EvalError(f"{shown(folder)} exists already. Choose another name with --holdout.")
     return plan
+
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and not any(folder.iterdir())
 
 
 def _draw(families: pa.Array, strata: pa.Array | None, plan: _Split) -> Mask:
@@ -177,26 +186,29 @@ def _committed_inputs(root: Path, path: Path, source: CaseSource) -> pa.Array:
 
 
 def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[str]:
-    """Write both sides, or neither, and seal the holdout. Returns what to tell."""
+    """Write both sides, or neither, and seal the holdout. Returns what to tell.
+
+    The plan goes first and the cases leave last, so that the same command finishes a split that was cut short."""
     table, suite, folder = draft.table, draft.suite, draft.suite.project.datasets / plan.holdout
     columns = {name: column.take(rows) for name, column in table.columns.items()}
     if draft.spec.provenance and draft.facts.get("parent") in columns and "family" in draft.roles:
         columns[draft.roles["family"]] = cells.quote(draft.cases.family.take(places))  # a parent may have been dropped
     lines, again = cells.objects(columns, len(rows)), (folder / "suite.yaml").exists()
+    contents = {suite.folder / RECORD: stored.dump(plan)}
     if again:
-        contents = _extended(Suite(suite.project, plan.holdout), cells.decode(lines), draft.header)
+        contents |= _extended(Suite(suite.project, plan.holdout), draft, places, lines)
     else:
-        contents = {folder / name: content for name, content in holdout_settings(suite.folder, CASE_FILE).items()}
         contents[folder / CASE_FILE] = bytes(cells.content(cells.join(lines, "\n")))
+        settings = holdout_settings(suite.folder, CASE_FILE)
+        contents |= {folder / name: settings[name] for name in sorted(settings, key="suite.yaml".__eq__)}
     data_patterns(suite)  # settings that cannot be read are refused now, and not once the cases have moved
     for number in np.unique(table.file_of_row[rows]):
         require_text(table.files[number], "take cases out of")
+    if not suite.line and (development := as_development(suite.folder)):
+        contents[suite.folder / "suite.yaml"] = development
     contents |= edited_rows(table, rows, None, draft.header, draft.spec.cases.encoding)
-    contents[suite.folder / RECORD] = stored.dump(plan)
-    if not suite.line and (settings := as_development(suite.folder)):
-        contents[suite.folder / "suite.yaml"] = settings
     try:
-        with trying(contents):
+        with editing(contents):
             _ = Suite(suite.project, suite.name).draft
             # An error about a holdout is veiled, which is needless while all its cases are the user's own.
             _ = Suite(suite.project, plan.holdout).draft if again else read_draft(folder, suite.project.root)
@@ -211,16 +223,38 @@ def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[
     return notes
 
 
-def _extended(holdout: Suite, rows: list[Change], header: list[str]) -> dict[Path, bytes]:
-    """Its last case file, with these rows too. Only those with access can write it."""
+def _finish(suite: Suite, plan: _Split, secrets: dict[str, bool]) -> tuple[Cases, list[str]]:
+    """Take the last traces of the moved cases out of the open. Returns those cases, and what to tell."""
+    holdout = Suite(suite.project, plan.holdout)
+    notes = seal_draft(holdout)
+    for path in holdout.folder.glob(".*.tmp"):  # the cases, if a kill came while they were written
+        if re.fullmatch(STAGING, path.name) and path.is_file():
+            path.unlink()
+    cases = holdout.draft_cases()
+
+    def among(ids: list[str]) -> Cases:
+        return Cases.from_table(cases.to_table().filter(pc.is_in(cases.id, cells.texts(ids))))
+
+    moved = among(list(secrets))
+    forget(suite, moved.id.to_pylist(), moved.input_hash.to_pylist())
+    notes += withdraw(Suite(suite.project, suite.name), holdout, among([case for case in secrets if secrets[case]]))
+    rewrite(suite.folder / RECORD, stored.dump(msgspec.structs.replace(plan, under_way=msgspec.UNSET)))
+    return moved, notes
+
+
+def _extended(holdout: Suite, draft: Growing, places: Indices, lines: pa.Array) -> dict[Path, bytes]:
+    """Its last case file, with the `lines` of these cases too. Only those with access can write it."""
     if not holdout.is_holdout:
         raise EvalError(
             f"{holdout.name} is no longer a holdout. Set its `role` back, or delete {RECORD} to start anew."
         )
     source = holdout.draft.spec.cases
     path = matching(holdout.home(source.file), source.file)[-1]
+    # Those that it has already are left from a try that was cut short.
+    theirs, ours = (cells.join(c.input_hash, c.id) for c in (holdout.draft.cases, draft.cases))
+    rows = cells.decode(lines.filter(cells.positions(ours.take(places), theirs) < 0))
     with holdout.discreetly():
-        return {path: appended(path, rows, header, source.encoding)}
+        return {path: appended(path, rows, draft.header, source.encoding)} if rows else {}
 
 
 def _strata(strata: pa.Array, moving: Mask) -> list[Stratum]:
@@ -232,9 +266,8 @@ def _strata(strata: pa.Array, moving: Mask) -> list[Stratum]:
         Stratum(value=name, development=a, holdout=b) for name, a, b in sorted(zip(names, kept, moved, strict=True))
     ]
     alone = sum(row.holdout for row in rows if not row.development)
-    return [row for row in rows if row.development] + [Stratum(value="(others)", development=0, holdout=alone)] * bool(
-        alone
-    )
+    others = [Stratum(value="(others)", development=0, holdout=alone)] if alone else []
+    return [row for row in rows if row.development] + others
 
 
 def _notes(seen: int, exposed: int) -> list[str]:

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from eval_pipeline.api.edits import editing
 from eval_pipeline.api.growth.pool import Growing
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.versions.pending import with_reasons
 from eval_pipeline.contracts.cases import Cases
-from eval_pipeline.contracts.editing import Change, appended, edited_rows, trying
+from eval_pipeline.contracts.editing import Change, appended, edited_rows
 from eval_pipeline.contracts.loading import case_ids, read_case_table
 from eval_pipeline.governance.decisions import Exposure
 from eval_pipeline.governance.exposure import exposed_cases
@@ -44,7 +45,7 @@ def retire(suite: str, *, to: str, project: Where = None) -> Done:
         contents |= with_reasons(found.folder, dict.fromkeys(ids, f"exposed, and moved to {target.suite.name}"))
         places = cells.positions(moving.id, case_ids(table, source))
         contents |= edited_rows(table, places, None, source.header, source.encoding)
-        with trying(contents):
+        with editing(contents):
             _ = [Suite(found.project, name).draft for name in (target.suite.name, found.name)]
     steps = f'eval-pipeline freeze {found.name} --class refresh --reason "…", and freeze {target.suite.name} too'
     return Done(message=f"Moved {counted(len(ids), 'exposed case')} to {shown(path)}.\nNext: {steps}", path=shown(path))

@@ -107,10 +107,10 @@ def _export(purpose: Purpose, desks: list[Desk], chosen: Indices, out: Path) -> 
 def _hand_out(purpose: Purpose, desk: Desk, chosen: Indices, path: Path) -> SheetRow:
     scored, store, items = desk.scored, desk.scored.suite.store, desk.items(chosen)
     wanted, sheet_id, is_sample = _wanted(purpose, desk, items), new_id("sheet"), purpose == "sample"
-    if len(wanted):
-        _write(path, desk, wanted, sheet_id, purpose)
     # A sample keeps its settled outputs too: they were drawn at random, whatever they were first labelled for.
     if len(kept := (items if is_sample else wanted).select(["item", "case_id", "output"])):
+        folder = f"sheets/{desk.contract.suite}"
+        earlier = store.texts.names(folder, ".parquet")
         sheet = Sheet(
             id=sheet_id,
             suite=desk.contract.suite,
@@ -122,9 +122,16 @@ def _hand_out(purpose: Purpose, desk: Desk, chosen: Indices, path: Path) -> Shee
             form=desk.form.key,
             purpose=purpose,
             sample=scored.contract.cases.id.take(chosen).to_pylist() if is_sample else [],
-            items=store.texts.write_table(f"sheets/{desk.contract.suite}", kept),
+            items=store.texts.write_table(folder, kept),
         )
-        store.save(sheet)
+        store.save(sheet)  # first, so that nobody fills in a file that cannot be imported
+        try:
+            if len(wanted):
+                _write(path, desk, wanted, sheet_id, purpose)
+        except EvalError:
+            store.files.delete(store.name(Sheet, sheet.suite, sheet.id))
+            store.texts.delete(*{sheet.items}.difference(earlier))
+            raise
     place = shown(path) if len(wanted) else None
     return SheetRow(sheet=sheet_id, version=desk.contract.version, path=place, outputs=len(wanted))
 

@@ -1,24 +1,22 @@
 """The files of a suite that `import` keeps: its draft, frozen once per ruler, and its recorded systems."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import msgspec
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
+from eval_pipeline.api.edits import editing
 from eval_pipeline.api.project import Suite
 from eval_pipeline.api.versions.versioning import freeze
 from eval_pipeline.contracts.classes import summarize
-from eval_pipeline.contracts.snapshots import SETTINGS
+from eval_pipeline.contracts.snapshots import SETTINGS, read_line, snapshot_folder
 from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.importers.measured import CASES, Measured
 from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import EvalError
-from eval_pipeline.records.files import publish, read_text, shown
+from eval_pipeline.records.files import publish, read_normalized, read_text, shown
 
 FOLDER = "imported/"
 _SUITE = f"""\
@@ -42,15 +40,24 @@ def check_open_to(suite: Suite, measured: Measured) -> None:
             "suite with --suite NAME."
         )
     edits = suite.diff(suite.load(suite.line[-1]), draft).components if suite.line else ["everything"]
-    if edits and not measured.fits(draft):
+    if edits and not (measured.fits(draft) or _cut_short(suite, measured)):
         raise EvalError(
             f"{shown(measured.log.path)} needs a new version of {name}, and the draft has edits that are not frozen "
             f"({', '.join(edits)}). Freeze them or undo them, or start another suite with --suite NAME."
         )
 
 
+def _cut_short(suite: Suite, measured: Measured) -> bool:
+    """Whether the draft is the latest version with this log's cases, as a killed import leaves it."""
+    if not suite.line or read_normalized(suite.folder / CASES) != bytes(measured.table.to_jsonl()):
+        return False
+    frozen = snapshot_folder(suite.folder, suite.line[-1].version)
+    same_files = suite.draft.sources == suite.load(suite.line[-1]).sources
+    return same_files and read_normalized(suite.folder / SETTINGS) == read_normalized(frozen / SETTINGS)
+
+
 def add_version(suite: Suite, measured: Measured, by: str) -> None:
-    log, path = measured.log, suite.folder / SETTINGS
+    log, path, versions = measured.log, suite.folder / SETTINGS, len(suite.line)
     settings = _load(read_text(path) if path.exists() else _SUITE)
     graders = settings["graders"]
     for name in [name for name, grader in graders.items() if grader["kind"] == "imported"]:
@@ -67,26 +74,14 @@ def add_version(suite: Suite, measured: Measured, by: str) -> None:
     files = {
         suite.folder / name: content for name, content in log.sources.items() if not (suite.folder / name).exists()
     }
-    with _undone_on_failure(files | {suite.folder / CASES: bytes(measured.table.to_jsonl()), path: _dump(settings)}):
+    files |= {suite.folder / CASES: bytes(measured.table.to_jsonl()), path: _dump(settings)}
+    with editing(files, unless=lambda: len(read_line(suite.folder)) > versions):
         now = Suite(suite.project, suite.name)
         if not measured.fits(now.draft):
             raise EvalError(f"The settings of {suite.name} change what {shown(log.path)} measured. Use --suite NAME.")
         change = summarize(now.diff(now.load(now.line[-1]), now.draft)).suggested_class if now.line else None
         reason = f"Imported from {log.tool}: {log.path.name}"
         freeze(suite.name, reason=reason, change_class=change, by=by, project=suite.project)
-
-
-@contextmanager
-def _undone_on_failure(files: dict[Path, bytes]) -> Iterator[None]:
-    before = {path: path.read_bytes() if path.exists() else None for path in files}
-    try:
-        for path, content in files.items():
-            publish(path, content)
-        yield
-    except BaseException:
-        for path, earlier in before.items():
-            path.unlink(missing_ok=True) if earlier is None else publish(path, earlier)
-        raise
 
 
 def free_name(suite: Suite, name: str) -> str:

@@ -57,6 +57,14 @@ def system_errors(run: Run) -> int:
     return max(row.system_error for row in run.rows if row.slice == ALL)
 
 
+def _standing(suite: Suite, new: Baseline) -> Baseline | None:
+    """The baseline, if it is this very decision."""
+    head = suite.baseline_heads[0] if len(suite.baseline_heads) == 1 else None
+    if not isinstance(head, Baseline):
+        return None
+    return head if msgspec.structs.replace(new, id=head.id, at=head.at, supersedes=head.supersedes) == head else None
+
+
 def bless(
     run: str,
     *,
@@ -90,19 +98,20 @@ def bless(
             f"The active version is {suite.active.version}. To gate against this baseline, run: "
             f"eval-pipeline activate {suite.name}@{later.version}"
         )
-    earlier = [decision.id for decision in suite.baseline_heads]
     with suite.deciding():
-        baseline = suite.decisions.record(
-            Baseline(
-                **suite.citing(contract, person),
-                supersedes=earlier,
-                name=(name or "").strip() or record.system,
-                reason=reason.strip(),
-                provisional=provisional,
-                window=(record.drawn_at, record.created_at),
-                measured=keep(scored),
-            )
+        new = Baseline(
+            **suite.citing(contract, person),
+            supersedes=[decision.id for decision in suite.baseline_heads],
+            name=(name or "").strip() or record.system,
+            reason=reason.strip(),
+            provisional=provisional,
+            window=(record.drawn_at, record.created_at),
+            measured=keep(scored),
         )
+        standing = _standing(suite, new)
+        baseline = standing or suite.decisions.record(new)
+    if standing:
+        notes.append("This is the baseline already, for the same reason. Nothing new was recorded.")
     return BlessResult(
         id=baseline.id,
         path=shown(suite.decisions.folder),

@@ -13,10 +13,12 @@ from eval_pipeline.contracts.snapshots import MANIFEST, read_line, snapshot_fold
 from eval_pipeline.governance.decisions import KINDS
 from eval_pipeline.records import git, stored
 from eval_pipeline.records.errors import EvalError, some
-from eval_pipeline.records.files import shown
+from eval_pipeline.records.files import publish, publishing_folder, shown
 from eval_pipeline.records.results.rulings import Done
 from eval_pipeline.records.results.versions import FreezeResult
 from eval_pipeline.store.files import open_files
+
+_UNFINISHED = "unfinished"  # beside what a renumbering has moved aside, until it has frozen the draft
 
 
 def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
@@ -26,39 +28,50 @@ def renumber(suite: str, *, onto: str, project: Where = None) -> FreezeResult:
     root, folder = found.project.root, found.folder
     with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
         theirs = Path(temporary, found.name)
-        git.extract(root, git.require_commit(root, onto), folder, "v*/*", theirs)
-        kept = read_line(theirs)
-        own = _own_versions(found, kept, onto)
+        commit = git.require_commit(root, onto)
+        git.extract(root, commit, folder, "v*/*", theirs)
+        kept, renumbered = read_line(theirs), found.project.local_folder / "renumbered"
+        occasion = f"{found.name}: {git.commit(root, 'HEAD')} onto {commit}".encode()
+        cut_short = [path.parent for path in renumbered.glob(f"*/{_UNFINISHED}") if path.read_bytes() == occasion]
+        own = _own_versions(found, kept, onto, cut_short)
 
-        # What is replaced is moved aside, never deleted, and comes back if the freeze is refused.
-        aside = found.project.local_folder / "renumbered" / f"{found.name}-{stored.now().replace(':', '')}"
-        stale = [path for path in folder.glob("v[0-9]*.*.*") if path.is_dir()] + _stranded_decisions(found, kept)
+        # What is replaced is moved aside, never deleted, and comes back if the freeze is refused. A decision goes
+        # before those that it rests on, or a second try would not know that it is stranded.
+        aside = renumbered / f"{found.name}-{stored.now().replace(':', '')}"
+        stale = _stranded_decisions(found, kept)[::-1] + [p for p in folder.glob("v[0-9]*.*.*") if p.is_dir()]
         found.store.create()
         open_files(found.project.local_folder).create()
         (aside / "decisions").mkdir(parents=True)
+        publish(aside / _UNFINISHED, occasion)
         for path in stale:
             shutil.move(path, aside / path.relative_to(folder))
         try:
-            for manifest in kept:
-                shutil.copytree(snapshot_folder(theirs, manifest.version), snapshot_folder(folder, manifest.version))
+            for name in (snapshot_folder(theirs, manifest.version).name for manifest in kept):
+                with publishing_folder(folder / name) as staged:
+                    shutil.copytree(theirs / name, staged, dirs_exist_ok=True)
             result = _freeze_like(found.project.suite(found.name), own, onto)
         except BaseException:
             for manifest in kept:
                 shutil.rmtree(snapshot_folder(folder, manifest.version), ignore_errors=True)
-            for path in stale:
+            for path in reversed(stale):
                 shutil.move(aside / path.relative_to(folder), path)
             shutil.rmtree(aside)
             raise
+    for done in (*cut_short, aside):
+        (done / _UNFINISHED).unlink()
     versions = ", ".join(dict.fromkeys(manifest.version for manifest in own))
     result.notes.append(f"This replaces this branch's {versions}, now in {shown(aside)} with any decisions on it.")
     result.path = shown(folder)  # files were restored and removed all over it
     return result
 
 
-def _own_versions(suite: Suite, kept: list[Manifest], onto: str) -> list[Manifest]:
-    """This branch's versions, oldest first. A manifest that a conflict has marked or replaced is still in git."""
+def _own_versions(suite: Suite, kept: list[Manifest], onto: str, cut_short: list[Path]) -> list[Manifest]:
+    """This branch's versions, oldest first. A manifest that a conflict has marked or replaced is still in git, and one
+    that an unfinished try has moved is in a folder of `cut_short`."""
     root, theirs = suite.project.root, {manifest.digest for manifest in kept}
     here = [path.read_bytes() for path in suite.folder.glob(f"v*/{MANIFEST}")]
+    if not (kept and any(manifest.parent_digest == kept[-1].digest for manifest in _whole(here))):
+        here += [path.read_bytes() for aside in cut_short for path in aside.glob(f"v*/{MANIFEST}")]
     sides = [
         git.read(root, side, path)
         for side in git.sides(root)

@@ -17,7 +17,8 @@ def _lines(path: Path, without: Collection[str]) -> list[bytes]:
 def with_reasons(folder: Path, reasons: Mapping[str, str], *, replace: bool = False) -> dict[Path, bytes]:
     """The file of reasons, and its content once these are added."""
     lines = _lines(folder / PENDING, reasons if replace else ())
-    lines += [cells.encode_value({"id": case, "reason": reason}).encode() for case, reason in reasons.items()]
+    added = [cells.encode_value({"id": case, "reason": reason}).encode() for case, reason in reasons.items()]
+    lines = list(dict.fromkeys(lines + added))  # a command that was cut short gives its reasons again
     return {folder / PENDING: b"\n".join(lines) + b"\n"}
 
 
