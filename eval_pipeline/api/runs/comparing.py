@@ -111,23 +111,26 @@ class Pair:
     def comparisons(self) -> list[Comparison]:
         return [self._comparison(metric) for metric in self.frame.new.spec.graders]
 
+    @cached_property
+    def _command(self) -> str:
+        """What would restate the baseline."""
+        diff, run = self.frame.diff, self.baseline.run
+        if not self.restated and any(other.draw == run.draw for other in self._history.under(diff.new)):
+            # Either side may be the one that the judge's present model has not seen.
+            return f"eval-pipeline restate {diff.new.name}"
+        latest = self._history.latest(diff.old, run.system)
+        anchor = run.system if latest and latest.draw == run.draw else run.id
+        return f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}"
+
     def _comparison(self, metric: str) -> Comparison:
         diff, baseline = self.frame.diff, self.baseline
         earlier = diff.metrics.get(metric)
-        latest = self._history.latest(diff.old, baseline.run.system)
-        anchor = baseline.run.system if latest and latest.draw == baseline.run.draw else baseline.run.id
-        command = f"eval-pipeline bridge {diff.old.name} {diff.new.name} --anchor {argument(anchor)}"
-        judged_otherwise = not self.restated and any(
-            run.draw == baseline.run.draw for run in self._history.under(diff.new)
-        )
-        if judged_otherwise:  # either side may be the one that the judge's present model has not seen
-            command = f"eval-pipeline restate {diff.new.name}"
 
         def walked() -> Walk:
             assert self.restated
             runner = Runner(self._suite.store, dry=True)
             found = walk(runner.grading, diff, metric, baseline, self.restated)
-            return replace(found, remedy=command) if runner.meter.calls != Calls() else found
+            return replace(found, remedy=self._command) if runner.meter.calls != Calls() else found
 
         def anchors() -> dict[str, tuple[Bounds, Bounds]]:
             runs = self._anchor_runs if earlier else []
@@ -143,7 +146,7 @@ class Pair:
             walk=walked,
             anchors=anchors,
             unfit=unfit_to_bridge(self._steps, self._suite.approved),
-            command=command,
+            command=self._command if crosses else "",  # it looks through every run, and a gate pairs thousands
         )
 
     def result(self, most_flips: int) -> CompareResult:
