@@ -1,5 +1,7 @@
 """The Python API, and the keys and output that scripts and people depend on."""
 
+import ast
+import inspect
 import re
 
 import pytest
@@ -77,3 +79,10 @@ def test_users_text_stays_text(capsys):
 
 def test_an_empty_query_keeps_its_columns(repo):
     assert list(ep.sql("SELECT run, system FROM runs", project=repo.root).to_pandas()) == ["run", "system"]
+
+
+def test_the_verbs_that_are_typed_listed_and_loaded_are_the_same():
+    imports = (node for node in ast.walk(ast.parse(inspect.getsource(ep))) if isinstance(node, ast.ImportFrom))
+    typed = {name.name: node.module for node in imports if node.module != "typing" for name in node.names}
+    loaded = {name: getattr(ep, name).__module__ for names in ep._MODULES.values() for name in names}
+    assert typed == loaded and sorted(loaded) == sorted(ep.__all__)

@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from tests.conftest import Repo, make_repo
+from tests.gating import blessed
 from tests.histories import activate, commit, copy, correct, git, problems, release, released, start_git
 from tests.measuring import answers, cases, run
 
@@ -100,3 +101,20 @@ def test_a_release_brings_only_the_results_behind_it(past, tmp_path):
 def test_refusals(past):
     assert "exists already" in past.refused("export", "qa")
     assert "Did you mean 'first'" in past.refused("export", "qa", "--release", "frist")
+
+
+def test_a_night_leaves_large_cases_in_the_store_and_is_checked_against_them(repo, monkeypatch, tmp_path):
+    monkeypatch.setattr("eval_pipeline.api.audit.bundles.MAX_NIGHTLY_CASES", 100)
+    blessed(repo, keep_cases="store", nightly={"systems": ["old"]})
+    night = repo.root / ".eval-pipeline" / repo.json("nightly", "qa")["bundle"]
+    repo.json("export", "qa")
+    for bundle, has_cases in ((night, False), (repo.root / "qa.zip", True)):
+        with zipfile.ZipFile(bundle) as archive:
+            assert any(name.startswith("store/cases/") for name in archive.namelist()) == has_cases
+        assert repo.json("verify", bundle)["ok"]
+    elsewhere = make_repo(tmp_path / "elsewhere")
+    assert "EVAL_PIPELINE_STORE" in elsewhere.refused("verify", night)
+    assert elsewhere.json("verify", repo.root / "qa.zip")["ok"]
+    (cases,) = repo.root.glob(".eval-pipeline/cases/qa/*/*.parquet")
+    cases.write_bytes(cases.read_bytes() + b" ")
+    assert "damaged" in str(repo.json("verify", night, status=1)["problems"])

@@ -76,6 +76,13 @@ class Project:
             raise EvalError(f"There is no suite '{name}' in {shown(self.datasets)}. {remedy}")
         return Suite(self, name)
 
+    def draft_of(self, name: str) -> "Suite":
+        """For a command that edits the draft, which `name` may say outright."""
+        suite = self.suite(name)
+        if name.partition("@")[2] not in ("", DRAFT):
+            raise EvalError(f"A frozen version never changes. Write {suite.name} for its draft, and freeze that later.")
+        return suite
+
     def person(self, by: str | None, otherwise: str = "") -> str:
         name = (by or "").strip() or git.user(self.root) or otherwise
         if not name:

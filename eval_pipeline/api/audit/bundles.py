@@ -1,7 +1,8 @@
 """`export`: one zip file that `verify` accepts anywhere, with no repository and no store."""
 
+import hashlib
 import importlib.metadata
-import io
+import re
 import tempfile
 import zipfile
 import zlib
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 
 from eval_pipeline.api.history import History
 from eval_pipeline.api.project import Project, Suite, Where
@@ -24,10 +26,13 @@ from eval_pipeline.records.results.rulings import Done
 from eval_pipeline.reports.audit import summary_report
 from eval_pipeline.reports.document import to_markdown
 from eval_pipeline.store.records import Bridge, Draw, Run
+from eval_pipeline.store.scratch import scratch
 from eval_pipeline.store.store import TABLES
 
 INDEX, STORE = "bundle.json", "store"
 MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
+MAX_NIGHTLY_CASES = 10_000_000  # bytes of the store's own cases that are copied every night
+_KEPT = re.compile(r"cases/\w[\w.-]*/[0-9a-f]{32}(\.source|/[0-9a-f]{32}\.parquet(\.erased)?)")
 
 
 class Index(msgspec.Struct, kw_only=True):
@@ -39,6 +44,7 @@ class Index(msgspec.Struct, kw_only=True):
     dirty: bool | None
     tools: dict[str, str]
     files: dict[str, str]
+    in_store: list[str] = []  # large tables of cases, which a night's bundle names and does not repeat
 
 
 def export(suite: str, out: Path | str | None = None, *, release: str | None = None, project: Where = None) -> Done:
@@ -52,7 +58,9 @@ def export(suite: str, out: Path | str | None = None, *, release: str | None = N
     if path.exists():
         raise EvalError(f"{shown(path)} exists already. Name another file with --out.")
 
-    runs = write_bundle(found, path, release=named)
+    with scratch() as folder:
+        runs = _write(found, folder / "bundle.zip", release=named)
+        publish(path, _mapped(folder / "bundle.zip"))
     held = f"{counted(len(found.line), 'snapshot')} and {counted(len(runs), 'run')}"
     text = (
         "It holds scores and hashes, and no sealed text."
@@ -62,30 +70,47 @@ def export(suite: str, out: Path | str | None = None, *, release: str | None = N
     return Done(message=f"Wrote {shown(path)}: {held}. {text}", path=str(path))
 
 
-def write_bundle(
-    suite: Suite, path: Path, *, release: Release | None = None, only: set[str] | None = None
-) -> list[Run]:
+def store_night(suite: Suite, name: str, runs: set[str]) -> None:
+    """Write the bundle of a night's runs into the store, under this name."""
+    with scratch() as folder:
+        _write(suite, folder / "night.zip", only=runs)
+        suite.store.files.write(name, _mapped(folder / "night.zip"))
+
+
+def _mapped(path: Path) -> memoryview:
+    """A file's content, read only as it is used."""
+    with pa.memory_map(str(path)) as file:
+        return memoryview(file.read_buffer())
+
+
+def _hashed(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write(suite: Suite, path: Path, *, release: Release | None = None, only: set[str] | None = None) -> list[Run]:
     """With the results of one release, or `only` these runs, or else all. Returns the runs that it holds."""
     active = suite.by_digest(release.digest) if release else suite.load(suite.active)
     releases = [release] if release else [] if only else suite.decisions.all(Release)
     sources = {f"datasets/{suite.name}/{file.relative_to(suite.folder).as_posix()}": file for file in _committed(suite)}
     runs, names = _results(suite, release, only)
+    in_store = _large_cases(suite, names) if only else []
+    names = [name for name in names if name not in in_store]
     tools = {name: importlib.metadata.version(name) for name in ("eval-pipeline", "numpy", "pyarrow")}
     commit, dirty = suite.git_state
     shown_releases = [release_result(record, Path(suite.decisions.path(record).name)) for record in releases]
     summary = to_markdown(summary_report(active, suite.line, runs, shown_releases, tools, commit)).encode()
-    hashes, buffer = {"SUMMARY.md": hash_bytes(summary)}, io.BytesIO()
+    hashes = {"SUMMARY.md": hash_bytes(summary)}
     with (
         suite.store.files.at_hand(names) as at,
-        zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive,
     ):
         sources |= {f"{STORE}/{name}": at / name for name in names}
         archive.writestr("SUMMARY.md", summary)
         for name, file in sources.items():
             with reading(file):
-                content = file.read_bytes()
-            archive.writestr(name, content, zipfile.ZIP_STORED if name.endswith(".parquet") else None)
-            hashes[name] = hash_bytes(content)
+                hashes[name] = _hashed(file)
+            archive.write(file, name, zipfile.ZIP_STORED if name.endswith(".parquet") else None)
         index = Index(
             suite=suite.name,
             release=release.name if release else None,
@@ -94,10 +119,16 @@ def write_bundle(
             dirty=dirty,
             tools=tools,
             files=hashes,
+            in_store=in_store,
         )
         archive.writestr(INDEX, stored.seal(index))
-    publish(path, buffer.getbuffer())
     return runs
+
+
+def _large_cases(suite: Suite, names: list[str]) -> list[str]:
+    kept = [name for name in names if _KEPT.fullmatch(name)]
+    size = sum(entry.size for entry in map(suite.store.files.entry, kept) if entry)
+    return kept if size > MAX_NIGHTLY_CASES else []
 
 
 def _committed(suite: Suite) -> Iterator[Path]:
@@ -139,7 +170,7 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
 
 
 @contextmanager
-def opened_bundle(path: Path) -> Iterator[tuple[Project, dict[str, str]]]:
+def opened_bundle(path: Path, project: Where) -> Iterator[tuple[Project, dict[str, str]]]:
     """A bundle as a project in a temporary folder, and what is wrong with its files."""
     with reading(path):
         file = path.open("rb")
@@ -150,13 +181,29 @@ def opened_bundle(path: Path) -> Iterator[tuple[Project, dict[str, str]]]:
                 entries = [entry for entry in archive.infolist() if not entry.is_dir()]
                 if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_BYTES:
                     raise EvalError(f"{shown(path)} unpacks to over {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files.")
-                found = [(e.filename, hash_bytes(Path(archive.extract(e, root)).read_bytes())) for e in entries]
+                found = [(e.filename, _hashed(Path(archive.extract(e, root)))) for e in entries]
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
             # Half of a bundle would only give a problem for each file of the other half.
             root, damage = root / "nothing", {path.name: f"{shown(path)} cannot be unpacked as a zip file ({error})."}
         else:
             damage = _damage(root / INDEX, found)
+            if INDEX not in damage:
+                _fetch_cases(path, root, project)
         yield Project(root, root / STORE), damage
+
+
+def _fetch_cases(bundle: Path, root: Path, project: Where) -> None:
+    """They are then checked against their snapshots, as if the bundle had held them."""
+    named = stored.unseal((root / INDEX).read_bytes(), Index, INDEX).in_store
+    for name in filter(_KEPT.fullmatch, named):
+        files = Project.find(project).open_store().files
+        if not files.exists(name):
+            raise EvalError(
+                f"{shown(bundle)} is a night's bundle that leaves its suite's cases in the store, and {files.shown()} "
+                "lacks them. Point EVAL_PIPELINE_STORE at the store that it came from. `export` writes a bundle that "
+                "needs none."
+            )
+        publish(root / STORE / name, files.read(name))
 
 
 def _damage(index: Path, found: list[tuple[str, str]]) -> dict[str, str]:

@@ -9,8 +9,8 @@ from eval_pipeline.api.audit.flipped import flipped_cases
 from eval_pipeline.api.audit.showing import aggregates
 from eval_pipeline.api.audit.timeline import history_of
 from eval_pipeline.api.history import History, Scored
-from eval_pipeline.api.labels.calibrating import calibrations
 from eval_pipeline.api.labels.reviewing import review_rows
+from eval_pipeline.api.labels.trials import calibrations
 from eval_pipeline.api.operations.nightly import NIGHT_DRAW
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.releases.baselines import Kept, require_approved_run

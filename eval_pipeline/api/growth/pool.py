@@ -29,9 +29,7 @@ class Growing:
     def find(
         cls, name: str, project: Where, holdout: str = "has no pool, since all who use the store could read it"
     ) -> "Growing":
-        suite = Project.find(project).suite(name)
-        if name.partition("@")[2] not in ("", "draft"):
-            raise EvalError(f"A frozen version never changes. Write {suite.name}, for its draft.")
+        suite = Project.find(project).draft_of(name)
         spec = read_spec(suite.folder / "suite.yaml")
         if suite.is_holdout or spec.role == "holdout":
             raise EvalError(f"{suite.name} is a holdout, and {holdout}. Grow another suite, and `split` that.")
@@ -48,8 +46,7 @@ class Growing:
     @property
     def header(self) -> list[str]:
         """The columns by which a sheet's header is known."""
-        source = self.spec.cases
-        return source.header
+        return self.spec.cases.header
 
     def column(self, name: str) -> str:
         """As the case file spells it, or would."""

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eval_pipeline.api.audit.bundles import write_bundle
+from eval_pipeline.api.audit.bundles import store_night
 from eval_pipeline.api.growth.pool import forget
 from eval_pipeline.api.holdouts.draft_files import Removal, header_of, join_keys
 from eval_pipeline.api.holdouts.leftovers import leftovers
@@ -29,7 +29,6 @@ from eval_pipeline.records.results.holdouts import EraseResult
 from eval_pipeline.records.text import argument
 from eval_pipeline.store.erasing import Eraser, holds
 from eval_pipeline.store.records import Night
-from eval_pipeline.store.scratch import scratch
 
 GIT = (
     "Git history still holds every version of these files that was committed. It needs its own rewrite (with git "
@@ -251,9 +250,7 @@ def _bundle_again(suite: Suite) -> None:
     """Each night's bundle holds the snapshots. A holdout's has no text."""
     files, nights = suite.store.files, {night.result.bundle: night for night in suite.store.all(Night, suite.name)}
     for name in () if suite.is_holdout else [entry.name for entry in files.entries(f"bundles/{suite.name}")]:
-        if name not in nights:  # a killed night left it
+        if name in nights:
+            store_night(suite, name, {row.run for row in nights[name].result.rows})
+        else:  # a killed night left it
             files.delete(name)
-            continue
-        with scratch() as folder:
-            write_bundle(suite, folder / "night.zip", only={row.run for row in nights[name].result.rows})
-            files.write(name, (folder / "night.zip").read_bytes())

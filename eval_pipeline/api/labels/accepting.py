@@ -1,6 +1,6 @@
 """The calibration that `activate` requires of a changed grader."""
 
-from eval_pipeline.api.labels.calibrating import Ruler, Trial, recorded_result, run_trial
+from eval_pipeline.api.labels.trials import Ruler, Trial, recorded_result, run_trial
 from eval_pipeline.api.project import Suite
 from eval_pipeline.api.releases.baselines import Consent, require_consent
 from eval_pipeline.api.runs.scoring import CallOptions, Scoring

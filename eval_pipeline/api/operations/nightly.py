@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from eval_pipeline.api.audit.bundles import write_bundle
+from eval_pipeline.api.audit.bundles import store_night
 from eval_pipeline.api.history import History, Scored
 from eval_pipeline.api.operations import alerts
 from eval_pipeline.api.operations.drift import rejudge
@@ -22,7 +22,6 @@ from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.hashing import hash_value
 from eval_pipeline.records.results.nights import NightGate, NightResult, NightRow
 from eval_pipeline.store.records import Draw, Night, new_id
-from eval_pipeline.store.scratch import scratch
 
 NIGHT_DRAW = "draw-night-"
 
@@ -141,8 +140,6 @@ def _reference(history: History, active: Contract) -> Scored | None:
 def _publish(suite: Suite, result: NightResult, runs: list[Scored]) -> None:
     if not result.unfinished:
         result.bundle = f"bundles/{suite.name}/{result.date}-{result.night}.zip"
-        with scratch() as folder:
-            write_bundle(suite, folder / "night.zip", only={scored.run.id for scored in runs})
-            suite.store.files.write(result.bundle, (folder / "night.zip").read_bytes())
+        store_night(suite, result.bundle, {scored.run.id for scored in runs})
     suite.store.save(Night(id=result.night, suite=suite.name, created_at=result.at, date=result.date, result=result))
     alerts.send(suite.store, alerts.of_night(result))

@@ -32,11 +32,7 @@ def drop(suite: str, cases: Sequence[str], *, reason: str, project: Where = None
 
 
 def _edit(name: str, ids: list[str], change: Change | None, reason: str, project: Where) -> Done:
-    suite = Project.find(project).suite(name)
-    if name.partition("@")[2] not in ("", "draft"):
-        raise EvalError(
-            f"A frozen version never changes. Write {suite.name} for its draft, and freeze that afterwards."
-        )
+    suite = Project.find(project).draft_of(name)
     if not reason.strip():
         raise EvalError("--reason is empty. Say what was wrong with the case; it goes into the changelog.")
     source = suite.draft_spec().cases

@@ -39,9 +39,7 @@ def update(
     project: Where = None,
 ) -> UpdateResult:
     """Replace the draft's cases, once each proposed match is accepted or refused, by its id or as `all`."""
-    if suite.partition("@")[2] not in ("", "draft"):
-        raise EvalError(f"A frozen version never changes. Write {suite.partition('@')[0]} for its draft.")
-    found = Project.find(project).suite(suite)
+    found = Project.find(project).draft_of(suite)
     spec = read_spec(found.folder / "suite.yaml")
     with found.discreetly():
         result = _update(found, spec, str(source), accept, refuse, split or {}, encoding)

@@ -1,6 +1,6 @@
 """`freeze`, `diff` and `approve`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import get_args
 
@@ -12,6 +12,7 @@ from eval_pipeline.api.leaks.leaking import holdout_check
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.releases.activating import candidates_to_rerun
 from eval_pipeline.api.versions.pending import PENDING
+from eval_pipeline.api.versions.reasons import gather_reasons
 from eval_pipeline.api.versions.status import approve_step, first_run_step
 from eval_pipeline.contracts.changelog import changelog
 from eval_pipeline.contracts.classes import CLASSES, next_version, objections, summarize
@@ -32,9 +33,8 @@ from eval_pipeline.governance.decisions import Approval
 from eval_pipeline.governance.outlook import outlook
 from eval_pipeline.governance.proposals import entanglement, propose
 from eval_pipeline.records import cells, stored
-from eval_pipeline.records.errors import EvalError, some, suggest
+from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import read_normalized, shown
-from eval_pipeline.records.reading.tables import Table, read_table
 from eval_pipeline.records.results.scoring import ChangeClass, Label
 from eval_pipeline.records.results.versions import ApproveResult, DiffResult, FreezeResult, Proposal
 from eval_pipeline.records.text import argument
@@ -95,41 +95,17 @@ def freeze(
         manifest.parent, manifest.parent_digest = parent.version, parent.digest
         manifest.version = next_version(parent.version, manifest.change_class, changes)
         summary.new = f"{found.name}@{manifest.version}"
-    reasons = _read_reasons(reasons_file) | dict(case_reasons or {})
-    _check_reasons(reasons, draft, summary)
+    reasons = gather_reasons(found, draft, summary, reasons_file, case_reasons or {})
     if changes and summary:
-        reasons = _pending_reasons(found, set(summary.changed_ids())) | reasons
         stated = {"leakage": checked.removeprefix("Leakage: ")} if checked else {}
         manifest.proposal = _claimed(propose(changes, summary, reasons), {**(claims or {}), **stated})
     elif claims:
         raise EvalError(f"The first version changes nothing, so it has no proposal. Leave out --{next(iter(claims))}.")
 
     notes = [checked, *seal_draft(found)] if checked else []
-    in_git = cases_go_to_git(draft)
-    found.store.create()
-    with found.store.files.holding(found.name):
-        if len(read_line(found.folder)) != len(found.line):
-            raise EvalError(f"Another freeze of {found.name} has just finished. Look at `eval-pipeline status` again.")
-        manifest = write_snapshot(
-            found.folder,
-            draft,
-            manifest,
-            changelog(manifest, changes, reasons, in_git=in_git),
-            settings,
-            found.store.keep(found.name),
-        )
-        if stage != "graders":
-            (found.folder / PENDING).unlink(missing_ok=True)
-    name = f"{found.name}@{manifest.version}"
-    if not in_git:
-        notes.append(f"Git gets only the hashes of the cases. They are in {found.store.texts.shown()}: back that up.")
-    if changes and (tangle := entanglement(changes)):
-        notes.append(f"{tangle} {_undoing(found, manifest, reasons)}")
-    if stage and (rest := found.diff(draft, found.draft).components):
-        notes.append(f"The rest of the draft ({', '.join(rest)}) is still to be frozen.")
-    if manifest.change_class == "correction" and len(found.activation_heads) < 2 and len(found.baseline_heads) < 2:
-        rerun = candidates_to_rerun(History(found), found.load(found.active), found.load(manifest))
-        notes += ["\n  ".join(["Once this is active, these candidates must be run again:", *rerun])] if rerun else []
+    text = changelog(manifest, changes, reasons, in_git=cases_go_to_git(draft))
+    manifest = _write(found, draft, manifest, text, settings, stage)
+    notes += _notes(found, draft, manifest, changes, reasons, stage)
     return FreezeResult(
         suite=found.name,
         version=manifest.version,
@@ -143,8 +119,37 @@ def freeze(
         proposal=manifest.proposal,
         outlook=outlook(draft),
         notes=notes,
-        next_step=approve_step(name, draft) if manifest.parent else first_run_step(found),
+        next_step=approve_step(f"{found.name}@{manifest.version}", draft) if manifest.parent else first_run_step(found),
     )
+
+
+def _write(
+    suite: Suite, draft: Contract, manifest: Manifest, changelog: Iterable[str], settings: bytes, stage: str | None
+) -> Manifest:
+    suite.store.create()
+    with suite.store.files.holding(suite.name):
+        if len(read_line(suite.folder)) != len(suite.line):
+            raise EvalError(f"Another freeze of {suite.name} has just finished. Look at `eval-pipeline status` again.")
+        written = write_snapshot(suite.folder, draft, manifest, changelog, settings, suite.store.keep(suite.name))
+        if stage != "graders":
+            (suite.folder / PENDING).unlink(missing_ok=True)
+    return written
+
+
+def _notes(
+    suite: Suite, draft: Contract, manifest: Manifest, changes: Diff | None, reasons: dict[str, str], stage: str | None
+) -> list[str]:
+    notes = []
+    if not cases_go_to_git(draft):
+        notes.append(f"Git gets only the hashes of the cases. They are in {suite.store.texts.shown()}: back that up.")
+    if changes and (tangle := entanglement(changes)):
+        notes.append(f"{tangle} {_undoing(suite, manifest, reasons)}")
+    if stage and (rest := suite.diff(draft, suite.draft).components):
+        notes.append(f"The rest of the draft ({', '.join(rest)}) is still to be frozen.")
+    if manifest.change_class == "correction" and len(suite.activation_heads) < 2 and len(suite.baseline_heads) < 2:
+        rerun = candidates_to_rerun(History(suite), suite.load(suite.active), suite.load(manifest))
+        notes += ["\n  ".join(["Once this is active, these candidates must be run again:", *rerun])] if rerun else []
+    return notes
 
 
 def _refuse_erased(suite: Suite, draft: Contract) -> None:
@@ -156,8 +161,7 @@ def _refuse_erased(suite: Suite, draft: Contract) -> None:
         }:
             raise EvalError(
                 f"The draft holds the case {erasure.case}, which was erased. Remove it: eval-pipeline erase "
-                f"{suite.name} "
-                f'{argument(erasure.case)} --reason "…"'
+                f'{suite.name} {argument(erasure.case)} --reason "…"'
             )
 
 
@@ -201,21 +205,6 @@ def _claimed(proposal: Proposal, claims: Mapping[str, str]) -> Proposal:
     return msgspec.structs.replace(proposal, **claims)
 
 
-def _pending_reasons(suite: Suite, changed: set[str]) -> dict[str, str]:
-    """What `patch` and `drop` noted. A case that was changed back needs no reason."""
-    path, reasons = suite.folder / PENDING, dict[str, list[str]]()
-    if path.exists() and read_normalized(path).strip():
-        for case, reason in _reason_rows(read_table(suite.folder, PENDING)):
-            reasons.setdefault(case, []).append(reason)
-    return {case: "; ".join(dict.fromkeys(given)) for case, given in reasons.items() if case in changed}
-
-
-def _reason_rows(table: Table) -> list[tuple[str, str]]:
-    ids = table.ids(table.require("id", "a header")).to_pylist()
-    reasons = cells.as_text(table.columns[table.require("reason", "a header")]).to_pylist()
-    return [(case, reason) for case, reason in zip(ids, reasons, strict=True) if reason.strip()]
-
-
 def _checked_class(changes: Diff, summary: DiffResult, claimed: ChangeClass | None) -> ChangeClass:
     if summary.suggested_class is None:
         raise EvalError(f"The draft is the same as {changes.old.name}, so there is nothing to freeze. Edit it first.")
@@ -225,22 +214,6 @@ def _checked_class(changes: Diff, summary: DiffResult, claimed: ChangeClass | No
     if objection := objections(changes)[claimed]:
         raise EvalError(f"The class '{claimed}' does not fit: {objection}. {remedy}")
     return claimed
-
-
-def _read_reasons(file: Path | str | None) -> dict[str, str]:
-    if file is None:
-        return {}
-    table = read_table(Path.cwd(), str(file), ["id", "reason"])
-    table.refuse_repeats(table.ids(table.require("id", "a header")), "id", "Give each case one reason.")
-    return dict(_reason_rows(table))
-
-
-def _check_reasons(reasons: dict[str, str], draft: Contract, summary: DiffResult | None) -> None:
-    if not reasons:
-        return
-    changed = set(draft.cases.id.to_pylist() if summary is None else summary.changed_ids())
-    if strays := [case for case in reasons if case not in changed]:
-        raise EvalError(f"A reason is given for {some(strays)}, which this version does not change. Check the ids.")
 
 
 def approve(version: str, *, by: str | None = None, project: Where = None) -> ApproveResult:

@@ -1,0 +1,160 @@
+"""One record against what its grades give now. Each check raises at the first difference."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from eval_pipeline.api.history import History, Scored
+from eval_pipeline.api.project import Suite
+from eval_pipeline.api.releases.baselines import Kept
+from eval_pipeline.api.releases.gating import judged
+from eval_pipeline.api.releases.releasing import categories
+from eval_pipeline.api.runs.walks import anchor_scores
+from eval_pipeline.comparison.bridge import bridge_rows, rank_changes
+from eval_pipeline.comparison.frame import Frame, judge_drift
+from eval_pipeline.comparison.scores import Scorecard
+from eval_pipeline.contracts.spec import ALL
+from eval_pipeline.execution.runner import Runner
+from eval_pipeline.governance.decisions import (
+    Approval,
+    Calibration,
+    Decision,
+    Erasure,
+    Exposure,
+    Measured,
+    Release,
+)
+from eval_pipeline.records.errors import EvalError, counted
+from eval_pipeline.records.files import shown
+from eval_pipeline.store.records import Bridge, Night, Run
+
+# Wording may differ between releases of this tool; figures and verdicts may not.
+_GATE_FIELDS = (
+    *("metric", "slice", "label", "verdict", "blocks", "margin", "budget", "minimum"),
+    *("n", "baseline", "candidate", "restated_baseline", "delta", "lower", "upper", "improved", "regressed"),
+)
+
+
+def check_version(suite: Suite, decision: Decision) -> None:
+    where = shown(suite.decisions.path(decision))
+    contract = suite.by_digest(decision.digest, where)
+    if not isinstance(decision, Approval | Calibration | Exposure | Erasure) and decision.digest not in suite.approved:
+        raise EvalError(f"{where} rests on an approval of {contract.name}, which is gone. Restore it from git.")
+
+
+def check_measured(suite: Suite, measured: Measured, where: str) -> Kept:
+    kept, store = Kept(suite, measured), suite.store
+    scorecard = Scorecard(kept.contract, kept.contract.cases.members[ALL])
+    scores = {metric: kept.scores(metric) for metric in kept.contract.spec.graders}
+    agree(measured.run.rows, [row for item in scores.items() for row in scorecard.estimates(*item)], where)
+    if store.has(Run, suite.name, measured.run.id):
+        stored = Scored(suite, kept.contract, store.get(Run, suite.name, measured.run.id))
+        same_run = measured.run == msgspec.structs.replace(stored.run, problems=[], unstable=[])
+        if not same_run or not all(
+            np.array_equal(stored.scores(metric).low, bounds.low)
+            and np.array_equal(stored.scores(metric).high, bounds.high)
+            for metric, bounds in scores.items()
+        ):
+            raise EvalError(f"{where} and the store disagree about {measured.run.id}.")
+    return kept
+
+
+def check_release(suite: Suite, release: Release) -> list[str]:
+    """Returns what to tell."""
+    where = shown(suite.decisions.path(release))
+    check_version(suite, release)
+    for copy in filter(None, (release.baseline, release.activation, *release.exceptions)):
+        path = suite.decisions.path(copy)
+        if suite.decisions.read(path, type(copy)) != copy:
+            raise EvalError(f"{where} misquotes {path.name}.")
+    candidate = check_measured(suite, release.candidate, where)
+    agree(release.categories, categories(candidate), where)
+    waived = {waiver.slice for waiver in release.exceptions}
+    if release.decision == "released" and (
+        release.verdict == "not_comparable" or any(row.blocks and row.slice not in waived for row in release.rows)
+    ):
+        raise EvalError(f"{where} records a release that its gate and its exceptions do not allow.")
+    if not (release.baseline and release.rows):
+        agree(release, {"verdict": "not_comparable"}, where)
+        return []
+    baseline = Kept(suite, release.baseline.measured)
+    candidate.contract = suite.by_digest(release.digest)
+    exposures = [exposure for exposure in suite.decisions.all(Exposure) if exposure.id in release.exposures]
+    _, _, verdict, rows = judged(History(suite, until=release.at), baseline, candidate, exposures)
+    again = [{name: getattr(row, name) for name in _GATE_FIELDS} for row in rows]
+    # Only a direct row follows from the record alone. The others rest on runs that this store may never have had.
+    elsewhere = [
+        place
+        for place, (then, now) in enumerate(zip(release.rows, rows, strict=False))
+        if then.label != "direct" and now.label in ("bridged", "not_comparable")
+    ]
+    for place in elsewhere:
+        again[place] = {}
+    agree(release, {"rows": again} if elsewhere else {"rows": again, "verdict": verdict}, where)
+    rows_left = counted(len(elsewhere), "row")
+    note = f"{release.name} has {rows_left} across two contracts that this store cannot work out again."
+    return [note] if elsewhere else []
+
+
+def check_run(suite: Suite, run: Run) -> None:
+    scored = Scored(suite, suite.by_digest(run.digest), run)
+    contract = scored.contract
+    agree(list(dict.fromkeys(row.metric for row in run.rows)), list(contract.spec.graders), run.id)
+    rows = Scorecard(contract, suite.store.chosen_cases(run, contract.cases)).rows(scored.grades)
+    unscored = max(row.grader_error + row.missing for row in rows if row.slice == ALL)
+    about = {"version": contract.version, "fingerprint": contract.manifest.fingerprint}
+    agree(run, about | {"rows": rows, "unscored": unscored}, run.id)
+
+
+def check_night(suite: Suite, night: Night) -> None:
+    for row in night.result.rows:
+        run = suite.store.get(Run, suite.name, row.run)
+        agree([row], [r for r in run.rows if (r.metric, r.slice) == (row.metric, ALL)], night.id)
+
+
+def check_bridge(suite: Suite, bridge: Bridge) -> None:
+    old, new = suite.by_digest(bridge.old_digest), suite.by_digest(bridge.new_digest)
+    diff, grading = suite.diff(old, new), Runner(suite.store, dry=True).grading
+    grading.until, anchors, drift = bridge.created_at, [], dict[str, str]()
+    for anchor in bridge.anchors:
+        before, after = (
+            Scored(suite, contract, suite.store.get(Run, suite.name, run))
+            for contract, run in ((old, anchor.old_run), (new, anchor.new_run))
+        )
+        anchors.append(anchor_scores(grading, anchor.name, before, after))
+        drift |= judge_drift(diff, before.run.judge_models, after.run.judge_models)
+    frame, ranks = Frame(diff, drift), []
+    recorded = {(row["metric"], row["slice"], row["anchor"]): row for row in bridge.result["rows"]}
+    for metric in new.spec.graders:
+        by_anchor = [bridge_rows(frame, metric, anchor) for anchor in anchors]
+        for row in (row for rows in by_anchor for row in rows):
+            then, again = recorded.get((row.metric, row.slice, row.anchor), {}), msgspec.to_builtins(row)
+            # Grades that only the split needed may have been had then and not now, or the reverse.
+            whole = not (row.unattributed_reason or then.get("unattributed_reason"))
+            skipped = () if whole else ("effects", "interaction", "effect_intervals", "unattributed_reason")
+            if "new_bounds" not in then:  # an earlier release wrote it, and ranked without them
+                row.old_bounds = row.new_bounds = again["old_bounds"] = again["new_bounds"] = None
+            agree(then, {name: value for name, value in again.items() if name not in skipped}, bridge.id)
+        ranks += rank_changes(frame, metric, by_anchor)
+    agree(bridge.result, {"rank_changes": ranks}, bridge.id)
+
+
+def agree(recorded: Any, computed: Any, where: str) -> None:
+    """Everything in `computed` must be in the record."""
+    pending = [("", msgspec.to_builtins(recorded), msgspec.to_builtins(computed))]
+    while pending:
+        path, then, now = pending.pop()
+        if isinstance(then, dict) and isinstance(now, dict):
+            pending += [(f"{path}.{key}", then.get(key), value) for key, value in now.items()]
+        elif isinstance(then, list | tuple) and isinstance(now, list | tuple) and len(then) == len(now):
+            pending += [(f"{path}[{index}]", *pair) for index, pair in enumerate(zip(then, now, strict=True))]
+        elif then != now and not (
+            isinstance(then, int | float)
+            and isinstance(now, float)
+            and math.isclose(then, now, rel_tol=1e-9, abs_tol=1e-9)
+        ):
+            raise EvalError(
+                f"{where} records {str(then)[:60]} at {path.lstrip('.')}, and its grades give {str(now)[:60]}."
+            )
