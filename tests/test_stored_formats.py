@@ -7,7 +7,8 @@ import zipfile
 import pyarrow.parquet as pq
 import pytest
 
-from tests.stored.write import HERE, SAYS_NO, SCORES
+from tests.stored.write import ERASED, HERE, SAYS_NO, SCORES, SECRET
+from tests.test_holdout import SEALED, holders
 
 
 @pytest.fixture(params=sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
@@ -64,6 +65,23 @@ def test_work_goes_on_from_it_with_no_call_paid_twice(stored):
     stored.json("bless", again["run"], "--reason", "the next", "--by", "lead")
     assert stored.json("gate", "qa/live", status=stored.cli("gate", "qa/live").status)["rows"][0]["delta"] == 0
     assert stored.json("history", "qa")["rows"] and stored.json("verify")["ok"]
+
+
+@pytest.mark.parametrize("stored", [HERE / "0.2.0.zip"], indirect=True, ids=["0.2.0"])
+def test_its_labels_holdout_erasure_and_pool_are_what_their_story_calls_for(stored):
+    scores = "SELECT DISTINCT suite, round(estimate, 3) FROM scores WHERE slice = 'all' AND estimate IS NOT NULL"
+    assert set(stored.sql(scores)) >= {("kept", 0.833), ("people", 1), ("people", 0.75), ("sealed", 0.875)}
+    assert stored.json("calibrate", "kept", "--by", "lead")["rows"][0]["agreement"] == pytest.approx(9 / 10)
+    assert [match["status"] for match in stored.json("leakage", "sealed")["matches"]] == ["dismissed"]
+    assert stored.json("gate", "sealed/held", status=3)["rows"][0]["n"] == 6  # without the exposed family
+    assert not holders(stored.root, ERASED) and not holders(stored.root, SECRET, without=[SEALED])
+    assert (
+        stored.json("reveal", "sealed", "c03", "--reason", "a test", "--by", "lead")["rows"][0]["input"]
+        == f"{SECRET} 3"
+    )
+    assert len(stored.json("pool", "promote", "kept")["added"]) == 1
+    stored.json("freeze", "kept", "--class", "refresh", "--reason", "a test", "--by", "author")
+    assert stored.json("verify")["ok"]
 
 
 def test_it_holds_no_path_of_the_machine_that_wrote_it(stored):

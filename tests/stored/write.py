@@ -6,8 +6,10 @@ This writes NAME.zip and NAME.json beside this file, with the code in CHECKOUT (
 commands that only read, and what they printed then. Add a fixture when something new is stored; never replace one.
 """
 
+import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +20,7 @@ from pathlib import Path
 from tests.conftest import Repo
 from tests.endpoint import Endpoint, matching_judge
 from tests.gating import commit
+from tests.logged import INSPECT
 
 HERE = Path(__file__).parent
 # Each system says "yes" but for these cases. Case 0 is labelled "yes" by mistake until 1.1.0.
@@ -36,6 +39,17 @@ QUESTIONS = [
     ("sql", "SELECT DISTINCT metric, status, score, reason, served_model FROM grades ORDER BY ALL"),
     ("sql", "SELECT DISTINCT old_version, new_version, metric, slice, label FROM labels ORDER BY ALL"),
 ]
+MORE_QUESTIONS = [
+    ("calibrate", "kept", "--grader", "correct", "--by", "lead"),
+    ("review", "status", "people"),
+    ("sql", "SELECT DISTINCT suite, version, system, metric, n, estimate FROM scores WHERE suite <> 'qa' ORDER BY ALL"),
+    ("sql", "SELECT version, case_id, input, reference FROM cases WHERE suite = 'kept' ORDER BY ALL"),
+    ("leakage", "sealed"),
+    ("gate", "sealed/held"),
+    ("pool", "list", "kept", "--state", "all"),
+    ("compare", "imported/small", "imported/large"),
+]
+ERASED, SECRET = "Bitte vergessen", "Geheime Frage"
 # Wording may change between releases, and so may whatever is made anew.
 UNPINNED = {"reason", "notes", "next_step", "unattributed_reason", "bridge", "attempts"}
 
@@ -106,6 +120,60 @@ def story(repo, judge):
     repo.json("nightly", "qa")
 
 
+def more_suites(repo):
+    """What 0.2.0 added. The labels are simulated."""
+    why = "--reason", "a test", "--by", "lead"
+
+    def start(name, cases, system, **settings):
+        """The system says "no" to the first case, and "yes" to the rest."""
+        outputs = [{"id": case["id"], "output": "yes" if n else "no"} for n, case in enumerate(cases)]
+        repo.write(f"../{name}/cases.jsonl", cases)
+        repo.write(f"../{name}/outputs.jsonl", outputs)
+        repo.write(f"../{name}/systems.yaml", {system: {"kind": "recorded", "file": "outputs.jsonl"}})
+        base = {"decision": "Good enough?", "cases": {"file": "cases.jsonl"}, "graders": {"correct": {"kind": "exact"}}}
+        repo.write(f"../{name}/suite.yaml", base | settings)
+        if "leakage" in settings:
+            repo.json("leakage", f"{name}@draft", "--dismiss", cases[-1]["id"], *why)
+        repo.json("freeze", name, *why)
+        return repo.run(suite=name, system=system)["run"]
+
+    # Cases in the store, a calibration set, an erased case and a pool.
+    labels = [{"id": f"c{n:02}", "output": o, "label": o == "yes" or n == 0} for n in range(6) for o in ("yes", "no")]
+    repo.write("../kept/labels.jsonl", labels)
+    cases = [case | {"input": ERASED if case["id"] == "c05" else case["input"]} for case in rows(6, corrected=False)]
+    start("kept", cases, "stored", keep_cases="store", calibration={"correct": {"file": "labels.jsonl"}})
+    repo.json("calibrate", "kept", "--by", "lead")
+    repo.json("erase", "kept", "c05", *why, "--yes")
+    repo.json("calibrate", "kept", "--by", "lead")
+    repo.write("../../traces.jsonl", [{"input": f"Eine neue Frage zu {word}", "reference": "no"} for word in "AB"])
+    added = repo.json("pool", "add", "kept", "--from", "traces.jsonl")["added"]
+    repo.json("pool", "accept", "kept", added[0], *why)
+
+    # People as the grader. The annotator passes all, and then takes one back.
+    repo.write("../people/rubric.md", "An answer is fine if it is polite.")
+    grader = {"kind": "review", "rubric": "rubric.md", "choices": {"fine": 1, "poor": 0}}
+    run = start("people", rows(4, corrected=False), "reviewed", graders={"good": grader})
+    repo.json("review", "export", run, "--unjudged", "--out", "sheet.csv")
+    with (repo.root / "sheet.csv").open(encoding="utf-8-sig", newline="") as file:
+        sheet = list(csv.DictReader(file))
+    for poor in (None, "no"):
+        repo.write("../../back.csv", [row | {"label": "poor" if row["output"] == poor else "fine"} for row in sheet])
+        repo.json("review", "import", "back.csv", "--by", "annotator")
+
+    # A holdout with a reviewed match and an exposed family.
+    repo.write("../sealed/train.jsonl", [{"input": "SEEN BEFORE, IN OTHER LETTERS!"}])
+    cases = [case | {"input": f"{SECRET} {n}"} for n, case in enumerate(rows(8, corrected=False))]
+    cases[7]["input"] = "Seen before, in other letters"
+    run = start("sealed", cases, "held", role="holdout", leakage={"sources": ["train.jsonl"]})
+    repo.json("bless", run, *why)
+    repo.json("reveal", "sealed", "c00", *why)
+
+    logs = [Path(shutil.copy(INSPECT / name, repo.root)) for name in ("small.eval", "large.eval")]
+    repo.json("import", *(log.name for log in logs), "--suite", "imported", "--by", "author")
+    for log in logs:
+        log.unlink()
+
+
 def pinned(value):
     if isinstance(value, dict):
         return {key: pinned(part) for key, part in value.items() if key not in UNPINNED}
@@ -119,13 +187,14 @@ def write(name, checkout=Written.checkout, into=HERE):
         repo.checkout = Path(checkout).resolve()
         subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
         story(repo, judge)
+        more_suites(repo)
         assert repo.json("verify")["ok"]
         with zipfile.ZipFile(into / f"{name}.zip", "x", zipfile.ZIP_DEFLATED) as archive:
             for path, content in sorted(repo.files().items()):
                 if not {".git", "__pycache__", "locks"} & set(path.relative_to(folder).parts):
                     archive.writestr(path.relative_to(folder).as_posix(), content)
         answers = []
-        for command in QUESTIONS:
+        for command in QUESTIONS + MORE_QUESTIONS:
             status, printed = repo.ask(*command)
             answers.append(
                 {"command": command, "status": status, "printed": printed if command[0] == "sql" else pinned(printed)}
