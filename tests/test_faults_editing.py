@@ -19,7 +19,8 @@ from tests.test_holdout import MARK, secret_cases
 from tests.test_review import REVIEW, fill
 
 pytest_plugins = ["tests.forking", "tests.servers"]
-MOST = 4  # writes of one command
+EVERY = bool(os.environ.get("EVAL_PIPELINE_TEST_EVERY_KILL"))
+MOST = 3  # writes of one command
 WHY = ("--reason", "a test", "--by", "lead")
 SUITE = {"decision": "Good enough?", "cases": {"file": "cases.jsonl"}, "graders": {"correct": {"kind": "exact"}}}
 LEAVING = {1, 4, 7, 9, 10}  # the cases that seed 0 gives to the holdout
@@ -148,12 +149,13 @@ STORIES = [holdout, erasing, calibrating, reviewing, growing, splitting, leaking
 
 def some_of(places):
     """Evenly spread, with the last."""
-    every = os.environ.get("EVAL_PIPELINE_TEST_EVERY_KILL")
-    return places if every else places[:: -((len(places) + MOST - 1) // MOST)]
+    return places if EVERY else places[:: -((len(places) + MOST - 1) // MOST)]
 
 
-@pytest.mark.parametrize("fault", ["kill", "full"])
-@pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)
+@pytest.mark.parametrize(
+    ("story", "fault"),
+    [(story, "kill") for story in STORIES] + [(story, "full") for story in (STORIES if EVERY else [splitting])],
+)
 def test_the_same_command_finishes_the_job(repo, forked, story, fault):
     for step, arguments in enumerate(story(repo)):
         sound, before = repo.cli("verify").status == 0, faults.copy(repo, f"{step}")
@@ -174,7 +176,7 @@ def test_the_same_command_finishes_the_job(repo, forked, story, fault):
             assert found == expected and again.status in (whole.status, 2), (arguments, writes[: at + 1], again.err)
 
 
-@pytest.mark.parametrize("story", [holdout, erasing, calibrating, reviewing, growing, splitting, importing])
+@pytest.mark.parametrize("story", STORIES[:-2] if EVERY else [holdout, erasing, reviewing, growing])
 def test_the_same_stories_on_s3(repo, s3, monkeypatch, story):
     monkeypatch.setenv("EVAL_PIPELINE_STORE", s3)
     for arguments in story(repo):

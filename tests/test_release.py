@@ -149,7 +149,7 @@ def test_an_exception_holds_to_the_end_of_its_last_day(repo, monkeypatch):
 
     def travel(day):
         for module in ("gating", "releasing"):
-            monkeypatch.setattr(f"eval_pipeline.api.{module}.today", datetime.date(2030, 1, day).isoformat)
+            monkeypatch.setattr(f"eval_pipeline.api.releases.{module}.today", datetime.date(2030, 1, day).isoformat)
 
     travel(1)
     assert waive(repo, "qa/new", "all")["expires"] == "2030-01-31"
