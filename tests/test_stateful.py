@@ -292,9 +292,9 @@ def no_row_is_required(spec, metric, name):
 @pytest.mark.parametrize(
     ("guard", "stand_in", "opening", "obstacle"),
     [
-        ("api.releasing._require_whole", None, "first", "partial"),
-        ("api.gating.require_approved_run", None, "unapproved", "unapproved"),
-        ("api.gating._mixture", None, "corrected", "mixed"),
+        ("api.releases.releasing._require_whole", None, "first", "partial"),
+        ("api.releases.gating.require_approved_run", None, "unapproved", "unapproved"),
+        ("api.releases.gating._mixture", None, "corrected", "mixed"),
         ("governance.gate.limits", no_row_is_required, "gone", "not restated"),
     ],
 )
