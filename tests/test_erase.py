@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from eval_pipeline.api.holdouts import erasing
-from eval_pipeline.contracts import snapshots
+from eval_pipeline.contracts import freezing
 from tests.conftest import Repo, row
 from tests.endpoint import verdict
 from tests.gating import activate, bless, clone, releasing
@@ -232,7 +232,7 @@ def test_large_cases_stay_in_the_store_under_the_same_fingerprint(repo, monkeypa
     small = repo.json("show", repo.freeze())["record"]
     shutil.rmtree(repo.folder / "v1.0.0")
     shutil.rmtree(repo.root / ".eval-pipeline")
-    monkeypatch.setattr(snapshots, "LARGE", 1000)
+    monkeypatch.setattr(freezing, "LARGE", 1000)
     large = repo.json("show", repo.freeze())["record"]
     assert large["fingerprint"] == small["fingerprint"] and holders(repo.folder / "v1.0.0") == []
     assert row(repo.run())["estimate"] == 1

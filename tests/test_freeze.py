@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eval_pipeline.contracts import snapshots
+from eval_pipeline.contracts import freezing
 from tests.drafts import cases, refusal, says
 
 EDITED = cases(5, q0=None, q1={"input": "new"}, q2={"reference": "fixed"}, q3={"topic": "z"})
@@ -105,7 +105,7 @@ def test_a_freeze_that_fails_while_writing_leaves_nothing(frozen, monkeypatch):
     frozen.draft(cases(5))
     before = set(frozen.folder.rglob("*"))
     with monkeypatch.context() as patch:
-        patch.setattr(snapshots, "publish", full)
+        patch.setattr(freezing, "publish", full)
         assert frozen.cli("freeze", "qa", "--class", "extension", "--reason", "r", "--by", "a").status == 4
     assert set(frozen.folder.rglob("*")) == before
     assert frozen.freeze("extension") == "qa@1.1.0"

@@ -75,6 +75,14 @@ def test_a_pattern_that_is_slow_on_every_case_is_given_up_on(repo, endpoint):
     assert sum("was not tried here" in reason for reason in reasons(repo)) == 297
 
 
+def test_a_case_that_can_never_be_scored_does_not_hold_later_runs_to_its_draw(repo, endpoint):
+    endpoint.reply = lambda call: TRAP
+    repo.start(echo_cases(1), endpoint.system(), graders={"g": {"kind": "regex", "pattern": SLOW}})
+    repo.run(status=4)
+    endpoint.reply = lambda call: "aaa"
+    assert row(repo.run())["estimate"] == 1
+
+
 def test_calls_that_stay_under_the_limit_cannot_add_up(monkeypatch):
     monkeypatch.setattr(bounded, "TOTAL_SECONDS", 0.05)
     monkeypatch.setattr(bounded, "SECONDS_EACH", 0)

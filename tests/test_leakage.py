@@ -267,7 +267,7 @@ def test_scores_with_and_without_the_leaked_cases(repo):
     wilson = binomtest(15, 30).proportion_ci(method="wilson")
     assert (rows["clean"]["lower"], rows["clean"]["upper"]) == pytest.approx(tuple(wilson), abs=0.025)
     assert check(repo, "--run", run["run"])["scores"] == list(rows.values())
-    assert "Clean 30" in repo.cli("leakage", "qa").out
+    assert "clean 30" in repo.cli("leakage", "qa").out
     assert "not a whole run" in repo.refused("leakage", "qa", "--run", repo.run("--limit", "3")["run"])
     repo.json("bless", run["run"], "--reason", "first", "--by", "author")
     shutil.rmtree(repo.root / ".eval-pipeline")

@@ -117,7 +117,7 @@ def bridge_labels(frame: Frame, metric: str, anchors: list[AnchorScores], unfit:
             linked = linked or link(frame, metric, distinct_anchors(anchors, metric), unfit)
             gap = f"{change}; {gaps[0][0]} has no score on {counted(gaps[0][1], 'case')} under {frame.new.version}"
             if obstacle := linked.obstacles[index]:
-                remedy = "Supply the outputs or verdicts, or vouch for today's system with --same-system: "
+                remedy = frame.remedy(metric, "the outputs or verdicts")
                 remedy += f"eval-pipeline bridge {frame.old.name} {frame.new.name}"
                 label, reason = "not_comparable", f"{gap}; {obstacle}. {remedy}"
             else:

@@ -142,7 +142,7 @@ class Comparison:
             row.reason += f"; the baseline has no score on {counted(gaps, 'case')} under {frame.new.version}"
         if obstacle := linked.obstacles[index]:
             if self.restated:
-                row.reason += f"; {obstacle}. Supply its outputs, or vouch for today's system with --same-system: "
+                row.reason += f"; {obstacle}. {frame.remedy(row.metric, 'its outputs')}"
             else:
                 tried = f"; {obstacle}" if self.anchors() else ""
                 row.reason += f"; the baseline has not been scored under {frame.new.version}{tried}. Run: "

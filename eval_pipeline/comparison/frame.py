@@ -7,6 +7,7 @@ import numpy as np
 from eval_pipeline.comparison.scores import bootstrap_of, groups_of, slice_groups
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.contracts.graders import Imported
 from eval_pipeline.records.errors import counted
 from eval_pipeline.records.scores import Indices
 from eval_pipeline.stats.intervals import Groups
@@ -82,6 +83,12 @@ class Frame:
         """The range of a new score minus an old one."""
         old, new = self.old.spec.graders[self.diff.metrics[metric]].range, self.new.spec.graders[metric].range
         return new[0] - old[1], new[1] - old[0]
+
+    def remedy(self, metric: str, supply: str) -> str:
+        """How cases get the scores that they lack. It is followed by a command."""
+        if isinstance(self.new.spec.graders[metric], Imported):  # neither its system nor its scorer can be called
+            return "Score those cases in the tool that made the log, import that, and run: "
+        return f"Supply {supply}, or vouch for today's system with --same-system: "
 
     def grader_changed(self, metric: str) -> bool:
         return self.diff.graders.get(metric) == "changed" or metric in self.drift

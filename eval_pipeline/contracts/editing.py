@@ -5,8 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,23 +86,6 @@ def require_text(path: Path, to: str) -> None:
             f"{shown(path)} is not a text file, and there is no way to {to} it and keep the rest as it is. Save the "
             "cases as .jsonl or .csv, and name that file in `cases.file`. The fingerprint stays the same."
         )
-
-
-@contextmanager
-def trying(contents: Mapping[Path, bytes]) -> Iterator[None]:
-    """Write these files, and put back what was there if the block fails."""
-    earlier = {path: path.read_bytes() if path.exists() else None for path in contents}
-    try:
-        for path, content in contents.items():
-            rewrite(path, content)
-        yield
-    except BaseException:
-        for path, old in earlier.items():
-            if old is None:
-                path.unlink(missing_ok=True)
-            else:
-                rewrite(path, old)
-        raise
 
 
 def rewrite(path: Path, content: bytes) -> None:

@@ -7,7 +7,7 @@ from eval_pipeline.api.project import Project
 from eval_pipeline.orchestration.caps import CAPS
 from eval_pipeline.orchestration.failures import as_failure
 from eval_pipeline.records.results.scoring import Spending
-from eval_pipeline.reports.comparisons import bridge_report
+from eval_pipeline.reports.bridges import bridge_report
 from eval_pipeline.reports.document import Document, to_markdown
 from eval_pipeline.reports.runs import restate_report
 

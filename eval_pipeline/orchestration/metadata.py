@@ -17,9 +17,10 @@ from eval_pipeline.orchestration.keys import run_key, snapshot_key
 from eval_pipeline.records.results.nights import NightResult
 from eval_pipeline.records.results.scoring import BridgeResult, RunResult, Spending
 from eval_pipeline.reports import charts
-from eval_pipeline.reports.comparisons import bridge_report, label_matrix
+from eval_pipeline.reports.bridges import bridge_report
 from eval_pipeline.reports.document import Document, to_markdown
 from eval_pipeline.reports.figures import Scale
+from eval_pipeline.reports.labels import label_matrix
 from eval_pipeline.reports.nights import night_report
 from eval_pipeline.reports.releases import release_report
 from eval_pipeline.reports.runs import run_report

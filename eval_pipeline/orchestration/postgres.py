@@ -11,7 +11,7 @@ import sqlalchemy
 from ruamel.yaml import YAML
 
 from eval_pipeline.records.config import read_yaml
-from eval_pipeline.records.errors import EvalError, UnfinishedError
+from eval_pipeline.records.errors import EvalError, UnfinishedError, needs_extra
 from eval_pipeline.records.files import publish, shown
 
 URL = "EVAL_PIPELINE_POSTGRES_URL"
@@ -26,9 +26,7 @@ def storage(home: Path) -> Iterator[Path]:
         return
     url = _parsed(os.environ[URL])
     if not importlib.util.find_spec("dagster_postgres"):
-        raise EvalError(
-            f"${URL} needs dagster-postgres. Install eval-pipeline with its extra: pip install '.[postgres]'"
-        )
+        raise needs_extra(URL, "postgres")
     read_yaml(home / "dagster.yaml")  # for its errors; its numbers are not plain ones
     settings = YAML(typ="safe").load(home / "dagster.yaml")
     if not isinstance(settings, dict) or {"storage", "run_storage", "event_log_storage"} & settings.keys():

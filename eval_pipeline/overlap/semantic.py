@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from eval_pipeline.contracts.development import Semantic
 from eval_pipeline.overlap.arrays import Pairs, portions
-from eval_pipeline.records.errors import PlainError
+from eval_pipeline.records.errors import PlainError, needs_extra
 from eval_pipeline.records.scores import Floats
 
 MOST_TOKENS = 256
@@ -25,7 +25,7 @@ def _library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise PlainError(f"Semantic matching needs {name}. Install it: pip install 'eval-pipeline[semantic]'") from None
+        raise needs_extra("Semantic matching", "semantic") from None
 
 
 class Embedder:

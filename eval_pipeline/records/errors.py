@@ -20,6 +20,11 @@ class UnfinishedError(EvalError):
     exit_code = 4
 
 
+def needs_extra(what: str, extra: str) -> PlainError:
+    """The package is on no registry, so its name there must not be the remedy."""
+    return PlainError(f"{what} needs the extra '{extra}'. In a clone of eval-pipeline, run: pip install '.[{extra}]'")
+
+
 def some(items: Sequence[object], most: int = 8) -> str:
     """List the first few items and count the rest."""
     shown = ", ".join(str(item) for item in items[:most])

@@ -5,12 +5,10 @@ from eval_pipeline.records.results.scoring import (
     CompareResult,
     CompareRow,
 )
-from eval_pipeline.reports.bridges import bridge_report as bridge_report
 from eval_pipeline.reports.document import MOST_ROWS, Document, Heading, paragraph, table
 from eval_pipeline.reports.figures import Scale, baseline_score, covering
 from eval_pipeline.reports.flips import flips
 from eval_pipeline.reports.imports import log_notes
-from eval_pipeline.reports.labels import label_matrix as label_matrix
 from eval_pipeline.reports.labels import legend
 
 CAUSES = {

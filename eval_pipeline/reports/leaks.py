@@ -73,5 +73,5 @@ def _scores(result: LeakageResult) -> Document:
         parts, scale = {row.cases: row for row in group}, Scale(result.ranges[metric])
         shown = [cell(parts.get("all"), scale), cell(parts.get("clean"), scale), cell(parts.get("leaked"), scale)]
         rows.append([system, run, f"{metric}, {scale.unit}", *shown])
-    sizes = [f"All {result.n:,}", f"Clean {result.n - result.leaked:,}", f"Leaked {result.leaked:,}"]
+    sizes = [f"all {result.n:,}", f"clean {result.n - result.leaked:,}", f"leaked {result.leaked:,}"]
     return table(["system", "run", "metric", *sizes], rows, "lllrrr")

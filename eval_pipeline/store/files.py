@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eval_pipeline.records.errors import EvalError
+from eval_pipeline.records.errors import EvalError, needs_extra
 from eval_pipeline.records.hashing import hash_bytes
 
 T = TypeVar("T")
@@ -148,10 +148,8 @@ def open_files(location: str | Path) -> Files:
         raise EvalError(f"A store cannot be at a {scheme}:// URL. Name a folder, or s3://BUCKET/PREFIX.")
     try:
         from eval_pipeline.store.bucket import Bucket
-    except ModuleNotFoundError as error:
-        raise EvalError(
-            f"A store on S3 needs {error.name}. Install eval-pipeline with its extra: pip install '.[s3]'"
-        ) from None
+    except ModuleNotFoundError:
+        raise needs_extra("A store on S3", "s3") from None
     return Bucket(str(location))
 
 

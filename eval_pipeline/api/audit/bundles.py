@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import io
 import re
 import tempfile
 import zipfile
@@ -31,6 +32,7 @@ from eval_pipeline.store.store import TABLES
 
 INDEX, STORE = "bundle.json", "store"
 MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
+_MAX_LIST_BYTES = 300 * MAX_FILES
 MAX_NIGHTLY_CASES = 10_000_000  # bytes of the store's own cases that are copied every night
 _KEPT = re.compile(r"cases/\w[\w.-]*/[0-9a-f]{32}(\.source|/[0-9a-f]{32}\.parquet(\.erased)?)")
 
@@ -169,18 +171,36 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
     return runs, sorted(names)
 
 
+class _Bounded(io.BufferedReader):
+    """zipfile reads the list of members in one piece, and builds an object for each before any can be counted."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if (size or 0) > _MAX_LIST_BYTES or (content := super().read(size)).count(b"PK\x01\x02") > MAX_FILES:
+            raise _too_large(Path(self.name))
+        return content
+
+
+def _too_large(path: Path) -> EvalError:
+    return EvalError(
+        f"{shown(path)} unpacks to over {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files, which is the limit. Export one "
+        "release at a time, with --release."
+    )
+
+
 @contextmanager
 def opened_bundle(path: Path, project: Where) -> Iterator[tuple[Project, dict[str, str]]]:
     """A bundle as a project in a temporary folder, and what is wrong with its files."""
     with reading(path):
-        file = path.open("rb")
+        file = _Bounded(io.FileIO(path))
     with file, tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
         root = Path(temporary).resolve()
         try:
             with zipfile.ZipFile(file) as archive:
                 entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-                if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries) > MAX_BYTES:
-                    raise EvalError(f"{shown(path)} unpacks to over {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files.")
+                if sum(entry.file_size for entry in entries) > MAX_BYTES:
+                    raise _too_large(path)
+                if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                    raise ValueError("it is not packed with deflate")  # zipfile unpacks the others without a bound
                 found = [(e.filename, _hashed(Path(archive.extract(e, root)))) for e in entries]
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
             # Half of a bundle would only give a problem for each file of the other half.

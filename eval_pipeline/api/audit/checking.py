@@ -19,7 +19,7 @@ from eval_pipeline.contracts.manifest import Manifest
 from eval_pipeline.contracts.snapshots import MANIFEST, SETTINGS, read_line, snapshot_folder
 from eval_pipeline.contracts.spec import read_spec
 from eval_pipeline.contracts.templates import is_inline
-from eval_pipeline.execution.system_spec import AnySystem
+from eval_pipeline.execution.system_spec import AnySystem, RecordedSystem
 from eval_pipeline.execution.systems import read_entries
 from eval_pipeline.governance.triggers import contract_triggers, system_triggers
 from eval_pipeline.records import git
@@ -153,6 +153,14 @@ class _Base:
         return sorted(name for name in names if fnmatchcase(name, glob) or fnmatchcase(name, f"{glob}/*"))
 
 
+def _readable_systems(suite: Suite) -> dict[str, AnySystem]:
+    """A holdout's recorded outputs are sealed with its cases."""
+    if suite.has_draft:
+        return suite.systems.specs
+    entries = read_entries(suite.systems.path)
+    return {name: spec for name, spec in entries.items() if not isinstance(spec, RecordedSystem)}
+
+
 def _since_baseline(suite: Suite) -> Changes:
     if not suite.line:
         return {}
@@ -160,8 +168,8 @@ def _since_baseline(suite: Suite) -> Changes:
     if (baseline := suite.baseline) is None:
         return changes
     draw, name = baseline.measured.draw, baseline.measured.run.system
-    if name in suite.systems.specs:
-        system = suite.systems.get(name)
+    if spec := _readable_systems(suite).get(name):
+        system = suite.systems.resolve(name, spec)
         now = stated(system.spec)
         parts = [part for part in {**draw.parts, **system.parts} if draw.parts.get(part) != system.parts.get(part)]
         # What changed though its entry reads the same: the text of a prompt, or a file.

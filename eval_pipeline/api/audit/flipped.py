@@ -1,30 +1,17 @@
 """The flipped cases of a report, with their slices and what the grader said of them."""
 
-from dataclasses import dataclass, fields
 from itertools import zip_longest
 
 import numpy as np
 
 from eval_pipeline.api.history import Scored
 from eval_pipeline.api.runs.comparing import Pair
-from eval_pipeline.comparison.compare import Comparison
-from eval_pipeline.comparison.flips import listed_flips
+from eval_pipeline.comparison.flips import flips_at
 from eval_pipeline.contracts.spec import ALL
 from eval_pipeline.records import cells
 from eval_pipeline.records.results.scoring import Flip
-from eval_pipeline.records.scores import Floats, Indices, Mask
 from eval_pipeline.reports.html.dossier import FlippedCase
 from eval_pipeline.store.records import RunHead
-
-
-@dataclass(kw_only=True)
-class _Side(Comparison):
-    """A comparison with only its regressions, or only its improvements."""
-
-    kept: tuple[Indices, Floats, Mask]
-
-    def flips(self) -> tuple[Indices, Floats, Mask]:
-        return self.kept
 
 
 def flipped_cases(pair: Pair, most: int) -> tuple[list[FlippedCase], int]:
@@ -33,11 +20,10 @@ def flipped_cases(pair: Pair, most: int) -> tuple[list[FlippedCase], int]:
     groups = []
     for comparison in pair.comparisons:
         places, before, improved = comparison.flips()
-        own = {field.name: getattr(comparison, field.name) for field in fields(comparison)}
-        groups += [_Side(**own, kept=(places[side], before[side], improved[side])) for side in (~improved, improved)]
-    sizes = np.array([len(group.kept[0]) for group in groups])
+        groups += [(comparison, places[side], before[side], improved[side]) for side in (~improved, improved)]
+    sizes = np.array([len(places) for _, places, _, _ in groups])
     each = int(np.searchsorted(np.minimum(sizes, np.arange(most + 1)[:, None]).sum(axis=1), most, side="right")) - 1
-    listed = [listed_flips([group], each, pair.outputs)[0] for group in groups]
+    listed = [flips_at(one, places[:each], before, improved, pair.outputs) for one, places, before, improved in groups]
     flips = [flip for turn in zip_longest(*listed) for flip in turn if flip]
     crosses = any(comparison.restated for comparison in pair.comparisons)
     baseline = pair.restated if pair.restated and crosses else pair.baseline

@@ -18,7 +18,7 @@ from eval_pipeline.api.audit.recomputing import (
 from eval_pipeline.api.holdouts.erasing import still_stored
 from eval_pipeline.api.labels.trials import figures_again
 from eval_pipeline.api.project import Project, Suite, Where
-from eval_pipeline.contracts.snapshots import check_whole
+from eval_pipeline.contracts.integrity import check_whole
 from eval_pipeline.governance.decisions import (
     KINDS,
     Activation,

@@ -8,13 +8,14 @@ import pyarrow.compute as pc
 
 from eval_pipeline.api.history import RUN_ID, History
 from eval_pipeline.contracts.contract import Contract
+from eval_pipeline.contracts.graders import Judge, Python, Review
 from eval_pipeline.execution.outputs import line_up
 from eval_pipeline.execution.system_spec import AnySystem
 from eval_pipeline.execution.systems import Source, System
 from eval_pipeline.records.config import stated
 from eval_pipeline.records.errors import EvalError
 from eval_pipeline.records.scores import SCORED
-from eval_pipeline.store.records import Draw, new_id
+from eval_pipeline.store.records import Draw, RunHead, new_id
 
 # After this long an endpoint may have changed behind its name, so an unfinished run is no longer continued unasked.
 RESUME_WITHIN = datetime.timedelta(hours=24)
@@ -73,7 +74,21 @@ class Draws:
     def _is_unfinished(self, draw: Draw) -> bool:
         runs = [run for run in self._history.runs if run.draw == draw.id]
         age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(draw.created_at)
-        return age <= RESUME_WITHIN and all(run.unscored for run in runs)
+        return age <= RESUME_WITHIN and all(map(self._may_score_more, runs))
+
+    def _may_score_more(self, run: RunHead) -> bool:
+        """Not where all outputs are in, and what is unscored is a built-in grader's, which would fail as before."""
+        if not run.unscored:
+            return False
+        try:
+            scored = self._history.load(run)
+        except EvalError:  # its draft has changed since
+            return True
+        graders = scored.contract.spec.graders
+        return any(
+            row.missing or (row.grader_error and isinstance(graders[row.metric], Judge | Python | Review))
+            for row in scored.run.rows
+        )
 
     def anchor(self, name: str, old: Contract, new: Contract) -> Source:
         """The one draw that a bridge scores on both sides: the one that stands for this name under the old contract,

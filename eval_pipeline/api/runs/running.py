@@ -41,7 +41,7 @@ def run(suite: str, system: str, *, dry_run: bool = False, **options: Unpack[Run
     if reuse and fresh:
         raise EvalError("--reuse takes stored outputs and --fresh takes none. Choose one.")
     found = Project.find(options.get("project")).suite(suite)
-    contract, called = found.contract(suite), found.systems.get(system)
+    contract, called = found.opened(found.contract(suite)), found.systems.get(system)
     chosen = _choose(contract, options.get("slice"), options.get("limit"))
     if (tier := options.get("tier", "full")) not in ("full", "quick"):
         raise EvalError(f"There is no tier '{tier}'. Choose full or quick.")

@@ -18,13 +18,12 @@ from eval_pipeline.contracts.changelog import changelog
 from eval_pipeline.contracts.classes import CLASSES, next_version, objections, summarize
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.diff import Diff
+from eval_pipeline.contracts.freezing import cases_go_to_git, write_snapshot
 from eval_pipeline.contracts.manifest import DRAFT, Manifest
 from eval_pipeline.contracts.snapshots import (
     SETTINGS,
-    cases_go_to_git,
     read_line,
     snapshot_folder,
-    write_snapshot,
 )
 from eval_pipeline.contracts.stages import staged
 from eval_pipeline.execution.grading import check_graders

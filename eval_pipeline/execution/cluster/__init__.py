@@ -3,7 +3,7 @@
 import importlib.util
 import os
 
-from eval_pipeline.records.errors import PlainError
+from eval_pipeline.records.errors import PlainError, needs_extra
 
 SETTING = "EVAL_PIPELINE_DASK"
 MOST_LOSSES = 3  # a call that outlives more workers than this is probably what kills them
@@ -19,4 +19,4 @@ def check_setting() -> None:
         if not address.startswith(("tcp://", "tls://")):
             raise PlainError(f"{SETTING} is not the address of a Dask scheduler. Write it like tcp://scheduler:8786.")
         if not importlib.util.find_spec("distributed"):
-            raise PlainError(f"{SETTING} is set, and Dask is not installed. Install eval-pipeline[dask].")
+            raise needs_extra(SETTING, "dask")
