@@ -17,7 +17,15 @@ def test_too_many_files_or_bytes(repo, monkeypatch, count, size):
     (repo.root / "b.zip").write_bytes(listing(count, size))
     if not size:
         monkeypatch.delattr(zipfile, "ZipInfo")  # no object may be built for a member
-    assert "b.zip unpacks to over 20 GiB or 1,000,000 files" in repo.refused("verify", "b.zip")
+    limit = "unpacks to over 20 GiB" if size else "holds over 1,000,000 files"
+    assert f"b.zip {limit}" in repo.refused("verify", "b.zip")
+
+
+def test_workbooks_and_logs_have_the_same_limit_on_members(repo, monkeypatch):
+    monkeypatch.delattr(zipfile, "ZipInfo")
+    for name, *command in (("b.xlsx", "init", "qa", "--from"), ("b.eval", "import")):
+        (repo.root / name).write_bytes(listing(1_000_001, 0))
+        assert f"{name} holds over 1,000,000 files" in repo.refused(*command, name)
 
 
 def test_packing_that_cannot_be_unpacked_in_pieces(repo):

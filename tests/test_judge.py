@@ -330,3 +330,11 @@ def test_an_example_must_show_the_verdict_that_a_pattern_parser_reads(repo, judg
     shots = [{"output": "x", "score": 1, "reason": "Right. GRADE: 1"}, {"output": "y", "score": 0, "reason": "Wrong."}]
     repo.write("shots.jsonl", shots)
     assert "example 2" in repo.refused("freeze", "qa", "--reason", "r", "--by", "author")
+
+
+def test_an_example_keeps_a_reference_of_zero(repo, judge):
+    repo.write("examples.jsonl", [{"input": "1 - 1", "reference": 0, "output": "0", "score": 1}])
+    repo.draft([{"id": "a", "input": "q", "reference": "r"}], graders={"ok": judge.judge(examples="examples.jsonl")})
+    repo.record(s={"a": "r"})
+    repo.run(suite="qa@draft")
+    assert judge.calls[0].body["messages"][1]["content"] == "0 | 0"

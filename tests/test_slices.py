@@ -124,3 +124,8 @@ def test_the_schema_checks_each_row(repo):
     repo.draft(cases(), schema="s.json")
     repo.freeze()
     assert (repo.folder / "v1.0.0/s.json").read_text() == (repo.folder / "s.json").read_text()
+
+
+def test_a_condition_nested_past_the_limit_is_refused(repo):
+    repo.draft([{"id": "a", "input": "q", "reference": "r"}], slices={"s": {"where": "[" * 1000 + "1" + "]" * 1000}})
+    assert "nested over 100 deep" in repo.refused("status", "qa")

@@ -78,5 +78,6 @@ def _read_examples(folder: Path, name: str, judge: Judge) -> list[Example]:
             raise EvalError(
                 f"{table.where(index)}: '{verdict}' is not a score. Write pass, fail or a number in `range`."
             )
-        examples.append(Example(given or None, reference or None, output, score, cells.text_of(reason or "")))
+        given, reference = (None if value == "" else value for value in (given, reference))
+        examples.append(Example(given, reference, output, score, cells.text_of(reason or "")))
     return examples

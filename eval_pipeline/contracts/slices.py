@@ -1,6 +1,7 @@
 """Which slices each case is in. Decided once, when the draft is read, and frozen with the cases."""
 
 import re
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +58,9 @@ def _by(table: Table, name: str, column: str, seen: set[str]) -> pa.Array:
 
 def _where(table: Table, name: str, condition: str) -> Mask:
     where = f"suite.yaml, key 'slices.{name}.where'"
+    unquoted = re.sub("'[^']*'", "", condition)
+    if max(accumulate((mark in "([") - (mark in ")]") for mark in unquoted), default=0) > limits.DEPTH:
+        raise EvalError(f"{where}: its brackets are nested over {limits.DEPTH} deep, which is the limit. Simplify it.")
     # A superset of the columns that the condition names; typing the rest would be wasted.
     typed = {column: _typed(table.columns[column]) for column in table.columns if fold(column) in fold(condition)}
     # 1,5 may be a number or a code such as two item numbers. What the condition does with it tells which.

@@ -1,6 +1,5 @@
 """Inspect AI's logs: `.eval` archives and `.json`."""
 
-import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,7 @@ from eval_pipeline.importers.files import Archive, decode, read_json
 from eval_pipeline.importers.logs import JUDGE_NAME, Log, Sample, Stated, moment, number
 from eval_pipeline.importers.settings import cleaned
 from eval_pipeline.importers.unknowns import CODE, MODEL, PROMPT, SETTINGS
+from eval_pipeline.records.archives import opened_zip
 
 TOOL = "inspect"
 _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
@@ -143,7 +143,7 @@ def read_plain(path: Path) -> list[Log]:
 
 
 def read_archive(path: Path) -> list[Log]:
-    with zipfile.ZipFile(path) as opened:
+    with opened_zip(path) as opened:
         archive = Archive(path, opened)
         # A run that was killed has only the journal.
         header = next((name for name in ("header.json", "_journal/start.json") if name in archive.members), None)

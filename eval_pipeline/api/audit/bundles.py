@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib.metadata
-import io
 import re
 import tempfile
 import zipfile
@@ -20,6 +19,7 @@ from eval_pipeline.api.releases.releasing import release_result
 from eval_pipeline.contracts.snapshots import MANIFEST, snapshot_folder
 from eval_pipeline.governance.decisions import Activation, Release
 from eval_pipeline.records import stored
+from eval_pipeline.records.archives import opened_zip
 from eval_pipeline.records.errors import EvalError, counted, suggest
 from eval_pipeline.records.files import publish, reading, shown
 from eval_pipeline.records.hashing import hash_bytes
@@ -31,8 +31,7 @@ from eval_pipeline.store.scratch import scratch
 from eval_pipeline.store.store import TABLES
 
 INDEX, STORE = "bundle.json", "store"
-MAX_BYTES, MAX_FILES = 20 * 2**30, 1_000_000
-_MAX_LIST_BYTES = 300 * MAX_FILES
+MAX_BYTES = 20 * 2**30
 MAX_NIGHTLY_CASES = 10_000_000  # bytes of the store's own cases that are copied every night
 _KEPT = re.compile(r"cases/\w[\w.-]*/[0-9a-f]{32}(\.source|/[0-9a-f]{32}\.parquet(\.erased)?)")
 
@@ -171,34 +170,19 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
     return runs, sorted(names)
 
 
-class _Bounded(io.BufferedReader):
-    """zipfile reads the list of members in one piece, and builds an object for each before any can be counted."""
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        if (size or 0) > _MAX_LIST_BYTES or (content := super().read(size)).count(b"PK\x01\x02") > MAX_FILES:
-            raise _too_large(Path(self.name))
-        return content
-
-
-def _too_large(path: Path) -> EvalError:
-    return EvalError(
-        f"{shown(path)} unpacks to over {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files, which is the limit. Export one "
-        "release at a time, with --release."
-    )
-
-
 @contextmanager
 def opened_bundle(path: Path, project: Where) -> Iterator[tuple[Project, dict[str, str]]]:
     """A bundle as a project in a temporary folder, and what is wrong with its files."""
-    with reading(path):
-        file = _Bounded(io.FileIO(path))
-    with file, tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
+    with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
         root = Path(temporary).resolve()
         try:
-            with zipfile.ZipFile(file) as archive:
+            with opened_zip(path) as archive:
                 entries = [entry for entry in archive.infolist() if not entry.is_dir()]
                 if sum(entry.file_size for entry in entries) > MAX_BYTES:
-                    raise _too_large(path)
+                    raise EvalError(
+                        f"{shown(path)} unpacks to over {MAX_BYTES >> 30} GiB, which is the limit. Export one release "
+                        "at a time, with --release."
+                    )
                 if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
                     raise ValueError("it is not packed with deflate")  # zipfile unpacks the others without a bound
                 found = [(e.filename, _hashed(Path(archive.extract(e, root)))) for e in entries]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eval_pipeline.records import limits
+from eval_pipeline.records.archives import opened_zip
 from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.files import shown
 
@@ -25,8 +26,7 @@ def read_grids(path: Path, sheet: str | None) -> dict[str, Grid]:
     limits.check_bytes(where, path.stat().st_size, limits.WORKBOOK_BYTES)
     file = io.BytesIO(path.read_bytes())
     try:
-        _check_unpacked(file, where)
-        file.seek(0)
+        _check_unpacked(path, where)
         book = CalamineWorkbook.from_filelike(file)
         names = book.sheet_names
         if sheet is not None:
@@ -59,11 +59,11 @@ def _unreadable(where: str, cause: object) -> EvalError:
     return EvalError(f"{where} is not a readable workbook ({cause}). Save it again as .xlsx.")
 
 
-def _check_unpacked(file: io.BytesIO, where: str) -> None:
+def _check_unpacked(path: Path, where: str) -> None:
     """calamine unpacks whatever it is given, and copies a shared string into each cell that uses it."""
-    if not zipfile.is_zipfile(file):
+    if not zipfile.is_zipfile(path):
         return
-    with zipfile.ZipFile(file) as archive:
+    with opened_zip(path) as archive:
         parts = [part for part in archive.infolist() if "/media/" not in part.filename]
         total = sum(part.file_size for part in parts)
         limits.check_bytes(where, total, limits.WORKBOOK_BYTES, unpacked=True)
