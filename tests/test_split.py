@@ -137,3 +137,14 @@ def test_the_holdout_is_sealed_and_stays_so_through_status_and_scan(repo):
     assert [(row["latest"], row["makeup"]) for row in repo.json("status", "qa-holdout")["rows"]] == [("1.0.0", None)]
     extend(repo, rows(range(30, 60)))
     assert "has access" in repo.refused("split", "qa")
+
+
+@pytest.mark.parametrize(
+    "sources", [["../../train.jsonl"], {"tuning": {"file": "../../train.jsonl", "column": "text"}}]
+)
+def test_the_holdout_is_checked_against_the_suites_own_development_data(repo, sources):
+    repo.draft(rows(range(50)), leakage={"sources": sources, "threshold": 0.9})
+    repo.write("../../train.jsonl", [{"text": row["input"]} for row in rows(range(50))])
+    moved = repo.json("split", "qa")["moved"]
+    assert f": {moved} cases" in repo.refused("freeze", "qa-holdout", "--reason", "first", "--by", "author")
+    assert draft(repo, "qa-holdout").spec.leakage.threshold == 0.9

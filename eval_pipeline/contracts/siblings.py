@@ -1,11 +1,15 @@
 """The settings of a second suite that measures with the first one's files."""
 
 import io
+import posixpath
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
+from eval_pipeline.contracts.development import Leakage
+from eval_pipeline.contracts.spec import read_spec
+from eval_pipeline.records.config import stated
 from eval_pipeline.records.files import read_text
 from eval_pipeline.records.globs import matching
 
@@ -20,7 +24,7 @@ def holdout_settings(folder: Path, case_file: str) -> dict[str, bytes]:
     _repoint(suite, folder)
     suite["role"], suite["cases"]["file"] = "holdout", case_file
     suite["cases"].pop("encoding", None)
-    suite["leakage"] = {"sources": {folder.name: {"suite": folder.name}}}
+    suite["leakage"] = _leakage(folder)
     files = {"suite.yaml": _dump(suite)}
     if (path := folder / "systems.yaml").exists():
         systems = _load(path)
@@ -32,6 +36,19 @@ def holdout_settings(folder: Path, case_file: str) -> dict[str, bytes]:
             del systems[name]
         files["systems.yaml"] = read_text(path).encode() if systems is None else _dump(systems)
     return files
+
+
+def _leakage(folder: Path) -> dict[str, Any]:
+    """Whatever development has seen matters most to the holdout, and the suite that it leaves is one more source."""
+    given = read_spec(folder / "suite.yaml").leakage or Leakage()
+    settings = stated(given) | {"sources": {name: stated(source) for name, source in given.named_sources.items()}}
+    for source in (source for source in settings["sources"].values() if "file" in source):
+        source["file"] = posixpath.normpath(posixpath.join("..", folder.name, source["file"]))
+    if given.semantic and (folder / given.semantic.model).is_dir():
+        settings["semantic"]["model"] = _moved(given.semantic.model, folder)
+    name = f"suite {folder.name}" if folder.name in settings["sources"] else folder.name
+    settings["sources"][name] = {"suite": folder.name}
+    return settings
 
 
 def as_development(folder: Path) -> bytes | None:
