@@ -103,3 +103,10 @@ def test_a_file_gets_a_redacted_copy_that_keeps_its_families_apart(repo):
     first, second, third = map(json.loads, (repo.root / "clean.jsonl").read_text().splitlines())
     assert first == third != second and first["text"] == "IP [IP_ADDRESS]" and "@" not in first["conversation"]
     assert "203.0.113.7" in source.read_text()
+
+
+@pytest.mark.parametrize(
+    "text", ["8.8.8.8", "2a00::1e", "MT84 MALT 0110 0001 2345 MTLC AST0 01S", "X1234567L", "030 901820"]
+)
+def test_the_quick_look_passes_over_nothing_that_the_scanner_finds(text):
+    assert Scanner().spans(text) and suspects(cells.encode(["order 123456", text])) == [1]

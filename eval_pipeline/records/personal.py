@@ -77,7 +77,11 @@ _CHECKED: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
     ("IP_ADDRESS", _alone(r"\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{1,4}(?::[\da-f]{0,4}){2,7}"), _is_address),
 ]
 # What every kind has, for Arrow to pass over the cells that cannot hold any.
-_POSSIBLE = r"@|%40|\p{Nd}(\PL{0,3}\p{Nd}){3}|:[0-9A-Fa-f]*:|\d\d[A-Za-z]\d\d"
+_POSSIBLE = (
+    r"@|%40|\p{Nd}(\PL{0,3}\p{Nd}){6}"  # an address; seven digits
+    r"|\p{Nd}(\.\p{Nd}+){3}|:[0-9A-Fa-f]*:"  # IPv4 and IPv6
+    r"|[A-Za-z]{2}\d\d(\PL?[A-Za-z\d]){11}|\d\d[A-Za-z]\d\d"  # an IBAN; a codice fiscale
+)
 _TWO_DIGITS = re.compile(r"\d\D{0,3}\d|::")
 
 
