@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from eval_pipeline.contracts import backtracking
 from eval_pipeline.contracts.bounded import Allowance
 
+T = TypeVar("T")
 _QUICK_STEPS = 50_000_000  # some tenths of a second at the very worst
 _CHOICE = re.compile(r"[*+?{|]|\\\d")
 _REPEATED_GROUP = re.compile(r"\)[*+?{]|\(\?[a-zA-Z]*x")  # in verbose mode, spaces may hide one
@@ -87,34 +88,40 @@ class Schema:
     def _is_quick(self, document: Any) -> bool:
         return not self._patterns or all(p.is_quick(text) for text in _strings_in(document) for p in self._patterns)
 
+    def _check(self, check: Callable[[Any], T], document: Any) -> T:
+        return check(document) if self._is_quick(document) else self._allowance.call(check, document)
+
     def accepts(self, document: Any) -> bool:
         """Raises TooSlowError, as `fault` does."""
-        if self._is_quick(document):
-            return _accepts(self._text, document)
-        return self._allowance.call(_accepts, self._text, document)
+        return self._check(_validator(self._text).accepts, document)
 
     def fault(self, document: Any) -> str | None:
-        if self._is_quick(document):
-            return _fault(self._text, document)
-        return self._allowance.call(_fault, self._text, document)
+        return self._check(_validator(self._text).fault, document)
+
+
+class _Validator:
+    def __init__(self, schema: str) -> None:
+        from eval_pipeline.contracts.schemas import validator
+
+        self._schema, self._inner = schema, validator(json.loads(schema))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Built on arrival, before the timer starts: importing jsonschema is not the pattern's doing.
+        return _validator, (self._schema,)
+
+    def accepts(self, document: Any) -> bool:
+        return bool(self._inner.is_valid(document))
+
+    def fault(self, document: Any) -> str | None:
+        from jsonschema.exceptions import best_match
+
+        error = best_match(self._inner.iter_errors(document))
+        return f"{error.message[:200]} at {error.json_path}" if error else None
 
 
 @lru_cache(16)
-def _validator(schema: str) -> Any:
-    from eval_pipeline.contracts.schemas import validator
-
-    return validator(json.loads(schema))
-
-
-def _accepts(schema: str, document: Any) -> bool:
-    return bool(_validator(schema).is_valid(document))
-
-
-def _fault(schema: str, document: Any) -> str | None:
-    from jsonschema.exceptions import best_match
-
-    error = best_match(_validator(schema).iter_errors(document))
-    return f"{error.message[:200]} at {error.json_path}" if error else None
+def _validator(schema: str) -> _Validator:
+    return _Validator(schema)
 
 
 def _patterns_in(schema: Any) -> Iterator[str]:
