@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from eval_pipeline.api.growth.pool import forget
+from eval_pipeline.api.project import Project
 from eval_pipeline.records.reading.dates import today
 
 CASES = [
@@ -265,7 +266,8 @@ def test_what_is_forgotten_is_gone_and_stays_out(repo):
     rows = [{"input": "MARKER one, jo@example.com", "output": "MARKER"}, "MARKER two", "stays"]
     first, _, third = add(repo, rows, "--no-redact")["added"]
     assert "jo@example.com" in stored(repo)
-    assert forget("qa", [first, "unknown"], [listed(repo)[1]["input_hash"]], project=repo.root) == 2
+    suite = Project.find(repo.root).suite("qa")
+    assert forget(suite, [first, "unknown"], [listed(repo)[1]["input_hash"]]) == 2
     assert [row["among"] for row in add(repo, rows)["duplicates"]] == ["erased", "erased", "pool"]
     assert "MARKER" not in stored(repo) and [row["id"] for row in listed(repo)] == [third]
 

@@ -276,6 +276,10 @@ class Suite(Guarded):
             raise EvalError(f"{self.name} has no version '{version}'. It has: {', '.join([*versions, DRAFT])}.")
         return self.load(versions[version.removeprefix("v")])
 
+    def version(self, name: str) -> Contract:
+        """As `contract`, where a bare `1.2.0` or `draft` is a version of this suite."""
+        return self.contract(name if "@" in name else f"{self.name}@{name}")
+
     def parent_diff(self, snapshot: Contract) -> Diff | None:
         parent = snapshot.manifest.parent
         return self.diff(self.contract(f"{self.name}@{parent}"), snapshot) if parent else None

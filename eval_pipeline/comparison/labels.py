@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
 
 import numpy as np
 
 from eval_pipeline.comparison.frame import Frame
+from eval_pipeline.records.results.scoring import ShiftFinding
 from eval_pipeline.records.scores import Bounds, Floats, Indices, Mask
 from eval_pipeline.stats.intervals import Estimates, paired_scale
 
@@ -14,7 +14,7 @@ MIN_CORE_SHARE = 0.8
 DIRECT = "the same cases, references, weights and grader on both sides"
 
 
-def finding(lower: float, upper: float, margin: float) -> Literal["equivalent", "shifted", "cannot resolve"]:
+def finding(lower: float, upper: float, margin: float) -> ShiftFinding:
     if -margin <= lower and upper <= margin:
         return "equivalent"
     return "shifted" if lower > margin or upper < -margin else "cannot resolve"

@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from eval_pipeline.records.files import publish, shown
 from eval_pipeline.records.reading.formats import codec_of
 from eval_pipeline.records.reading.sheets import DELIMITERS, HEADER_WITHIN, fold, has_bare_quotes, read_sheet
 from eval_pipeline.records.reading.tables import Table
-from eval_pipeline.records.scores import Indices
 
 Change = dict[str, Any]  # the new values, by column
 Edits = dict[int, Change | None]  # by row number; None drops the row
@@ -54,11 +53,11 @@ def edited(path: Path, edits: Edits, expected: Sequence[str], encoding: str | No
 
 
 def edited_rows(
-    table: Table, rows: Indices, change: Change | None, expected: Sequence[str], encoding: str | None
+    table: Table, changes: Mapping[int, Change | None], expected: Sequence[str], encoding: str | None
 ) -> dict[Path, bytes]:
     """The new content of each file that these rows of the table came from. No change drops them."""
     by_file: dict[Path, Edits] = {}
-    for row in rows:
+    for row, change in changes.items():
         by_file.setdefault(table.files[table.file_of_row[row]], {})[int(table.row_numbers[row])] = change
     return {path: edited(path, edits, expected, encoding) for path, edits in by_file.items()}
 

@@ -118,13 +118,18 @@ def input_cells(table: Table, inputs: dict[str, str], *, several: bool) -> pa.Ar
     return cells.objects({name: pc.if_else(empty[name], nothing, columns[name]) for name in columns}, len(table))
 
 
+def case_inputs(table: Table, source: CaseSource) -> pa.Array:
+    """Each row's input, in the file's order."""
+    inputs = {name: table.require(name, "cases.input") for name in source.inputs}
+    return input_cells(table, inputs, several=not isinstance(source.input, str))
+
+
 def case_ids(table: Table, source: CaseSource) -> pa.Array:
     """Each row's id, in the file's order."""
     if column := _role(table, source, "id"):
         ids = table.ids(column)
     else:
-        inputs = {name: table.require(name, "cases.input") for name in source.inputs}
-        ids = derived_ids(hash_each(input_cells(table, inputs, several=not isinstance(source.input, str))))
+        ids = derived_ids(hash_each(case_inputs(table, source)))
     table.refuse_repeats(ids, "id", "Give each case its own id.")
     return ids
 

@@ -11,7 +11,7 @@ from eval_pipeline.contracts.graders import AnyGrader
 from eval_pipeline.contracts.label_source import LabelSource
 from eval_pipeline.contracts.provenance import Provenance
 from eval_pipeline.records.config import Settings, convert, read_yaml
-from eval_pipeline.records.errors import suggest
+from eval_pipeline.records.errors import EvalError, suggest
 from eval_pipeline.records.results.scoring import ChangeClass
 
 ALL = "all"
@@ -181,3 +181,8 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
 
 def read_spec(path: Path) -> SuiteSpec:
     return convert(read_yaml(path), SuiteSpec, path)
+
+
+def require_name(name: str, of: str) -> None:
+    if not NAME.fullmatch(name):
+        raise EvalError(f"'{name}' cannot name a {of}. {NAME_RULE}")

@@ -52,7 +52,7 @@ def erased(cases: Cases, ids: Mapping[str, str | None]) -> Cases:
     places = places[places >= 0]
     if not len(places):
         return cases
-    chosen, where = Cases.from_table(cases.to_table().take(places)), pa.array(np.isin(np.arange(len(cases)), places))
+    chosen, where = cases.take(places), pa.array(np.isin(np.arange(len(cases)), places))
     new = _hashed(chosen, _tombstones, typed=False)
     new["input_hash"] = pc.coalesce(cells.texts([ids[case] for case in chosen.id.to_pylist()]), chosen.input_hash)
     return dataclasses.replace(

@@ -131,8 +131,7 @@ def pool_purge(suite: str, ids: Sequence[str] = (), *, expired: bool = False, pr
     return Done(message=message)
 
 
-def forget(suite: Suite | str, ids: list[str], input_hashes: list[str], *, project: Where = None) -> int:
+def forget(suite: Suite, ids: list[str], input_hashes: list[str]) -> int:
     """Delete the candidates with any of these ids or `Cases.input_hash`es, and keep such inputs out from now on."""
-    found = Project.find(project).suite(suite) if isinstance(suite, str) else suite
-    with changing_pool(found.store, found.name) as pool:
+    with changing_pool(suite.store, suite.name) as pool:
         return pool.erase(set(ids), set(input_hashes))

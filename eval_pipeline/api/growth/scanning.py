@@ -12,7 +12,7 @@ from eval_pipeline.api.edits import editing
 from eval_pipeline.api.holdouts.draft_files import refuse_sealed
 from eval_pipeline.api.project import Project, Suite, Where
 from eval_pipeline.api.versions.pending import with_reasons
-from eval_pipeline.contracts.editing import TEXT_FORMATS, Change, Edits, edited, require_text
+from eval_pipeline.contracts.editing import TEXT_FORMATS, Change, edited_rows, require_text
 from eval_pipeline.contracts.loading import load_cases, read_case_table
 from eval_pipeline.contracts.provenance import DATES, Provenance
 from eval_pipeline.contracts.spec import SuiteSpec
@@ -98,12 +98,9 @@ def _find(
 def _contents(
     table: Table, changes: dict[int, Change], header: Sequence[str], encoding: str | None
 ) -> dict[Path, bytes]:
-    by_file: dict[Path, Edits] = {}
-    for row, change in changes.items():
-        by_file.setdefault(table.files[table.file_of_row[row]], {})[int(table.row_numbers[row])] = change
-    for path in by_file:
-        require_text(path, "redact")
-    return {path: edited(path, edits, header, encoding) for path, edits in by_file.items()}
+    for number in dict.fromkeys(table.file_of_row[row] for row in changes):
+        require_text(table.files[number], "redact")
+    return edited_rows(table, changes, header, encoding)
 
 
 def _write_copy(table: Table, changes: dict[int, Change], path: Path, encoding: str | None) -> None:

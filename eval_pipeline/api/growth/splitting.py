@@ -20,10 +20,10 @@ from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.draft import read_draft
 from eval_pipeline.contracts.editing import appended, edited_rows, require_text, rewrite
 from eval_pipeline.contracts.graders import Imported, Recorded
-from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
+from eval_pipeline.contracts.loading import case_ids, case_inputs, read_case_table
 from eval_pipeline.contracts.metadata import column_texts
 from eval_pipeline.contracts.siblings import as_development, holdout_settings
-from eval_pipeline.contracts.spec import NAME, NAME_RULE
+from eval_pipeline.contracts.spec import require_name
 from eval_pipeline.records import cells, git, stored
 from eval_pipeline.records.errors import EvalError, counted
 from eval_pipeline.records.files import STAGING, read_normalized, shown
@@ -116,8 +116,7 @@ def _plan(suite: Suite, given: dict[str, object]) -> _Split:
     plan = msgspec.structs.replace(earlier or _Split(holdout=f"{suite.name}-holdout"), **stated)
     if not 0 < plan.share < 1:
         raise EvalError("--share is the holdout's part of the families, between 0 and 1. Write 0.2 for a fifth.")
-    if not NAME.fullmatch(plan.holdout):
-        raise EvalError(f"'{plan.holdout}' cannot name a suite. {NAME_RULE}")
+    require_name(plan.holdout, "suite")
     if earlier and earlier.holdout != plan.holdout:
         raise EvalError(f"{suite.name} shares its families with {earlier.holdout}, and no other. Leave out --holdout.")
     if not earlier and (folder := suite.project.datasets / plan.holdout).exists() and not _is_empty(folder):
@@ -181,8 +180,7 @@ def _committed_inputs(root: Path, path: Path, source: CaseSource) -> pa.Array:
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / path.name).write_bytes(git.read(root, "HEAD", path))
         table = read_case_table(Path(folder), msgspec.structs.replace(source, file=path.name))
-    inputs = {name: table.require(name, "cases.input") for name in source.inputs}
-    return input_cells(table, inputs, several=not isinstance(source.input, str))
+    return case_inputs(table, source)
 
 
 def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[str]:
@@ -206,7 +204,7 @@ def _move(draft: Growing, plan: _Split, places: Indices, rows: Indices) -> list[
         require_text(table.files[number], "take cases out of")
     if not suite.line and (development := as_development(suite.folder)):
         contents[suite.folder / "suite.yaml"] = development
-    contents |= edited_rows(table, rows, None, draft.header, draft.spec.cases.encoding)
+    contents |= edited_rows(table, dict.fromkeys(rows.tolist()), draft.header, draft.spec.cases.encoding)
     try:
         with editing(contents):
             _ = Suite(suite.project, suite.name).draft
@@ -233,7 +231,7 @@ def _finish(suite: Suite, plan: _Split, secrets: dict[str, bool]) -> tuple[Cases
     cases = holdout.draft_cases()
 
     def among(ids: list[str]) -> Cases:
-        return Cases.from_table(cases.to_table().filter(pc.is_in(cases.id, cells.texts(ids))))
+        return cases.take(np.flatnonzero(cells.mask(pc.is_in(cases.id, cells.texts(ids)))))
 
     moved = among(list(secrets))
     forget(suite, moved.id.to_pylist(), moved.input_hash.to_pylist())

@@ -14,7 +14,7 @@ from eval_pipeline.contracts.editing import TEXT_FORMATS, edited
 from eval_pipeline.contracts.erasing import changelog_without
 from eval_pipeline.contracts.graders import Recorded
 from eval_pipeline.contracts.label_source import LabelSource
-from eval_pipeline.contracts.loading import case_ids, input_cells, read_case_table
+from eval_pipeline.contracts.loading import case_ids, case_inputs, read_case_table
 from eval_pipeline.contracts.snapshots import CHANGELOG, HASHES
 from eval_pipeline.contracts.sources import absolute
 from eval_pipeline.contracts.spec import SuiteSpec, read_spec
@@ -110,8 +110,7 @@ class Removal:
             return
         table = read_case_table(home, source)
         own = cells.mask(pc.is_in(case_ids(table, source), self._ids))
-        columns = {name: table.require(name, "cases.input") for name in source.inputs}
-        given = input_cells(table, columns, several=not isinstance(source.input, str))
+        given = case_inputs(table, source)
         self.inputs, self.other_inputs = cells.decode(given.filter(own)), given.filter(~own)
         self.drop(table, own, self._header, source.encoding)
 

@@ -29,7 +29,7 @@ def retire(suite: str, *, to: str, project: Where = None) -> Done:
     if not 0 < len(spent) < len(draft.cases):
         remedy = "Add fresh cases first." if len(spent) else "There is nothing to move."
         raise EvalError(f"{'Every' if len(spent) else 'No'} case in the draft of {found.name} is exposed. {remedy}")
-    moving, source = Cases.from_table(draft.cases.to_table().take(spent)), draft.spec.cases
+    moving, source = draft.cases.take(spent), draft.spec.cases
     ids = moving.id.to_pylist()
     # Those that the other suite has already are left from a try that was cut short.
     there = cells.positions(moving.input_hash, target.cases.input_hash) >= 0
@@ -44,7 +44,7 @@ def retire(suite: str, *, to: str, project: Where = None) -> Done:
         contents |= with_reasons(target.suite.folder, dict.fromkeys(ids, f"exposed in {found.name}"))
         contents |= with_reasons(found.folder, dict.fromkeys(ids, f"exposed, and moved to {target.suite.name}"))
         places = cells.positions(moving.id, case_ids(table, source))
-        contents |= edited_rows(table, places, None, source.header, source.encoding)
+        contents |= edited_rows(table, dict.fromkeys(places.tolist()), source.header, source.encoding)
         with editing(contents):
             _ = [Suite(found.project, name).draft for name in (target.suite.name, found.name)]
     steps = f'eval-pipeline freeze {found.name} --class refresh --reason "…", and freeze {target.suite.name} too'

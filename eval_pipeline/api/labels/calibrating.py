@@ -63,7 +63,7 @@ def calibrate(
     contract = found.opened(found.contract(suite))
     new, old = Ruler(contract, choose_grader(contract, grader)), None
     if against:
-        earlier = found.opened(found.contract(against if "@" in against else f"{found.name}@{against}"))
+        earlier = found.opened(found.version(against))
         old = Ruler(earlier, _replaced(earlier, new))
     for ruler in filter(None, (new, old)):
         if isinstance(ruler.contract.spec.graders[ruler.metric], Imported):

@@ -54,8 +54,7 @@ def review_export(
     if disagreements:
         return _export("disagreements", desks, _differing(history, desk, against), Path(out))
     if both:
-        other = scored.suite.contract(both if "@" in both else f"{scored.suite.name}@{both}")
-        desks.append(_under(desk, other))
+        desks.append(_under(desk, scored.suite.version(both)))
     return _export("sample", desks, desk.draw(among, desks[-1].sampled(), sample or DEFAULT_SAMPLE), Path(out))
 
 

@@ -13,7 +13,6 @@ from eval_pipeline.api.holdouts.draft_files import sealed_paths
 from eval_pipeline.api.project import Suite
 from eval_pipeline.contracts import sources
 from eval_pipeline.contracts.calibration import calibration_set
-from eval_pipeline.contracts.cases import Cases
 from eval_pipeline.contracts.contract import Contract
 from eval_pipeline.contracts.development import DevelopmentSource, Leakage
 from eval_pipeline.contracts.graders import Judge
@@ -34,7 +33,7 @@ def readable(suite: Suite, contract: Contract) -> Contract:
     cases = suite.opened(contract).cases
     if not cases.erased.any():
         return contract
-    return replace(contract, load_cases=lambda: Cases.from_table(cases.to_table().filter(~cases.erased)))
+    return replace(contract, load_cases=lambda: cases.take(np.flatnonzero(~cases.erased)))
 
 
 def _written(suite: Suite) -> dict[str, object] | None:

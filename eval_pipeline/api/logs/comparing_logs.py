@@ -103,8 +103,7 @@ def _two_logs(baseline: str | Path, candidate: str | Path | None, mapping: str |
 def _contracts(old: Measured, new: Measured, only: Indices | None) -> tuple[Contract, Contract]:
     if only is not None:
         places = cells.positions(new.cases.id.take(only), old.cases.id)
-        before, after = (Cases.from_table(s.cases.to_table().take(p)) for s, p in ((old, places), (new, only)))
-        return old.contract_of(before), new.contract_of(after)
+        return old.contract_of(old.cases.take(places)), new.contract_of(new.cases.take(only))
     # A run that stopped early was meant to have the other's cases, if it has as many and none besides.
     if old.log.absent and not new.log.absent and old.has_cases_of(new.contract):
         return old.contract_of(new.cases), new.contract

@@ -15,7 +15,7 @@ from eval_pipeline.api.runs.draws import Draws
 from eval_pipeline.api.runs.scoring import Scoring
 from eval_pipeline.comparison.differences import dataset_changes
 from eval_pipeline.contracts.contract import Contract
-from eval_pipeline.contracts.spec import NAME, NAME_RULE
+from eval_pipeline.contracts.spec import require_name
 from eval_pipeline.execution.meter import Meter
 from eval_pipeline.execution.system_spec import RecordedSystem
 from eval_pipeline.importers import finding, recordings
@@ -47,8 +47,8 @@ def import_logs(
     `metrics` keeps only these. `ranges` gives the lowest and highest score of those that do not run from 0 to 1.
     `mapping` is a YAML file that names the columns of any other export. Nothing is called.
     """
-    if suite is not None and not NAME.fullmatch(suite):
-        raise EvalError(f"'{suite}' cannot name a suite. {NAME_RULE}")
+    if suite is not None:
+        require_name(suite, "suite")
     found, ranges = Project.find(project), ranges or {}
     names = [logs] if isinstance(logs, str | Path) else list(logs)
     read, skipped = _read(names, mapping, [metrics] if isinstance(metrics, str) else metrics, ranges)
@@ -223,12 +223,11 @@ class _Import:
         publish(suite.folder / spec.file, content)
         imported_suites.define_systems(suite, {name: spec})
         source = Draws(scoring.history).new(suite.systems.resolve(name, spec))
-        if log.time and not suite.store.has(Draw, suite.name, source.draw.id):
-            # Today's commit says nothing of the code that ran then.
-            draw = msgspec.structs.replace(source.draw, created_at=log.time, commit=None, dirty=None)
-            source = replace(source, draw=draw)
         # Saved here, since the checks before calls would ask for the keys of judges that are not going to be called.
         if not suite.store.has(Draw, suite.name, source.draw.id):
+            if log.time:  # today's commit says nothing of the code that ran then
+                draw = msgspec.structs.replace(source.draw, created_at=log.time, commit=None, dirty=None)
+                source = replace(source, draw=draw)
             suite.store.save(source.draw)
         return scoring.score(version, source, "run").run
 

@@ -14,7 +14,7 @@ from eval_pipeline.api.releases.baselines import keep, require_approved_run
 from eval_pipeline.api.releases.gating import Gated, gate_run, today, valid_waivers
 from eval_pipeline.comparison.scores import groups_of
 from eval_pipeline.contracts.contract import Contract
-from eval_pipeline.contracts.spec import NAME, NAME_RULE
+from eval_pipeline.contracts.spec import require_name
 from eval_pipeline.governance.decisions import Release, Reviewed, Waiver
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, some, suggest
@@ -84,8 +84,7 @@ def release(
     suite = suite_of_run(Project.find(project), run)
     history = History(suite)
     candidate, person = history.find(run), suite.project.person(by)
-    if not NAME.fullmatch(name):
-        raise EvalError(f"'{name}' cannot name a release. {NAME_RULE}")
+    require_name(name, "release")
     if reject and not (reason or "").strip():
         raise EvalError("A rejection needs a --reason.")
     _require_whole(candidate)

@@ -46,7 +46,7 @@ def _edit(name: str, ids: list[str], change: Change | None, reason: str, project
             change = _by_column(table, source, places[0], change)
         elif len(ids) == len(table):
             raise PlainError(f"That would leave {table.name} with no case. Add the new cases first.")
-        contents = edited_rows(table, places, change, header, source.encoding)
+        contents = edited_rows(table, dict.fromkeys(places.tolist(), change), header, source.encoding)
     for path, content in (with_reasons(suite.folder, dict.fromkeys(ids, reason.strip())) | contents).items():
         rewrite(path, content)
     did = f"{'Changed' if change else 'Dropped'} {counted(len(ids), 'case')} in {some([shown(p) for p in contents])}"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from eval_pipeline.api.project import Project, Where
 from eval_pipeline.api.versions.editors import schema, schema_comment
 from eval_pipeline.contracts.loading import derived_ids, holds_lists, input_cells, load_cases
-from eval_pipeline.contracts.spec import ALL, NAME, NAME_RULE, read_spec
+from eval_pipeline.contracts.spec import ALL, NAME, read_spec, require_name
 from eval_pipeline.records import cells
 from eval_pipeline.records.errors import EvalError, counted, some
 from eval_pipeline.records.files import publishing_folder, shown
@@ -65,8 +65,7 @@ def init(
     project: Where = None,
 ) -> InitResult:
     """Start a suite from a table of cases. Columns that are not named here are found by their usual names."""
-    if not NAME.fullmatch(suite):
-        raise EvalError(f"'{suite}' cannot name a suite. {NAME_RULE}")
+    require_name(suite, "suite")
     folder = Project.find(project).datasets / suite
     if folder.exists():
         raise EvalError(

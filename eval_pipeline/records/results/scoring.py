@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Label = Literal["direct", "restated", "bridged", "not_comparable"]
+ShiftFinding = Literal["equivalent", "shifted", "cannot resolve"]
 ChangeClass = Literal["metadata", "correction", "extension", "refresh", "redesign"]
 
 
@@ -189,7 +190,7 @@ class BridgeRow(Split, kw_only=True):
     shift: float | None = None
     lower: float | None = None
     upper: float | None = None
-    finding: Literal["equivalent", "shifted", "cannot resolve"] | None = None
+    finding: ShiftFinding | None = None
     method: str | None = None
     improved: int = 0
     unchanged: int = 0
@@ -236,7 +237,7 @@ class SubsetRow(Row, kw_only=True):
     shift: float | None
     lower: float
     upper: float
-    finding: Literal["equivalent", "shifted", "cannot resolve"]
+    finding: ShiftFinding
 
 
 class BridgeResult(Spending, kw_only=True):
