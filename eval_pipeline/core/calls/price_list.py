@@ -30,7 +30,7 @@ PROVIDER_OF_HOST = {
     "generativelanguage.googleapis.com": "google",
     "openrouter.ai": "openrouter",
 }
-_DEFAULT_HOSTS = {"openai": "api.openai.com", "anthropic": "api.anthropic.com"}
+_DEFAULT_HOSTS = {"openai": "api.openai.com", "responses": "api.openai.com", "anthropic": "api.anthropic.com"}
 # Models whose weights are not published, so that the name alone tells the provider.
 _CLOSED_MODELS = {"openai": r"gpt-[3-9]|o\d", "anthropic": "claude-", "google": "gemini-", "x-ai": "grok-[3-9]"}
 _TIER_SETTINGS = ("service_tier", "speed")
@@ -59,7 +59,7 @@ def billed_model(endpoint: Endpoint) -> tuple[str, str, Tier] | None:
     """The server, the model and its tier of service. None for an endpoint that names no model, as an `http` system."""
     if not (model := getattr(endpoint, "model", None)):
         return None
-    protocol = str(getattr(endpoint, "api", endpoint.__struct_config__.tag))
+    protocol = str(getattr(endpoint, "api", None) or endpoint.__struct_config__.tag)
     server = urlsplit(getattr(endpoint, "base_url", None) or "").netloc.lower().removesuffix(":443")
     tier = ((name, endpoint.settings.get(name)) for name in _TIER_SETTINGS)
     chosen = tuple((name, str(value)) for name, value in tier if value not in _USUAL_TIERS)

@@ -87,12 +87,15 @@ class Answer(msgspec.Struct, gc=False):
     seconds: float = 0.0
     cost: float | None = None
     own_cost: bool = False  # a function returned the cost itself
+    message: dict[str, Any] | None = None  # a chat model's turn in OpenAI's form, for a conversation to go on from
 
     def split_reasoning(self) -> None:
         """Move reasoning that stands between tags in the value to `reasoning`."""
         self.value, tagged = split_output(self.value)
         if tagged is not None:
             self.reasoning, self.had_tags = paragraphs(self.reasoning, tagged) or "", True
+            if self.message:
+                self.message["content"] = self.value if isinstance(self.value, str) else self.value["text"]
 
     def prepend(self, earlier: "Answer") -> None:
         """Join to this the part of the turn that came before a pause."""

@@ -8,6 +8,7 @@ from eval_pipeline.core.common.settings import Settings
 
 # The registry of providers: each names a module of `core/calls/providers/`, a kind of system, and a judge's `api`.
 ProviderName = Literal["openai", "anthropic"]
+ApiName = Literal[ProviderName, "responses"]  # OpenAI's second protocol is an `api` of the kind `openai`
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 # These change what a call costs and when it is made, never what it answers, so they enter no identity.

@@ -75,7 +75,7 @@ class EndpointClient:
             earlier, request = answer, request._replace(body=msgspec.json.encode(body))
             if (answer := await self._call(sender, request, read)) is None:
                 raise CallError("declined", "the calls were stopped while its turn was paused")
-            answer.prepend(earlier)
+            self.address.provider.join(earlier, answer)
         return answer
 
     async def _call(self, sender: Sender, request: Request, read: Callable[[bytes, str], Answer]) -> Answer | None:

@@ -3,9 +3,13 @@
 from typing import Any
 
 from eval_pipeline.core.calls.providers import provider
-from eval_pipeline.core.calls.providers.provider import ErrorCodes, Message, Provider
+from eval_pipeline.core.calls.providers.provider import NATIVE, ErrorCodes, Message, Provider, ToolCall
 from eval_pipeline.core.calls.replies import Answer, Tokens, failure_of, paragraphs, text_or_none, token_count
 from eval_pipeline.core.common.cells import text_of
+
+_NATIVE = "openai"
+# Within a tool loop DeepSeek, Kimi, OpenRouter and Gemini refuse a turn that comes back without these.
+_SENT_BACK = ("reasoning_content", "reasoning_details", "thinking_blocks", "extra_content")
 
 
 class OpenAi(Provider):
@@ -36,7 +40,7 @@ class OpenAi(Provider):
         return {"api-key": key} if provider.is_azure(host) else {"Authorization": f"Bearer {key}"}
 
     def body(self, model: str, messages: list[Message], settings: dict[str, Any]) -> dict[str, Any]:
-        return {"model": model, "messages": messages, **settings}
+        return {"model": model, "messages": list(map(_turn, messages)), **settings}
 
     def with_schema(self, settings: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         wanted = {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
@@ -62,15 +66,25 @@ class OpenAi(Provider):
             text, answer.stop_reason = refusal, "refusal"
         legacy_call = message.get("function_call")
         calls = message.get("tool_calls") or ([{"function": legacy_call}] if legacy_call else ())
-        answer.value = provider.chat_output(text, list(map(_tool_call, calls)))
+        kept = {name: message[name] for name in _SENT_BACK if calls and message.get(name)}
+        if any("extra_content" in call for call in calls):  # Gemini signs each call
+            kept["tool_calls"] = calls
+        provider.set_turn(answer, text, list(map(_tool_call, calls)), {_NATIVE: kept} if kept else None)
         answer.reasoning = _reasoning(message)
         return answer
 
 
-def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
+def _turn(message: Message) -> Message:
+    if NATIVE not in message:
+        return message
+    return {key: value for key, value in message.items() if key != NATIVE} | (provider.native(message, _NATIVE) or {})
+
+
+def _tool_call(call: dict[str, Any]) -> ToolCall:
     if custom := call.get("custom"):  # its input is free text
-        return {"name": custom["name"], "arguments": custom.get("input")}
-    return {"name": call["function"]["name"], "arguments": provider.tool_arguments(call["function"].get("arguments"))}
+        return ToolCall(call.get("id"), custom["name"], custom.get("input"))
+    function = call["function"]
+    return ToolCall(call.get("id"), function["name"], provider.tool_arguments(function.get("arguments")))
 
 
 def _refusal(message: Message) -> str | None:

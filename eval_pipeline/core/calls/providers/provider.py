@@ -4,9 +4,23 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from eval_pipeline.core.calls.replies import Answer, CallError, decode_reply, paragraphs, token_count
+from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.json_values import as_json
 
 Message = dict[str, Any]  # in OpenAI's form, in which suites and judges write them
+Part = dict[str, Any]  # of a message's content: `text`, `image_url`, `file` or `input_audio`
+# The key under which a model's turn keeps what its protocol must be sent back unchanged, such as signed reasoning.
+NATIVE = "native"
+
+
+class UnsupportedError(Exception):
+    """A message holds a kind of file that the protocol cannot carry."""
+
+
+class ToolCall(NamedTuple):
+    id: str | None
+    name: str
+    arguments: Any  # decoded, or text where they are not JSON
 
 
 class ErrorCodes(NamedTuple):
@@ -36,11 +50,14 @@ class Provider(ABC):
 
     @abstractmethod
     def body(self, model: str, messages: list[Message], settings: dict[str, Any]) -> dict[str, Any]:
-        """A request's body. `settings` are the user's, and are sent as they are written."""
+        """A request's body, from messages and `tools` in OpenAI's form. Other `settings` are sent as they are written.
+
+        Raises UnsupportedError.
+        """
 
     @abstractmethod
     def parse(self, reply: Any) -> Answer:
-        """The output, stop reason, reasoning and token counts of a decoded reply. It may raise on any other shape."""
+        """The turn, stop reason, reasoning and token counts of a decoded reply. It may raise on any other shape."""
 
     def with_schema(self, settings: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         """These settings, asking for a reply that fits a judge's JSON Schema if the provider can."""
@@ -54,6 +71,10 @@ class Provider(ABC):
         """The body that resumes a turn, for a provider whose `parse` sets `Answer.paused`."""
         return body | {"messages": [*body["messages"], {"role": "assistant", "content": paused}]}
 
+    def join(self, earlier: Answer, later: Answer) -> None:
+        """Add to `later` the part of its turn that came before a pause."""
+        later.prepend(earlier)
+
     def read(self, body: bytes) -> Answer:
         try:
             return self.parse(decode_reply(body))
@@ -62,8 +83,47 @@ class Provider(ABC):
             raise CallError("outage", f"the reply is cut off or is not a chat reply: {start}") from None
 
 
-def chat_output(text: str, tool_calls: list[dict[str, Any]]) -> Any:
-    return {"text": text, "tool_calls": tool_calls} if tool_calls else text
+def set_turn(answer: Answer, text: str, calls: list[ToolCall], native: dict[str, Any] | None = None) -> None:
+    """Give the answer what the model said: as the output to grade, and as a message to go on from."""
+    answer.value, answer.message = text, {"role": "assistant", "content": text}
+    if calls:
+        answer.value = {
+            "text": text,
+            "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in calls],
+        }
+        answer.message["tool_calls"] = [
+            {
+                "id": call.id or f"call_{number}",
+                "type": "function",
+                "function": {"name": call.name, "arguments": text_of(call.arguments)},
+            }
+            for number, call in enumerate(calls)
+        ]
+    if native:
+        answer.message[NATIVE] = native
+
+
+def native(message: Message, protocol: str) -> Any:
+    """What this protocol kept with the turn, if the turn came from it."""
+    return message.get(NATIVE, {}).get(protocol)
+
+
+def without_nulls(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A reply's items as a request takes them. An SDK writes null for each absent field, which its API refuses."""
+    kept = [{key: value for key, value in item.items() if value is not None} for item in items]
+    return [item | {"content": without_nulls(item["content"])} if item["type"] == "message" else item for item in kept]
+
+
+def tool_calls(message: Message) -> list[ToolCall]:
+    return [
+        ToolCall(call["id"], call["function"]["name"], tool_arguments(call["function"].get("arguments")))
+        for call in message.get("tool_calls") or ()
+    ]
+
+
+def image_of(part: Part) -> dict[str, str]:
+    """The `url` and `detail` of an `image_url` part, which some write as the URL alone."""
+    return {"url": part["image_url"]} if isinstance(part["image_url"], str) else dict(part["image_url"])
 
 
 def tool_arguments(written: Any) -> Any:

@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
 from eval_pipeline.core.calls.http.address import Address, chat_address, gateway_url
 from eval_pipeline.core.calls.http.exchange import Request
-from eval_pipeline.core.calls.providers.provider import Message, Provider
+from eval_pipeline.core.calls.providers.provider import Message, Provider, UnsupportedError
+from eval_pipeline.core.calls.providers.registry import PROVIDERS
 from eval_pipeline.core.calls.replies import Answer
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.json_values import as_json
@@ -23,8 +24,8 @@ _encode = msgspec.json.Encoder().encode
 class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
     """Its `settings` go into each request's body."""
 
-    provider: ClassVar[Provider]
     model: str
+    api: Literal["responses"] | None = None
     base_url: str | None = None
     system: str | None = None
     prompt: str | None = None
@@ -32,6 +33,12 @@ class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_chat(self.base_url, self.settings)
+        if self.api and self.__struct_config__.tag != "openai":
+            raise ValueError("`api: responses` is OpenAI's. Remove it, or write `kind: openai`.")
+
+    @property
+    def provider(self) -> Provider:
+        return PROVIDERS[self.api or str(self.__struct_config__.tag)]
 
     def with_environment(self) -> Self:
         gateway = None if self.base_url else gateway_url(self.provider)
@@ -65,10 +72,10 @@ class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
         return phrases or ["the server's default sampling"]
 
 
-def chat_kind(name: str, provider: Provider) -> type[SystemSpec]:
+def chat_kind(name: str) -> type[SystemSpec]:
     """The kind of system that calls this provider."""
-    title = f"{type(provider).__name__}System"
-    return type(title, (ChatSystem,), {"provider": provider}, frozen=True, kw_only=True, tag=name)
+    title = f"{type(PROVIDERS[name]).__name__}System"
+    return type(title, (ChatSystem,), {}, frozen=True, kw_only=True, tag=name)
 
 
 class LoadedChatSystem(EndpointSystem):
@@ -110,6 +117,8 @@ class LoadedChatSystem(EndpointSystem):
             settings = settings | {"seed": settings["seed"] + repeat}
         try:
             return Request(_encode(self.spec.provider.body(self.spec.model, turns, settings)))
+        except UnsupportedError as error:
+            raise BadInputError(str(error)) from None
         except (LookupError, TypeError, AttributeError) as error:
             raise BadInputError(f"its messages or tools are not in a chat format ({error!r})") from None
 

@@ -2,9 +2,9 @@
 
 import operator
 from functools import reduce
-from typing import Any
+from typing import Any, get_args
 
-from eval_pipeline.core.calls.providers.registry import PROVIDERS
+from eval_pipeline.core.contracts.endpoints import ProviderName
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.systems.kinds.chat import chat_kind
 from eval_pipeline.core.systems.kinds.http import HttpSystem
@@ -16,7 +16,7 @@ from eval_pipeline.core.systems.system import SystemSpec
 _SPECS: list[type[SystemSpec]] = [
     PythonSystem,
     RecordedSystem,
-    *(chat_kind(name, provider) for name, provider in PROVIDERS.items()),
+    *map(chat_kind, get_args(ProviderName)),
     HttpSystem,
 ]
 KINDS = {str(spec.__struct_config__.tag): spec for spec in _SPECS}

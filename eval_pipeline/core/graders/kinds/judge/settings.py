@@ -14,7 +14,7 @@ from eval_pipeline.core.common.files import read_text, shown
 from eval_pipeline.core.common.settings import Settings, stated
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.endpoints import PACING, ProviderName, check_chat
+from eval_pipeline.core.contracts.endpoints import PACING, ApiName, check_chat
 from eval_pipeline.core.contracts.graders import FrozenGrader, GraderDraft, check_parts
 from eval_pipeline.core.graders.grader import EndpointGrader
 from eval_pipeline.core.graders.kinds.text import check_pattern
@@ -59,7 +59,7 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
     variables: ClassVar[tuple[str, ...]]  # those that its prompt may use
     default_prompt: ClassVar[str]  # a file of default_prompts/
     reads_text: ClassVar[bool] = True
-    api: ProviderName = "openai"
+    api: ApiName = "openai"
     base_url: str | None = None
     model: str
     prompt: str = ""
@@ -85,7 +85,7 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
 
     @property
     def service(self) -> str:
-        return self.base_url or self.api
+        return self.base_url or ("openai" if self.api == "responses" else self.api)
 
     @property
     def columns_read(self) -> list[str]:
