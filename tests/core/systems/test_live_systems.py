@@ -96,7 +96,7 @@ def test_anthropic_gets_its_own_shapes(repo, endpoint, monkeypatch):
     assert call.headers["Authorization"] == f"Bearer {KEY}" and call.headers["anthropic-version"]
     assert call.body == {
         "model": "m",
-        "max_tokens": 4096,
+        "max_tokens": 16_000,
         "system": "Help.",
         "tools": [{"name": "refund", "input_schema": {"type": "object"}}],
         "messages": [

@@ -15,6 +15,7 @@ from eval_pipeline.core.calls.http.transport import HttpTransport
 from eval_pipeline.core.calls.meter import Meter
 from eval_pipeline.core.calls.price_list import price_of
 from eval_pipeline.core.calls.providers.provider import Provider
+from eval_pipeline.core.calls.providers.refused_settings import remedy_for
 from eval_pipeline.core.calls.replies import Answer, CallError, decode_reply, past_limits, token_count
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.errors import log
@@ -23,7 +24,7 @@ from eval_pipeline.core.contracts.endpoints import Endpoint, Price
 _MOST_PAUSES = 10
 _SLOWED = (
     "%s has no limit on the length of its replies, so few calls at a time fit under the spending cap. For full speed, "
-    "set a `max_tokens` that its server keeps to, or cap the calls with --max-calls instead."
+    "set a `%s` that its server keeps to, or cap the calls with --max-calls instead."
 )
 _BYTES_PER_TOKEN = 4
 _UNLIMITED = 1_000_000  # the tokens to allow for where nothing sets a limit
@@ -103,7 +104,7 @@ class EndpointClient:
         reserved = self.meter.reserve(id(request), self._costs.likely(request), self._costs.most(request))
         if reserved is None and self._costs.unlimited and not self._warned_of_slowness:
             self._warned_of_slowness = True
-            log.info(_SLOWED, self.title)
+            log.info(_SLOWED, self.title, self._costs.limit_setting)
         return reserved
 
     async def _wait_for_turn(self, request: Request) -> float:
@@ -140,6 +141,7 @@ class EndpointClient:
             answer = read(response.body, response.content_type)
         except CallError as error:
             error.reason = self.address.secrets.from_message(error.reason)[:700]
+            self._stop_for_a_setting(error)
             if error.kind == "throttled":
                 self.window.throttled(error.wait)
             if billed:
@@ -147,6 +149,16 @@ class EndpointClient:
             raise
         answer.seconds = response.seconds
         return answer
+
+    def _stop_for_a_setting(self, error: CallError) -> None:
+        """Make the error fatal if it blames a setting, so that it is held against no case."""
+        provider = self.address.provider
+        # A 422 repeats the request, and a case may speak of settings.
+        if not provider or error.kind not in ("rejected", "fatal") or error.reason.startswith("HTTP 422"):
+            return
+        if remedy := remedy_for(error.reason, provider, self.endpoint.settings):
+            then = "" if self._role == "system" else ", which in a frozen suite takes a new version"
+            error.kind, error.reason = "fatal", f"{error.reason.rstrip('.')}. {remedy}{then}."
 
     def _account(self, request: Request, answer: Answer, tokens_taken: float) -> None:
         self.answered += 1
@@ -173,8 +185,9 @@ class CostEstimator:
         self._price, self._is_priced, self._provider = price or Price(), price is not None, provider
         # An `http` system has no provider, and its settings are only a description.
         names = provider.token_limit_settings if provider else ()
+        self.limit_setting = names[-1] if names else "max_tokens"
         self.stated_limit = max((token_count(endpoint.settings.get(name)) or 0 for name in names), default=0)
-        self._limit = self.stated_limit or (provider.default_token_limit if provider else None)
+        self._limit = self.stated_limit or (provider.default_token_limit(endpoint.settings) if provider else None)
         self._highest_cost, self._added_input = 0.0, 0
 
     @property

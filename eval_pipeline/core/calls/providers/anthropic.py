@@ -18,6 +18,7 @@ from eval_pipeline.core.calls.replies import Answer, Tokens, failure_of, text_or
 
 _NATIVE = "anthropic"
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_TOKEN_LIMIT = 16_000  # leaves room for thinking, and is within what its SDK asks for without streaming
 _PAUSED = ("pause_turn", "compaction")  # stop reasons after which the turn goes on
 _SYSTEM_ROLES = ("system", "developer")
 
@@ -28,7 +29,7 @@ class Anthropic(Provider):
     url_variable = "ANTHROPIC_BASE_URL"
     key_variable = "ANTHROPIC_API_KEY"
     gateway_key_variables = ("ANTHROPIC_AUTH_TOKEN",)
-    default_token_limit = 4096
+    token_limit_settings = ("max_tokens",)
     error_codes = ErrorCodes(
         quota_spent=("billing_error", "credit balance is too low", "specified (workspace )?API usage limits"),
         bad_case=("prompt is too long", "request_too_large"),
@@ -42,12 +43,20 @@ class Anthropic(Provider):
     def body(self, model: str, messages: list[Message], settings: dict[str, Any]) -> dict[str, Any]:
         system = [content_text(message["content"]) for message in messages if message["role"] in _SYSTEM_ROLES]
         turns = _turns([message for message in messages if message["role"] not in _SYSTEM_ROLES])
-        body = {"model": model, "max_tokens": self.default_token_limit, "messages": turns, **settings}
+        body = {"model": model, "max_tokens": self.default_token_limit(settings), "messages": turns, **settings}
         if system:
             body["system"] = "\n\n".join(filter(None, [content_text(settings.get("system")), *system]))
         if "tools" in body:
             body["tools"] = [_tool(tool) for tool in body["tools"]]
         return body
+
+    def default_token_limit(self, settings: dict[str, Any]) -> int | None:
+        match settings:
+            case {"max_tokens": _}:
+                return None
+            case {"thinking": {"budget_tokens": int(budget)}}:  # the limit must be above it
+                return _TOKEN_LIMIT + budget
+        return _TOKEN_LIMIT
 
     def with_schema(self, settings: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         wanted = {"format": {"type": "json_schema", "schema": schema}}

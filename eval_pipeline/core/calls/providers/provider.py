@@ -40,8 +40,7 @@ class Provider(ABC):
     url_variable: str  # the environment variable that names a gateway
     key_variable: str
     gateway_key_variables: tuple[str, ...] = ()  # other keys that its SDK sends to a gateway
-    token_limit_settings: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
-    default_token_limit: int | None = None
+    token_limit_settings: tuple[str, ...] = ("max_tokens", "max_completion_tokens")  # the current name last
     error_codes = ErrorCodes()
 
     @abstractmethod
@@ -58,6 +57,10 @@ class Provider(ABC):
     @abstractmethod
     def parse(self, reply: Any) -> Answer:
         """The turn, stop reason, reasoning and token counts of a decoded reply. It may raise on any other shape."""
+
+    def default_token_limit(self, settings: dict[str, Any]) -> int | None:
+        """The limit on a reply that `body` adds to these settings, where the protocol needs one and they have none."""
+        return None
 
     def with_schema(self, settings: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
         """These settings, asking for a reply that fits a judge's JSON Schema if the provider can."""

@@ -86,7 +86,9 @@ class LoadedChatSystem(EndpointSystem):
 
         stated = {"system": spec.system, "prompt": spec.prompt}
         prompts = {key: prompt_text(suite.folder, prompt) for key, prompt in stated.items() if prompt is not None}
-        super().__init__(name, spec, suite, prompts)
+        # Outputs that were cut off at another release's default are not this system's.
+        limit = spec.provider.default_token_limit(spec.settings)
+        super().__init__(name, spec, suite, prompts | ({"default max_tokens": str(limit)} if limit else {}))
         templates = {key: input_template(text, suite.where(f"{name}.{key}")) for key, text in prompts.items()}
         user = templates.get("prompt")
         # A prompt that never shows the input can only be meant as instructions to go before it.

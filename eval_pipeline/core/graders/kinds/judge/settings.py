@@ -88,6 +88,11 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
         return self.base_url or ("openai" if self.api == "responses" else self.api)
 
     @property
+    def revision(self) -> int:
+        # Revision 1 gave Anthropic's models 4,096 tokens by default, which cut their thinking off.
+        return 2 if self.api == "anthropic" and "max_tokens" not in self.settings else 1
+
+    @property
     def columns_read(self) -> list[str]:
         return [self.rubric_column] if self.rubric_column else []
 
