@@ -1,6 +1,7 @@
 """Per-case scores in memory, as the runner produces them and a comparison reads them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +73,8 @@ def pick(column: pa.Array | pa.Table, rows: Indices) -> pa.Array | pa.Table:
 # Of a judge that is asked in both orders: how a tie's reason starts, and what stands between the two replies.
 ORDER_DEPENDENT = "a tie, since the verdict changed with the order"
 OTHER_ORDER = "\n\n--- in the other order ---\n\n"
+
+Measurement = Literal["seconds", "cost", "input_tokens", "output_tokens", "turns"]  # each a column of the outputs
 
 # What is kept of a judge's call.
 DETAILS = pa.schema(

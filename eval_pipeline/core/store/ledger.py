@@ -51,6 +51,7 @@ OUTPUTS = pa.schema(
         "untagged": pa.bool_(),  # true where it is known that none of the reasoning stood in the text
         **dict.fromkeys(CACHE_COUNTS.names, pa.int64()),
         "own_cost": pa.bool_(),  # true where a function returned the cost itself, so that no price applies
+        "turns": pa.int64(),  # of a conversation; null for a single call
     }
 )
 # The score is null where the attempt failed.

@@ -16,6 +16,7 @@ from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.contracts.case_source import CaseSource
 from eval_pipeline.core.contracts.load_cases import ids_of_rows, read_case_rows, read_case_table
 from eval_pipeline.core.contracts.spec import read_spec
+from eval_pipeline.core.results.case_scores import Measurement
 from eval_pipeline.core.systems.system import SystemSpec
 from eval_pipeline.core.tables.column_paths import follow, parsed
 from eval_pipeline.core.tables.csv_and_xlsx import fold
@@ -41,8 +42,11 @@ class OutputsFile(SystemSpec, frozen=True, kw_only=True):
     split: str | None = None  # the separator, where each output is a joined list
     encoding: str | None = None
     recorded_for: str | None = None
+    measurements: dict[Measurement, str] = {}  # the column of each
 
     def __post_init__(self) -> None:
+        if self.outputs is not None and self.measurements:
+            raise ValueError("`measurements` are those of one system. Give each its own entry, with `output`.")
         if self.outputs is not None and self.output != "output":
             raise ValueError("use `output` for one system or `outputs` for several, not both.")
 

@@ -13,7 +13,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, suggest
 from eval_pipeline.core.common.hashing import hash_rows, hash_value
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.results.case_scores import Indices, Mask, pick
+from eval_pipeline.core.results.case_scores import Floats, Indices, Mask, Measurement, pick
 from eval_pipeline.core.store.ledger import OUTPUTS
 from eval_pipeline.core.systems.joins import DraftFiles, Join, OutputsFile, find_join, reference_keys
 from eval_pipeline.core.tables.reader import Table
@@ -35,6 +35,7 @@ class Recording:
     snapshots: Callable[[], list[Contract]]
     # Where the rows of one input have different outputs: by its first row, each row and the reference beside it.
     conflicts: dict[int, list[tuple[int, str | None]]] = field(default_factory=dict)
+    measurements: dict[Measurement, Floats] = field(default_factory=dict)  # NaN where a row has none
     # For a join to the draft by position: a hash of the outputs in their order, and of the cases in no order.
     unpaired: str | None = None
 
@@ -46,6 +47,13 @@ class Recording:
             keys, outputs = keys.filter(pc.invert(absent)), outputs.filter(pc.invert(absent))
         rows = hash_rows(cells.quote(keys), outputs)
         return hash_value([rows, list(self.conflicts.values())]) if self.conflicts else rows
+
+    @property
+    def measurement_hashes(self) -> dict[str, str]:
+        return {
+            f"recorded {name}": hash_rows(cells.quote(self.keys), cells.encode(values.tolist()))
+            for name, values in self.measurements.items()
+        }
 
     def was_read_as_empty(self, parts: dict[str, str]) -> bool:
         """Whether a draw with these parts is of this very file, with its absent outputs stored as empty answers."""
@@ -148,6 +156,10 @@ class Recording:
             "reasoning": reasoning,
             "timed_out": np.zeros(count, np.bool_),
         }
+        for name, values in self.measurements.items():
+            columns[name] = pa.array(values[rows[usable]], from_pandas=True).cast(OUTPUTS.field(name).type)
+        if "cost" in columns:
+            columns["own_cost"] = np.ones(count, np.bool_)
         table = pa.table([columns.get(f.name, pa.nulls(count, f.type)) for f in OUTPUTS], schema=OUTPUTS)
         stale = (
             f"its input is not the one in {self.spec.recorded_for}, which the output was recorded for"
@@ -233,6 +245,22 @@ def output_column(table: Table, name: str, spec: OutputsFile) -> str:
     return table.require(spec.output, f"{name}.output")
 
 
+def _is_count(measurement: str) -> bool:
+    return bool(pa.types.is_integer(OUTPUTS.field(measurement).type))
+
+
+def _measured(table: Table, name: str, measurement: str, column: str) -> Floats:
+    column = table.require(column, f"{name}.measurements.{measurement}")
+    values, is_count = table.numbers(column), _is_count(measurement)
+    fits = (values >= 0) & (values < 2**40) & ((values == np.round(values)) | (not is_count))
+    if (wrong := ~fits & ~cells.is_empty(table.columns[column])).any():
+        raise EvalError(
+            f"{table.where(int(np.argmax(wrong)))}, column '{column}': the {measurement} must be a "
+            f"{'whole ' * is_count}number, 0 or more. Leave the cell empty where it is unknown."
+        )
+    return values
+
+
 def read_recording(
     table: Table,
     name: str,
@@ -255,6 +283,7 @@ def read_recording(
     keys = _keys(join.keys, repeat)
     order = cells.sort_order(keys)
     keys, outputs = keys.take(order), table.columns[column].take(order)
+    measurements = {key: _measured(table, name, key, named)[order] for key, named in spec.measurements.items()}
     is_repeat = _repeated(keys)
     if is_repeat.any() and not join.inputs:
         first, second = order[np.argmax(is_repeat) - 1 :][:2]
@@ -271,11 +300,14 @@ def read_recording(
         keep = ~is_repeat | differing
         keys, outputs, rows = keys.filter(keep), outputs.filter(keep), np.flatnonzero(differing[keep])
         copies = np.bincount(group)[group[keep]]
+        for key, values in measurements.items():  # the row that stands for others has their mean
+            means = (np.bincount(group, values) / np.maximum(np.bincount(group), 1))[group]
+            measurements[key] = np.where(differing, values, np.ceil(means) if _is_count(key) else means)[keep]
         references = join.references() if len(rows) else None
         row_reference = [None] * len(rows) if references is None else references.take(order[differing]).to_pylist()
         for row, is_later, reference in zip(rows.tolist(), is_repeat[differing], row_reference, strict=True):
             conflicts.setdefault(next(reversed(conflicts)) if is_later else row, []).append((row, reference))
-    recording = Recording(name, table.name, spec, join, keys, outputs, copies, snapshots, conflicts)
+    recording = Recording(name, table.name, spec, join, keys, outputs, copies, snapshots, conflicts, measurements)
     if spec.aligned_with and draft.is_case_file(spec.aligned_with):
         recording.check_order()
         unpaired = hash_value([hash_rows(table.columns[column]), hash_rows(cells.quote(keys))])

@@ -233,12 +233,14 @@ class _SuiteImport:
         suite, name, log = self._suite, self._system_names[log_run], log_run.log
         merged = imported_suites.merge_recordings(self._recordings[log_run], set(version.cases.id.to_pylist()), others)
         content = msgspec.json.Encoder(order="deterministic").encode_lines([merged[key] for key in sorted(merged)])
+        measured: set[Any] = {name for line in merged.values() for name in line.measured}
         spec = RecordedSystem(
             file=f"{imported_suites.IMPORTED_FOLDER}{name}-{hash_bytes(content)[:10]}.jsonl",
             repeat="repeat",
             recorded_for=version.version,
             revision=log_run.key,
             settings=log.settings,
+            measurements={name: f"measured.{name}" for name in sorted(measured)},
         )
         if log_run in self._private:
             git.ignore(suite.folder / spec.file)

@@ -35,11 +35,12 @@ graders: {{}}
 """
 
 
-class Line(msgspec.Struct, gc=False):
+class Line(msgspec.Struct, gc=False, omit_defaults=True):
     id: str
     repeat: int
     input_hash: str
     output: Output
+    measured: dict[str, float] = {}
 
 
 Recording = dict[tuple[str, int], Line]
@@ -163,7 +164,7 @@ def recording_of(log_run: LogRun) -> Recording:
         if sample.answered:
             scores = {scorer: sample.scores.get(name) for name, scorer in scorers.items()}
             output = Output(text, {keys[place]: scores}, sample.trace)
-            lines[ids[place], sample.repeat] = Line(ids[place], sample.repeat, hashes[place], output)
+            lines[ids[place], sample.repeat] = Line(ids[place], sample.repeat, hashes[place], output, sample.measured)
     return lines
 
 

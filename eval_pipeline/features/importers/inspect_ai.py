@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,15 @@ from eval_pipeline.features.importers import inspect_format
 from eval_pipeline.features.importers.files import Archive, decode, read_json
 from eval_pipeline.features.importers.inspect_format import Event, Header, LoggedSample, Output, Score, Scorer, Served
 from eval_pipeline.features.importers.inspect_totals import Totals, score_number
-from eval_pipeline.features.importers.log import JUDGE_NAME, Log, Sample, parse_time, short_hash, with_metadata
+from eval_pipeline.features.importers.log import (
+    JUDGE_NAME,
+    Log,
+    Sample,
+    measured,
+    parse_time,
+    short_hash,
+    with_metadata,
+)
 from eval_pipeline.features.importers.settings import clean_settings
 
 TOOL = "inspect"
@@ -138,6 +147,7 @@ class _LogReader:
             trace=short_hash(list(steps)) if took_steps else None,
             scores=self._scores(sample.scores or {}),
             error=sample.error.message if sample.error else None,
+            measured=_measured(events),
         )
 
     def _scores(self, logged: dict[str, Score]) -> dict[str, float | None]:
@@ -222,3 +232,22 @@ def _dataset_metadata(final: dict[str, Any], events: list[Event]) -> dict[str, A
 
 def _metric(scorer: str, key: str | None) -> str:
     return scorer if key is None else f"{scorer}.{key}"
+
+
+def _measured(events: list[Event]) -> dict[str, float]:
+    """The sums over the model calls before scoring began, since a sample's own totals include its judges."""
+    calls = []
+    for event in takewhile(lambda event: event.type != "scorer", events):
+        if event.event == "model" and isinstance(event.output, Served) and not event.error:
+            usage = event.output.usage if isinstance(event.output.usage, dict) else {}
+            counts = [usage.get(f"input_tokens_cache_{way}") or 0 for way in ("read", "write")]
+            counts.append(usage.get("input_tokens"))
+            figures = measured(
+                seconds=event.output.time,
+                cost=usage.get("total_cost"),
+                input_tokens=sum(counts) if all(type(count) is int for count in counts) else None,
+                output_tokens=usage.get("output_tokens"),
+            )
+            calls.append({} if event.cache == "read" else figures)
+    known = [name for name in (calls[0] if calls else ()) if all(name in call for call in calls)]
+    return {name: sum(call[name] for call in calls) for name in known}

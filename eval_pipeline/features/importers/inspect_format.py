@@ -89,6 +89,8 @@ class Output(Struct, gc=False):
 
 class Served(Struct, gc=False):
     model: str = ""
+    usage: Any = None
+    time: Any = None  # of the request that succeeded
 
 
 class _Initial(Struct, gc=False):
@@ -106,6 +108,8 @@ class Event(Struct, gc=False):
     id: Any = None
     action: Any = None
     model: Any = None
+    cache: Any = None
+    error: Any = None
     output: Served | str | list[Any] | float | bool | None = None
     sample: _Initial | None = None
     changes: tuple[_Change, ...] = ()

@@ -32,6 +32,7 @@ class Sample(msgspec.Struct, kw_only=True, gc=False):
     trace: str | None = None  # a hash of what else of the run a scorer can see, such as tool calls
     scores: dict[str, float | None] = {}
     error: str | None = None
+    measured: dict[str, float] = {}  # the system's own seconds, cost and tokens, as far as the log has them
 
     @property
     def answered(self) -> bool:
@@ -77,6 +78,15 @@ def parse_score(value: Any) -> float | None:
         word = score_of(value, (0.0, 1.0))
         return score_of(value, (-1e100, 1e100)) if word is None else word
     return float(value) if isinstance(value, int | float) and abs(value) <= 1e100 and math.isfinite(value) else None
+
+
+def measured(**figures: Any) -> dict[str, float]:
+    """Those of a sample's figures that are usable."""
+    return {
+        name: value
+        for name, value in figures.items()
+        if type(value) in ((int,) if name.endswith("tokens") else (int, float)) and 0 <= value < 2**40
+    }
 
 
 def same_total(computed: float | None, stated: float) -> bool:

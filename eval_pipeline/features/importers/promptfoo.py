@@ -12,7 +12,15 @@ from msgspec import Struct, field
 from eval_pipeline.core.common.cells import encode_value
 from eval_pipeline.core.graders.kinds.imported import CODE, MODEL, PROMPT, Imported
 from eval_pipeline.features.importers.files import check_depth, read_json, read_lines
-from eval_pipeline.features.importers.log import Log, Sample, parse_score, parse_time, short_hash, with_metadata
+from eval_pipeline.features.importers.log import (
+    Log,
+    Sample,
+    measured,
+    parse_score,
+    parse_time,
+    short_hash,
+    with_metadata,
+)
 from eval_pipeline.features.importers.settings import clean_settings
 
 TOOL = "promptfoo"
@@ -52,6 +60,8 @@ class Provider(_Camel):
 class _Response(_Camel):
     output: Any = None
     finish_reason: Any = None
+    cached: Any = None
+    token_usage: Any = None
 
 
 class _Trace(_Camel):
@@ -255,9 +265,20 @@ def _samples(rows: list[Row], repeats: int | None, shared: dict[str, Any]) -> tu
                 trace=_trace(row),
                 scores={} if failed or unjudged else scores,
                 error=(row.error or "an error") if failed else None,
+                measured=_measured(row),
             )
         )
     return samples, repeats
+
+
+def _measured(row: Row) -> dict[str, float]:
+    """A reply from promptfoo's cache measures nothing. It writes a cost of 0 where it knows no price."""
+    if not row.response or row.response.cached:
+        return {}
+    usage = row.response.token_usage if isinstance(row.response.token_usage, dict) else {}
+    seconds = row.latency_ms / 1000 if measured(seconds=row.latency_ms) else None
+    tokens = {"input_tokens": usage.get("prompt"), "output_tokens": usage.get("completion")}
+    return measured(seconds=seconds, cost=row.cost or None, **tokens)
 
 
 def _variables(row: Row) -> dict[str, Any]:

@@ -63,11 +63,13 @@ class InProcessFunction:
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever it raises is this case's result
             return self._reply(index, started, *failure_of(error, FUNCTION_OUTAGES))
         if inspect.isawaitable(value):
-            return asyncio.run_coroutine_threadsafe(self._await(index, started, value), _event_loop(os.getpid()))
+            rest = self._await(index, time.perf_counter() - started, value)
+            return asyncio.run_coroutine_threadsafe(rest, _event_loop(os.getpid()))
         return self._reply(index, started, "ok", value)
 
-    async def _await(self, index: int, started: float, call: Awaitable[Any]) -> Reply:
-        limit = asyncio.timeout(self.timeout)
+    async def _await(self, index: int, spent: float, call: Awaitable[Any]) -> Reply:
+        """The wait for the event loop is no part of its time."""
+        started, limit = time.perf_counter() - spent, asyncio.timeout(self.timeout)
         try:
             async with limit:
                 outcome, value = "ok", await call

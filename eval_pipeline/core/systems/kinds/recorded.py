@@ -22,7 +22,7 @@ from eval_pipeline.core.systems.system import SuiteContext, System
 from eval_pipeline.core.tables.reader import Table, read_table
 
 # The outputs that are read identify the system, and how they were read does not.
-_READING_KEYS = ("file", "id", "input", "aligned_with", "output", "repeat", "json", "split", "encoding")
+_READING_KEYS = ("file", "id", "input", "aligned_with", "output", "repeat", "json", "split", "encoding", "measurements")
 
 
 class RecordedSystem(OutputsFile, frozen=True, kw_only=True, tag="recorded"):
@@ -62,6 +62,7 @@ class LoadedRecordedSystem(System):
         draft = DraftFiles(suite.folder, suite.home)
         self._recording = read_recording(spec.table(suite), name, spec, suite.snapshots, draft)
         settings = stated(spec, without=("depends_on", *_READING_KEYS)) | {OUTPUTS_PART: self._recording.hash}
+        settings |= self._recording.measurement_hashes
         super().__init__(name, spec, suite, settings, {})
         if self._recording.unpaired:
             self.parts[OUTPUTS_PART] = self._recording.positional_part(draw.parts for draw in suite.draws())
