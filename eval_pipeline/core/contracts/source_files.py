@@ -7,15 +7,41 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.files import read_normalized, shown
 from eval_pipeline.core.common.globs import matching, without_frozen
+from eval_pipeline.core.common.hashing import hash_bytes
 
 _FILE_NAME = re.compile(r"[\w ./-]{0,250}\.\w{1,12}")
 _BUILTINS_THAT_READ = {"open", "eval", "exec", "__import__", "__builtins__", "__loader__"}
 _PURE_MODULES = {"__future__", "collections", "functools", "hashlib", "itertools", "json", "math", "random"}
 _PURE_MODULES |= {"dataclasses", "re", "string", "time", "typing"}
+
+
+class FrozenCode(msgspec.Struct):
+    """A function or class in a contract. Paths are relative to the suite's folder."""
+
+    name: str
+    files: list[str]  # its own comes first, then the local modules that this imports and the files that it declares
+    import_roots: list[str]
+
+
+def freeze_code(
+    call: str, depends_on: Sequence[str], folder: Path, root: Path, where: str
+) -> tuple[FrozenCode, dict[str, Any], dict[str, bytes]]:
+    """The code that `call` names, what identifies it, and the content of its files."""
+    file, name = split_call(call, where)
+    main = absolute(folder, file)
+    roots = import_roots(main, folder, root)
+    contents = local_sources(main, roots) | declared_files(folder, depends_on, where)
+    hashes = {relative(path, main.parent): hash_bytes(content) for path, content in contents.items()}
+    files = {relative(path, folder): contents[path] for path in (main, *sorted(contents.keys() - {main}))}
+    code = FrozenCode(name, list(files), [relative(path, folder) for path in roots])
+    return code, {"call": f"{main.name}:{name}", "files": hashes}, files
 
 
 def split_call(call: str, where: str) -> tuple[str, str]:

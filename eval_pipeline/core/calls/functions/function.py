@@ -71,7 +71,7 @@ class FunctionCaller:
     """Answers every job that it is fed, once, with a new process after each that hangs or dies."""
 
     def __init__(self, function: Function, concurrency: int | None, total: int) -> None:
-        """Jobs are numbered below `total`."""
+        """Jobs are numbered from 0, and `total` is how many are expected."""
         self.function, self._stated_concurrency = function, concurrency
         self.concurrency, self.left = concurrency or 1, 0
         self.was_killed = False  # a process was ended from outside
@@ -82,6 +82,8 @@ class FunctionCaller:
         self._last_reply_at = 0.0
 
     def feed(self, indices: Indices, arguments: pa.Array) -> None:
+        if (highest := indices.max(initial=-1)) >= len(self._answered):
+            self._answered = np.pad(self._answered, (0, highest + 1))
         while self._jobs_fed and self._answered[self._jobs_fed[0][0]].all():
             self._jobs_fed.popleft()
         if not self.left:

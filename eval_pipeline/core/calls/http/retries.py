@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -55,74 +56,22 @@ class _Attempts:
     last: CallError | None = None
 
 
-class RequestQueue(Generic[J]):
+class Retrier(Generic[J]):
+    """Sees single jobs through their retries, on the caller's event loop."""
+
     def __init__(self, client: EndpointClient, handler: Handler[J], role: str, runner: Runner, *, proven: bool) -> None:
         """`proven` says that the endpoint is known to accept these settings."""
         self._client, self._handler, self._role, self._runner, self._proven = client, handler, role, runner, proven
-        self._jobs: deque[J] = deque()
         self._given_up: list[tuple[J, CallError]] = []
-        self._closed = self._retries_help = False
+        self._retries_help = False
         self._accepted = self._failures_in_a_row = 0
-        self._fed, self._background = asyncio.Event(), Background(self._serve)
-        self._loop = self._background.loop
 
-    def __enter__(self) -> Self:
-        self._background.__enter__()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._background.__exit__()
-
-    def feed(self, jobs: Iterable[J]) -> None:
-        self._jobs.extend(jobs)
-        self._loop.call_soon_threadsafe(self._fed.set)
-
-    def drain(self) -> Iterator[None]:
-        """Take no more jobs, and yield now and then until all are done."""
-        self._closed = True
-        self.feed(())
-        yield from self._background.ticks(TICK)
-
-    async def _serve(self) -> None:
-        client = self._client
-        async with client.sender(self._runner.timeout) as sender:
-            await self._work_through(sender, first=True)
-            # Among thousands of calls a few lose every retry by bad luck. Where retries have been seen to help,
-            # those get another round, for as long as that gains anything.
-            for _ in range(_EXTRA_ROUNDS):
-                transient = [job for job, error in self._given_up if error.kind in _TRANSIENT]
-                if not (transient and self._retries_help) or client.stopped or self._jobs:
-                    break
-                self._given_up = [entry for entry in self._given_up if entry[1].kind not in _TRANSIENT]
-                self._jobs.extend(transient)
-                accepted = self._accepted
-                await self._work_through(sender, first=False)
-                if self._accepted == accepted:
-                    break
-        for job, error in self._given_up:
-            if error.kind == "rejected" and self._proven:
-                error.kind = "final"
-            self._handler.fail(job, error)
-
-    async def _work_through(self, sender: Sender, *, first: bool) -> None:
-        async def consume() -> None:
-            while not self._client.stopped and not (self._closed and not self._jobs):
-                if not self._jobs:
-                    self._fed.clear()
-                    await self._fed.wait()
-                elif first and not self._admit():
-                    break
-                else:
-                    went_out = await self._call(sender, self._jobs.popleft())
-                    if first and not went_out:
-                        self._client.meter.admit(self._role, -1)
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(self._client.endpoint.concurrency):
-                    group.create_task(consume())
-        except ExceptionGroup as errors:  # such as a full disk
-            raise errors.exceptions[0] from None
+    async def call(self, sender: Sender, job: J) -> None:
+        """The handler has its answer or its failure at once, or neither if a stop or a cap came first."""
+        if not self._client.stopped and self._admit() and not await self._call(sender, job):
+            self._client.meter.admit(self._role, -1)
+        while self._given_up:
+            self._handler.fail(*self._given_up.pop())
 
     def _admit(self) -> bool:
         """Count one more call, if the cap on calls allows it."""
@@ -183,8 +132,8 @@ class RequestQueue(Generic[J]):
         return True
 
     async def _pause(self, seconds: float) -> None:
-        end = self._loop.time() + seconds
-        while (left := end - self._loop.time()) > 0 and not self._client.stopped:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0 and not self._client.stopped:
             await asyncio.sleep(min(left, 0.25))
 
     def _give_up(self, job: J, error: CallError) -> None:
@@ -198,6 +147,75 @@ class RequestQueue(Generic[J]):
             self._client.stop(
                 f"{self._failures_in_a_row} cases in a row failed, the last with: {error.reason}. {advice}"
             )
+
+
+class RequestQueue(Retrier[J]):
+    """Works through many jobs on a thread of its own."""
+
+    def __init__(self, client: EndpointClient, handler: Handler[J], role: str, runner: Runner, *, proven: bool) -> None:
+        super().__init__(client, handler, role, runner, proven=proven)
+        self._jobs: deque[J] = deque()
+        self._closed = False
+        self._fed, self._background = asyncio.Event(), Background(self._serve)
+        self._loop = self._background.loop
+
+    def __enter__(self) -> Self:
+        self._background.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._background.__exit__()
+
+    def feed(self, jobs: Iterable[J]) -> None:
+        self._jobs.extend(jobs)
+        self._loop.call_soon_threadsafe(self._fed.set)
+
+    def drain(self) -> Iterator[None]:
+        """Take no more jobs, and yield now and then until all are done."""
+        self._closed = True
+        self.feed(())
+        yield from self._background.ticks(TICK)
+
+    async def _serve(self) -> None:
+        client = self._client
+        async with client.sender(self._runner.timeout) as sender:
+            await self._work_through(sender, first=True)
+            # Among thousands of calls a few lose every retry by bad luck. Where retries have been seen to help,
+            # those get another round, for as long as that gains anything.
+            for _ in range(_EXTRA_ROUNDS):
+                transient = [job for job, error in self._given_up if error.kind in _TRANSIENT]
+                if not (transient and self._retries_help) or client.stopped or self._jobs:
+                    break
+                self._given_up = [entry for entry in self._given_up if entry[1].kind not in _TRANSIENT]
+                self._jobs.extend(transient)
+                accepted = self._accepted
+                await self._work_through(sender, first=False)
+                if self._accepted == accepted:
+                    break
+        for job, error in self._given_up:
+            if error.kind == "rejected" and self._proven:
+                error.kind = "final"
+            self._handler.fail(job, error)
+
+    async def _work_through(self, sender: Sender, *, first: bool) -> None:
+        async def consume() -> None:
+            while not self._client.stopped and not (self._closed and not self._jobs):
+                if not self._jobs:
+                    self._fed.clear()
+                    await self._fed.wait()
+                elif first and not self._admit():
+                    break
+                else:
+                    went_out = await self._call(sender, self._jobs.popleft())
+                    if first and not went_out:
+                        self._client.meter.admit(self._role, -1)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(self._client.endpoint.concurrency):
+                    group.create_task(consume())
+        except ExceptionGroup as errors:  # such as a full disk
+            raise errors.exceptions[0] from None
 
 
 def _pause_after(error: CallError, failures: int) -> float:

@@ -5,11 +5,9 @@ Its files are frozen, but the packages and the machine beneath them are not. So 
 """
 
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,22 +15,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
+from eval_pipeline.core.calls.functions.frozen import OnPackages, laid_out
 from eval_pipeline.core.calls.functions.function import Function, Reply, check_function
 from eval_pipeline.core.calls.functions.retries import call_function
 from eval_pipeline.core.calls.meter import usual_function_cost
-from eval_pipeline.core.calls.observer import Observation
 from eval_pipeline.core.calls.progress import Task, tracking
 from eval_pipeline.core.common import cells, record_format
 from eval_pipeline.core.common.errors import PlainError, UnfinishedError, log, some
-from eval_pipeline.core.common.hashing import hash_bytes, hash_value
+from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.secrets import Secrets
 from eval_pipeline.core.common.settings import stated
-from eval_pipeline.core.contracts import source_files
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import check_concurrency
 from eval_pipeline.core.contracts.graders import FrozenGrader, GraderDraft, ScoreSource, check_parts
-from eval_pipeline.core.contracts.source_files import absolute, relative, repository_of
+from eval_pipeline.core.contracts.source_files import FrozenCode, freeze_code
 from eval_pipeline.core.graders.cached import CachedGrader, GradingContext, WorkerCheck
 from eval_pipeline.core.graders.grader import LocalGrader
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
@@ -42,7 +39,6 @@ from eval_pipeline.core.systems.outputs import timeout_reason
 
 SAMPLE = 32  # stored verdicts that are graded again before those of a run are reused
 _SECOND_OPINIONS = 4
-OnPackages = Callable[[dict[str, str]], None]  # is told the versions of the packages that the function uses, by name
 
 
 class Python(LocalGrader, frozen=True, kw_only=True, tag="python"):
@@ -79,21 +75,12 @@ class Python(LocalGrader, frozen=True, kw_only=True, tag="python"):
         return cells.objects({name: cases.column(name) for name in self.columns}, len(cases), skip_empty=True)
 
     def freeze(self, draft: GraderDraft) -> FrozenGrader:
-        """Its own file comes first, then the local modules that this imports and the files that it declares."""
         for column in self.columns_read:
             draft.metadata_column(column, "columns")
-        folder, where = draft.folder, draft.where()
-        file, function = source_files.split_call(self.call, where)
-        main = absolute(folder, file)
-        roots = source_files.import_roots(main, folder, draft.root)
-        contents = source_files.local_sources(main, roots) | source_files.declared_files(folder, self.depends_on, where)
-        identity = stated(self, without=("depends_on", "concurrency")) | {
-            "call": f"{main.name}:{function}",
-            "files": {relative(path, main.parent): hash_bytes(content) for path, content in contents.items()},
-        }
+        code, identity, files = freeze_code(self.call, self.depends_on, draft.folder, draft.root, draft.where())
+        identity = stated(self, without=("depends_on", "concurrency")) | identity
         identity |= {"scores": self.parts} if self.parts else {}
-        files = {relative(path, folder): contents[path] for path in (main, *sorted(contents.keys() - {main}))}
-        return FrozenGrader(identity, files, [relative(path, folder) for path in roots])
+        return FrozenGrader(identity, files, code.import_roots)
 
     def check(self, contract: Contract, metric: str, cases: Cases) -> None:
         with unpacked(contract, metric, cases) as function:
@@ -114,59 +101,13 @@ class Python(LocalGrader, frozen=True, kw_only=True, tag="python"):
 def unpacked(
     contract: Contract, metric: str, cases: Cases, on_packages: OnPackages | None = None
 ) -> Iterator[Function]:
-    """Lay out just the files that were hashed, so that a draft runs exactly as its snapshot will."""
     grader, entry = contract.spec.graders[metric], contract.manifest.graders[metric]
-    assert isinstance(grader, Python) and contract.root
+    assert isinstance(grader, Python)
     title = f"The grader '{grader.block_name(metric)}' of {contract.name} ({grader.call})"
-    repository = repository_of(contract.root)
-    is_holdout, written = contract.spec.role == "holdout", set[str]()
-
-    def observe(observations: list[Observation]) -> None:
-        written.update(path for kind, path, _ in observations if kind == "wrote")
-        others = [observation for observation in observations if observation[1] not in written]
-        _refuse_unfrozen(title, repository, others, is_holdout=is_holdout)
-        if on_packages:
-            on_packages({name: version for kind, name, version in observations if kind == "package"})
-
-    with tempfile.TemporaryDirectory(prefix="eval-pipeline-") as temporary:
-        depth = max(path.split("/").count("..") for path in (*entry.files, *entry.import_roots))
-        folder = Path(temporary, *["_"] * depth, "datasets", contract.suite)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in entry.files:
-            path = absolute(folder, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(contract.sources[name])
-        yield Function(
-            title=title,
-            file=absolute(folder, entry.files[0]),
-            name=grader.call.rpartition(":")[2],
-            import_roots=[absolute(folder, name) for name in entry.import_roots],
-            folder=folder,
-            repository=repository,
-            timeout=contract.spec.runner.timeout,
-            retries=contract.spec.runner.retries,
-            concurrency=grader.concurrency,
-            columns=list(cases.metadata_columns) if grader.columns is None else grader.columns,
-            quiet=is_holdout,
-            files=lambda: {absolute(folder, name): contract.sources[name] for name in entry.files},
-            packages=[],
-            observe=observe,
-            remedy="It is called as function(case, output), and sees only its own file, the local modules that this "
-            "imports, and the files listed in its `depends_on`.",
-        )
-
-
-def _refuse_unfrozen(title: str, repository: Path, observations: list[Observation], *, is_holdout: bool) -> None:
-    """A file that can change behind a frozen version would move the ruler unseen. Keys in `.env` are never frozen."""
-    for kind, path, stamp in observations:
-        is_used = kind in ("read", "listed") or (kind == "probed" and Path(path).is_file())
-        if is_used and stamp and not Path(path).name.startswith(".env"):
-            name = "a file" if is_holdout else relative(Path(path), repository)
-            raise PlainError(
-                f"{title} reads {name} in the repository, which is not frozen with it. Put a module's folder on "
-                "PYTHONPATH, or list a file in `depends_on` and open it relative to `__file__`. Then freeze a new "
-                "version. Keep a cache outside the repository."
-            )
+    code = FrozenCode(grader.call.rpartition(":")[2], entry.files, entry.import_roots)
+    columns = list(cases.metadata_columns) if grader.columns is None else grader.columns
+    with laid_out(contract, code, title, "function(case, output)", on_packages) as function:
+        yield replace(function, concurrency=grader.concurrency, columns=columns)
 
 
 class CachedFunction(CachedGrader):
