@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from eval_pipeline.core.contracts.endpoints import Endpoint, Price
+from eval_pipeline.core.contracts.endpoints import Endpoint, Price, names_function
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice
@@ -63,6 +63,8 @@ def billed_model(endpoint: Endpoint) -> tuple[str, str, Tier] | None:
     server = urlsplit(getattr(endpoint, "base_url", None) or "").netloc.lower().removesuffix(":443")
     tier = ((name, endpoint.settings.get(name)) for name in _TIER_SETTINGS)
     chosen = tuple((name, str(value)) for name, value in tier if value not in _USUAL_TIERS)
+    if names_function(model):  # it may call any provider, and any model that `settings` names
+        return model, str(endpoint.settings.get("model", model)), chosen
     return server or _DEFAULT_HOSTS.get(protocol, protocol), model, chosen
 
 

@@ -117,10 +117,18 @@ def check_url(url: str, key: str) -> None:
     refuse_secrets(dict(parse_qsl(parts.query)), key)
 
 
-def check_chat(base_url: str | None, settings: dict[str, Any]) -> None:
+def names_function(model: str) -> bool:
+    """Whether a `model` is a Python function, as in 'bedrock.py:chat'."""
+    return ".py:" in model or model.endswith(".py")
+
+
+def check_chat(endpoint: Endpoint, model: str, base_url: str | None) -> None:
+    settings, is_function = endpoint.settings, names_function(model)
+    if is_function and (base_url or endpoint.headers or endpoint.api_key_env):
+        raise ValueError("a function makes its own calls. Remove `base_url`, `headers` and `api_key_env`.")
     if base_url is not None:
         check_url(base_url, "base_url")
-    for name in ("model", "messages", "stream", "n"):
+    for name in ("messages", "stream", "n") if is_function else ("model", "messages", "stream", "n"):
         if name in settings:
             advice = "Use `runner.repeats` for several samples." if name == "n" else "Remove it."
             raise ValueError(f"`settings` cannot hold '{name}', which the runner sets. {advice}")

@@ -335,13 +335,14 @@ class CachedEndpointGrader(CachedGrader):
         return usual_cost(price_of(self._endpoint), self._verdicts())
 
     def check_before_calls(self) -> None:
-        self.address()
+        self.address().check()
         self._meter.require_price(self.title, price_of(self._endpoint))
 
     def worker_check(self) -> WorkerCheck:
         from eval_pipeline.core.calls.http.dask_relay import check_keys
 
-        return check_keys, self.address().recipe
+        address = self.address()
+        return address.function.worker_check() if address.function else (check_keys, address.recipe)
 
     @contextmanager
     def grading_ahead(self, cases: Cases) -> Iterator[GradeAhead]:

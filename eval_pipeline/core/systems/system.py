@@ -156,6 +156,11 @@ class SystemSpec(Settings, frozen=True, kw_only=True, tag_field="kind"):
         depends_on: list[str] = []
         settings: dict[str, Any] = {}
 
+    @property
+    def has_code(self) -> bool:
+        """Whether its identity has the local modules that it imports, which its entry does not name."""
+        return self.watches_files
+
     def expand(self, key: str, suite: SuiteContext) -> dict[str, Self]:
         """The systems that this entry stands for, by name."""
         return {key: self}

@@ -180,10 +180,10 @@ class _BaseRevision:
                 changes[name] = {"system": ["new"]}
                 continue
             now, patterns = stated(spec), [*spec.file_patterns()]
-            if spec.watches_files:
+            if spec.has_code:
                 system = suite.systems.get(name)
                 patterns += [part.removeprefix("file ") for part in system.parts if part.startswith("file ")]
-                patterns += _edited_reads(suite, system, self._changed)
+                patterns += _edited_reads(suite, system, self._changed) if spec.watches_files else []
             edited = dict.fromkeys(file for pattern in patterns for file in self._edited(suite.folder, pattern))
             changes[name] = _system_triggers(stated(before[name]), now, edited)
         return changes

@@ -4,8 +4,8 @@ from typing import Any
 
 from eval_pipeline.core.calls.meter import Meter
 from eval_pipeline.core.calls.price_list import price_by_name
-from eval_pipeline.core.calls.providers import anthropic, openai
-from eval_pipeline.core.calls.replies import Answer, Tokens, text_or_none, token_count
+from eval_pipeline.core.calls.providers.function_model import answer_with_usage
+from eval_pipeline.core.calls.replies import Answer, Tokens
 from eval_pipeline.core.contracts.endpoints import Price
 
 _UNPRICED = (
@@ -28,17 +28,6 @@ def _split(value: Any) -> tuple[Any, dict[str, Any] | None]:
     return {key: part for key, part in value.items() if key != "usage"}, value["usage"]
 
 
-def _tokens(usage: dict[str, Any]) -> Tokens:
-    """The usage objects of OpenAI's and Anthropic's SDKs are understood too."""
-    try:
-        tokens = openai.tokens_of(usage) if "prompt_tokens" in usage else anthropic.tokens_of(usage)
-        details = usage.get("input_tokens_details") or {}
-        tokens.cached = tokens.cached or min(token_count(details.get("cached_tokens")) or 0, tokens.input or 0)
-    except (TypeError, AttributeError):
-        return Tokens()
-    return tokens
-
-
 class FunctionBudget:
     """One function's spending. What a call costs is known only once it has returned."""
 
@@ -54,12 +43,8 @@ class FunctionBudget:
         rest, usage = split_usage(value) if self._role == "system" else _split(value)
         if usage is None and self._price is None:
             return None if rest is value else Answer(rest, None, Tokens())
-        usage = usage or {}
-        answer = Answer(rest, text_or_none(usage.get("model")), _tokens(usage))
-        if (cost := usage.get("cost")) is not None:
-            answer.cost = float(cost) if type(cost) in (int, float) and 0 <= cost < 1e100 else None
-            answer.own_cost = True
-        elif price := self._price or (price_by_name(answer.model) if answer.model else None):
+        answer = answer_with_usage(rest, usage or {})
+        if not answer.own_cost and (price := self._price or (price_by_name(answer.model) if answer.model else None)):
             answer.cost = answer.tokens.cost_at(price)
         self._dearest = max(self._dearest or 0, answer.cost or 0)
         self._has_unpriced |= answer.cost is None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 from eval_pipeline.core.calls.dask.setting import dask_scheduler
+from eval_pipeline.core.calls.http.exchange import ModelFunction
 from eval_pipeline.core.calls.providers.provider import Provider, is_azure
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.secrets import Secrets
@@ -23,6 +24,12 @@ class Address:
     secrets: Secrets = field(repr=False)
     key_advice: str  # the remedy if the key is refused
     recipe: "AddressRecipe | None" = None  # set where a cluster's workers resolve the address, with their keys
+    function: ModelFunction | None = None  # set where a Python function stands for the model
+
+    def check(self) -> None:
+        """Fail now if it is that of a function which cannot be loaded."""
+        if self.function:
+            self.function.check()
 
 
 def http_address(title: str, endpoint: Endpoint, url: str) -> Address:

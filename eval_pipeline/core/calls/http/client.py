@@ -54,6 +54,8 @@ class EndpointClient:
 
     def sender(self, timeout: float) -> Sender:
         self._turn = asyncio.Lock()  # a lock belongs to one event loop
+        if self.address.function:
+            return self.address.function.sender(self.endpoint.concurrency, timeout)
         if self.address.recipe and (scheduler := dask_scheduler()):
             from eval_pipeline.core.calls.http.dask_relay import DaskRelay
 
@@ -220,7 +222,7 @@ class CostEstimator:
         price, tokens = self._price, answer.tokens
         if not self._is_priced:
             return 0.0
-        charged = answer.cost = tokens.cost_at(price)
+        charged = answer.cost = answer.cost if answer.own_cost else tokens.cost_at(price)
         if charged is None:
             input_tokens, output_tokens = tokens_used(request, answer)
             charged = price.of(input_tokens, max(output_tokens, self.stated_limit))

@@ -1,6 +1,7 @@
-"""An HTTP request and its response, and the interface of what sends them: this machine or a Dask worker."""
+"""An HTTP request and its response, and what sends them: this machine, a Dask worker or a function."""
 
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self
 
 
 class Request(NamedTuple):
@@ -23,3 +24,15 @@ class Sender(Protocol):
 
     async def send(self, request: Request) -> Response:
         """Raises CallError."""
+
+
+class ModelFunction(Protocol):
+    """A Python function that takes the requests in place of a server."""
+
+    def check(self) -> None:
+        """Raises EvalError if it cannot be loaded."""
+
+    def worker_check(self) -> tuple[Callable[[Any], None], object]:
+        """What checks the same on a Dask worker, and its argument."""
+
+    def sender(self, concurrency: int, timeout: float) -> Sender: ...

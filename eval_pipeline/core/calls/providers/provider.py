@@ -82,8 +82,11 @@ class Provider(ABC):
         try:
             return self.parse(decode_reply(body))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            start = " ".join(body[:10_000].decode(errors="replace").split())
-            raise CallError("outage", f"the reply is cut off or is not a chat reply: {start}") from None
+            raise self.unreadable(" ".join(body[:10_000].decode(errors="replace").split())) from None
+
+    def unreadable(self, start: str) -> CallError:
+        """The error for a reply that starts like this, and that `parse` could not read."""
+        return CallError("outage", f"the reply is cut off or is not a chat reply: {start}")
 
 
 def set_turn(answer: Answer, text: str, calls: list[ToolCall], native: dict[str, Any] | None = None) -> None:

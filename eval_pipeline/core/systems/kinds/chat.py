@@ -1,20 +1,23 @@
 """The chat systems, such as `openai` and `anthropic`: a prompt and a model. Each provider is a kind."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import msgspec
 
+from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.http.address import Address, chat_address, gateway_url
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.providers.provider import Message, Provider, UnsupportedError
-from eval_pipeline.core.calls.providers.registry import PROVIDERS
+from eval_pipeline.core.calls.providers.registry import PROVIDERS, provider_for
 from eval_pipeline.core.calls.replies import Answer
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.json_values import as_json
-from eval_pipeline.core.contracts.endpoints import check_chat
-from eval_pipeline.core.contracts.source_files import absolute
+from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.endpoints import check_chat, names_function
+from eval_pipeline.core.contracts.source_files import FrozenCode, absolute, freeze_code
 from eval_pipeline.core.systems.kinds.endpoint import BadInputError, EndpointSpec, EndpointSystem, input_template
 from eval_pipeline.core.systems.system import SuiteContext, System, SystemSpec
 
@@ -32,16 +35,27 @@ class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_chat(self.base_url, self.settings)
+        check_chat(self, self.model, self.base_url)
         if self.api and self.__struct_config__.tag != "openai":
             raise ValueError("`api: responses` is OpenAI's. Remove it, or write `kind: openai`.")
 
     @property
     def provider(self) -> Provider:
-        return PROVIDERS[self.api or str(self.__struct_config__.tag)]
+        return provider_for(self.api or str(self.__struct_config__.tag), self.model)
+
+    @property
+    def has_code(self) -> bool:
+        return names_function(self.model)
+
+    def code(self, name: str, suite: SuiteContext) -> tuple[FrozenCode | None, dict[str, bytes]]:
+        """The function that `model` names, if it names one, and its files."""
+        if not self.has_code:
+            return None, {}
+        code, _, files = freeze_code(self.model, self.depends_on, suite.folder, suite.root, suite.where(name))
+        return code, files
 
     def with_environment(self) -> Self:
-        gateway = None if self.base_url else gateway_url(self.provider)
+        gateway = None if self.base_url or self.has_code else gateway_url(self.provider)
         return msgspec.structs.replace(self, base_url=gateway) if gateway else self
 
     def load(self, name: str, suite: SuiteContext) -> System:
@@ -49,7 +63,7 @@ class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
 
     @property
     def service(self) -> str:
-        return self.base_url or str(self.__struct_config__.tag)
+        return self.model if self.has_code else self.base_url or str(self.__struct_config__.tag)
 
     def _prompt_files(self) -> list[str]:
         from eval_pipeline.core.sandbox.templates import is_inline
@@ -62,7 +76,7 @@ class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
     def authored(self, name: str, suite: SuiteContext) -> tuple[list[object], list[Path]]:
         (values, _), files = super().authored(name, suite), self._prompt_files()
         values += [prompt for prompt in (self.system, self.prompt) if prompt and prompt not in files]
-        return values, [absolute(suite.folder, file) for file in files]
+        return values, [absolute(suite.folder, file) for file in (*files, *self.code(name, suite)[1])]
 
     @classmethod
     def describe_sampling(cls, settings: dict[str, Any], repeats: int) -> list[str]:
@@ -88,7 +102,10 @@ class LoadedChatSystem(EndpointSystem):
         prompts = {key: prompt_text(suite.folder, prompt) for key, prompt in stated.items() if prompt is not None}
         # Outputs that were cut off at another release's default are not this system's.
         limit = spec.provider.default_token_limit(spec.settings)
-        super().__init__(name, spec, suite, prompts | ({"default max_tokens": str(limit)} if limit else {}))
+        defaults = {"default max_tokens": str(limit)} if limit else {}
+        self._code, self._code_files = spec.code(name, suite)
+        files = {absolute(suite.folder, file): content for file, content in self._code_files.items()}
+        super().__init__(name, spec, suite, prompts | defaults, files)
         templates = {key: input_template(text, suite.where(f"{name}.{key}")) for key, text in prompts.items()}
         user = templates.get("prompt")
         # A prompt that never shows the input can only be meant as instructions to go before it.
@@ -96,7 +113,10 @@ class LoadedChatSystem(EndpointSystem):
         self._instructions = [template for template in templates.values() if template is not self._user]
         self._wants_json = spec.provider.wants_json(spec.settings)
 
-    def address(self) -> Address:
+    def address(self, contract: Contract) -> Address:
+        if self._code:  # it runs from the files that were hashed, as a judge's does
+            with_code = replace(contract, sources=self._code_files)
+            return function_address(self.title, self.spec.provider, with_code, self._code)
         return chat_address(self.title, self.spec, self.spec.provider, self.spec.base_url)
 
     def request(self, value: Any, repeat: int, address: Address) -> Request:

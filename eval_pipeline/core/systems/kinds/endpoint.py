@@ -7,6 +7,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -60,13 +61,15 @@ class EndpointSpec(Endpoint, SystemSpec, frozen=True, kw_only=True):
 class EndpointSystem(System, ABC):
     endpoint: Endpoint
 
-    def __init__(self, name: str, spec: EndpointSpec, suite: SuiteContext, prompts: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, spec: EndpointSpec, suite: SuiteContext, prompts: dict[str, str], code: dict[Path, bytes]
+    ) -> None:
         """In the identity, the text of each of the `prompts` takes the place of its path."""
-        super().__init__(name, spec, suite, stated(spec, without=("depends_on", *PACING)) | prompts, {})
+        super().__init__(name, spec, suite, stated(spec, without=("depends_on", *PACING)) | prompts, code)
         self.endpoint = spec
 
     @abstractmethod
-    def address(self) -> Address: ...
+    def address(self, contract: Contract) -> Address: ...
 
     @abstractmethod
     def request(self, value: Any, repeat: int, address: Address) -> Request:
@@ -82,7 +85,8 @@ class EndpointSystem(System, ABC):
     def check_calls(self, contract: Contract, places: Indices) -> None:
         from eval_pipeline.core.sandbox.templates import RenderError
 
-        address = self.address()
+        address = self.address(contract)
+        address.check()
         for number, batch in enumerate(cells.batches(contract.cases.input.take(places))):
             for index, value in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
                 try:
@@ -111,7 +115,7 @@ class _EndpointCalls(Generation):
         if key not in clients:
             shared = limits.get(system.spec.host)
             clients[key] = EndpointClient(
-                system.title, system.endpoint, system.address(), self._meter, "system", shared
+                system.title, system.endpoint, system.address(assignment.contract), self._meter, "system", shared
             )
         self._system, self._client, self.read = system, clients[key], system.read
         self._has_answered = answer_count(assignment.stored) > 0

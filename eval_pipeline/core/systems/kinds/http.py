@@ -23,6 +23,7 @@ from eval_pipeline.core.calls.replies import (
 )
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.json_values import ENVELOPE, UnusableError, select
+from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import VARIABLE, check_url, refuse_secrets
 from eval_pipeline.core.systems.kinds.endpoint import EndpointSpec, EndpointSystem, input_template
 from eval_pipeline.core.systems.system import SuiteContext, System
@@ -77,7 +78,7 @@ class LoadedHttpSystem(EndpointSystem):
     spec: HttpSystem
 
     def __init__(self, name: str, spec: HttpSystem, suite: SuiteContext) -> None:
-        super().__init__(name, spec, suite, {})
+        super().__init__(name, spec, suite, {}, {})
         self._url_varies = "{" in VARIABLE.sub("", spec.url)
         self._url_template = lru_cache(1)(partial(input_template, where=suite.where(f"{name}.url"), escape=_in_url))
         self._body_where = suite.where(f"{name}.body")
@@ -102,7 +103,7 @@ class LoadedHttpSystem(EndpointSystem):
         template = input_template(shape, self._body_where)
         return lambda value: template.render({"input": value})
 
-    def address(self) -> Address:
+    def address(self, contract: Contract) -> Address:
         return http_address(self.title, self.spec, self.spec.url)
 
     def request(self, value: Any, repeat: int, address: Address) -> Request:

@@ -3,21 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 
-from eval_pipeline.core.calls.http.address import Address, chat_address
+from eval_pipeline.core.calls.http.address import Address
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.providers.provider import Message
-from eval_pipeline.core.calls.providers.registry import PROVIDERS
+from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.calls.replies import SCHEMA_FAILED, Answer, CallError, paragraphs
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.json_values import texts_in
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.endpoints import names_function
 from eval_pipeline.core.graders.cached import CachedEndpointGrader, GradingContext, Job, Verdict
 from eval_pipeline.core.graders.kinds.judge.replies import NoVerdictError, read_named, read_verdict, split_reply
 from eval_pipeline.core.graders.kinds.judge.settings import ChatGrader, JudgeSettings, frozen_brief
@@ -36,6 +38,7 @@ class Prompts(ABC):
         self.brief = frozen_brief(contract, metric)
         self._template = Template(self.brief.prompt, self.title, judge.variables)
         self.patterns = Patterns()
+        self.address = partial(judge.address, self.title, contract, metric)
 
     def render(self, case: dict[str, Any], outputs: list[Any]) -> str:
         rubric = "\n\n".join(filter(None, (self.brief.rubric, cells.text_of(case.get("rubric") or ""))))
@@ -58,6 +61,8 @@ class Prompts(ABC):
 
     def check(self, cases: Cases) -> None:
         """Fill the prompt in for every case, as far as that can be done without outputs."""
+        if names_function(self.judge.model):
+            self.address().check()
         columns = self.judge.reads(cases)[: len(self.judge.sees)]
         for number, batch in enumerate(zip(*map(cells.batches, columns), strict=True)):
             for index, parts in enumerate(zip(*map(cells.decode, batch), strict=True), number * cells.BATCH_ROWS):
@@ -150,12 +155,12 @@ class CachedJudge(CachedEndpointGrader):
     def __init__(self, prompts: Prompts, contract: Contract, metric: str, context: GradingContext) -> None:
         judge = prompts.judge
         super().__init__(judge, contract, metric, context)
-        self._judge, self._prompts, self._provider = judge, prompts, PROVIDERS[judge.api]
+        self._judge, self._prompts, self._provider = judge, prompts, provider_for(judge.api, judge.model)
         self._wants_schema = judge.parser == "json" and judge.structured is not False
         self._with_schema = self._provider.with_schema(judge.settings, self._prompts.schema())
 
     def address(self) -> Address:
-        return chat_address(self.title, self._judge, self._provider, self._judge.base_url)
+        return self._prompts.address()
 
     def _as_read(self, outputs: pa.Array) -> pa.Array:
         return as_judged(outputs, self._prompts.brief.prompt)

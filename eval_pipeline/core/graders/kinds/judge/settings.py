@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import msgspec
 import pyarrow as pa
 
+from eval_pipeline.core.calls.functions.as_model import function_address
+from eval_pipeline.core.calls.http.address import Address, chat_address
+from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.common import cells, record_format
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.files import read_text, shown
 from eval_pipeline.core.common.settings import Settings, stated
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.endpoints import PACING, ApiName, check_chat
+from eval_pipeline.core.contracts.endpoints import PACING, ApiName, check_chat, names_function
 from eval_pipeline.core.contracts.graders import FrozenGrader, GraderDraft, check_parts
+from eval_pipeline.core.contracts.source_files import FrozenCode, freeze_code
 from eval_pipeline.core.graders.grader import EndpointGrader
 from eval_pipeline.core.graders.kinds.text import check_pattern
 
@@ -62,6 +66,7 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
     api: ApiName = "openai"
     base_url: str | None = None
     model: str
+    depends_on: list[str] = []
     prompt: str = ""
     rubric: str | None = None
     rubric_column: str | None = None
@@ -71,7 +76,9 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_chat(self.base_url, self.settings)
+        check_chat(self, self.model, self.base_url)
+        if self.depends_on and not names_function(self.model):
+            raise ValueError("`depends_on` lists the files of a `model` that is a Python function. Remove it.")
         self._check_within_range(self.parser.scores.values() if isinstance(self.parser, Parser) else ())
 
     def _check_within_range(self, scores: Iterable[float]) -> None:
@@ -85,6 +92,8 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
 
     @property
     def service(self) -> str:
+        if names_function(self.model):
+            return self.model
         return self.base_url or ("openai" if self.api == "responses" else self.api)
 
     @property
@@ -120,11 +129,22 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
             column = draft.metadata_column(self.rubric_column, "rubric_column")
             if not brief.rubric and not template.tests_for("rubric"):
                 draft.refuse_empty(column, cells.is_empty(draft.cases.column(column)))
-        identity = stated(self, without=(*PACING, "prompt", "rubric", "examples", "levels", "sees"))
+        identity = stated(self, without=(*PACING, "prompt", "rubric", "examples", "levels", "sees", "depends_on"))
         identity |= {"brief": msgspec.to_builtins(brief), "levels": self.allowed_scores}
-        return FrozenGrader(
-            identity, {f"judges/{draft.name}.json": record_format.dump(brief)}, derived_settings={"sees": sees}
-        )
+        files, import_roots = {f"judges/{draft.name}.json": record_format.dump(brief)}, []
+        if names_function(self.model):
+            code, identity["model"], sources = freeze_code(
+                self.model, self.depends_on, draft.folder, draft.root, draft.where("model")
+            )
+            files, import_roots = files | sources, code.import_roots
+        return FrozenGrader(identity, files, import_roots, {"sees": sees})
+
+    def address(self, title: str, contract: Contract, metric: str) -> Address:
+        provider, entry = provider_for(self.api, self.model), contract.manifest.graders[metric]
+        if not names_function(self.model):
+            return chat_address(title, self, provider, self.base_url)
+        code = FrozenCode(self.model.rpartition(":")[2], entry.files[1:], entry.import_roots)  # after the brief
+        return function_address(title, provider, contract, code)
 
     def _prompt_text(self, draft: GraderDraft) -> tuple[str, str]:
         """The template, and how a message names it."""
@@ -155,8 +175,7 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
         return []
 
     def frozen_rubric(self, files: Iterable[bytes], suite_rubric: str) -> str:
-        (brief,) = files
-        return msgspec.json.decode(brief, type=Brief).rubric or suite_rubric
+        return msgspec.json.decode(next(iter(files)), type=Brief).rubric or suite_rubric
 
     def case_rubrics(self, cases: Cases) -> pa.Array | None:
         return cases.column(self.rubric_column) if self.rubric_column else None
@@ -199,8 +218,7 @@ class JudgeSettings(ChatGrader, frozen=True, kw_only=True):
 
 
 def frozen_brief(contract: Contract, metric: str) -> Brief:
-    (content,) = contract.grader_files(metric)
-    return msgspec.json.decode(content, type=Brief)
+    return msgspec.json.decode(next(contract.grader_files(metric)), type=Brief)
 
 
 def frozen_briefs(contract: Contract) -> dict[str, Brief]:
