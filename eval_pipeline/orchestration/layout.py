@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
-from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import convert
 from eval_pipeline.core.contracts.contract import Manifest
@@ -14,6 +13,7 @@ from eval_pipeline.core.contracts.spec import Nightly
 from eval_pipeline.core.project.decisions import Release
 from eval_pipeline.core.project.project import Project, Suite
 from eval_pipeline.core.systems.catalog import read_entries
+from eval_pipeline.features.nightly.settings import nightly_settings
 from eval_pipeline.orchestration import internals
 
 # Beyond about fourteen nodes the lineage cannot be read. Everything older is still in `history`.
@@ -45,11 +45,7 @@ class Layout:
             wanted |= {release.version, release.candidate.run.version}
             wanted |= {release.baseline.measured.run.version} if release.baseline else set()
             wanted |= {release.activation.bridged_from or ""} if release.activation else set()
-        nightly = suite.nightly if suite.versions else None
-        if nightly and not internals.is_cron(nightly.cron):
-            raise PlainError(
-                f"suite.yaml, key 'nightly.cron': '{nightly.cron}' is not a cron line. Write one like '0 2 * * *'."
-            )
+        nightly = nightly_settings(suite, internals.is_cron) if suite.versions else None
         return cls(suite, [m for m in suite.versions if m.version in wanted], releases, nightly, _pool(suite))
 
     def shows(self, version: str | None) -> bool:

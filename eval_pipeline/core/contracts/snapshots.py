@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -31,11 +31,11 @@ def snapshot_folder(folder: Path, version: str) -> Path:
     return folder / f"v{version}"
 
 
-def read_versions(folder: Path) -> list[Manifest]:
+def read_versions(folder: Path, read: Callable[[Path], Manifest] | None = None) -> list[Manifest]:
     """A suite's manifests, oldest first, each checked against its digest and its parent's."""
     matches = {path: _FOLDER.fullmatch(path.name) for path in folder.glob("v*")}
     folders = {tuple(map(int, match.groups())): path for path, match in matches.items() if match}
-    versions = [_read_manifest(folders[number]) for number in sorted(folders)]
+    versions = [(read or read_manifest)(folders[number] / MANIFEST) for number in sorted(folders)]
     for previous, manifest in zip([None, *versions], versions, strict=False):
         if manifest.parent_digest == (previous and previous.digest):
             continue
@@ -88,8 +88,8 @@ def was_edited(path: Path) -> EvalError:
     )
 
 
-def _read_manifest(snapshot: Path) -> Manifest:
-    path = snapshot / MANIFEST
+def read_manifest(path: Path) -> Manifest:
+    snapshot = path.parent
     if not path.is_file():
         raise PlainError(
             f"{shown(snapshot)} is named like a snapshot, but has no {MANIFEST}. Restore that from git or, if the "
@@ -143,17 +143,21 @@ def cases_in_git(folder: Path, manifest: Manifest) -> Cases | None:
     return Cases.from_jsonl(case_chunks(snapshot_folder(folder, manifest.version) / names.pop())) if names else None
 
 
-def load_snapshot(folder: Path, manifest: Manifest, parts: PartsStore, tombstones: dict[str, Tombstone]) -> Contract:
-    """A snapshot's contract. An edited snapshot is refused, and its cases are read only when first used."""
+def load_snapshot(
+    folder: Path, manifest: Manifest, parts: PartsStore, tombstones: dict[str, Tombstone], *, whole: bool = True
+) -> Contract:
+    """A snapshot's contract. An edited snapshot is refused, and its cases are read only when first used.
+
+    Unless it must be `whole`, it lacks its graders' files, and needs only its cases: the store's, or else its own.
+    """
     snapshot, files, in_store = snapshot_folder(folder, manifest.version), manifest.files, manifest.stored
     masked = HASHES in files and not parts.has_cases(in_store[CASES])
-    contents = {name: _read_copy(snapshot / name, files[name]) for name in files.keys() - {CASES, HASHES}}
-    if in_store.keys() - {CASES} and parts.has_cases(in_store[CASES]):
+    case_files = files.keys() & {CASES, HASHES} if whole or not parts.has_cases((files | in_store)[CASES]) else set()
+    contents = {name: _read_copy(snapshot / name, files[name]) for name in files.keys() - {CASES, HASHES} if whole}
+    if whole and in_store.keys() - {CASES} and parts.has_cases(in_store[CASES]):
         contents |= {name: parts.source(in_store[name]) or b"" for name in in_store.keys() - {CASES}}
     hashes = {name: hash_bytes(content) for name, content in contents.items()}
-    hashes |= {
-        name: hash_chunks(case_chunks(_require_file(snapshot / name))) for name in files.keys() & {CASES, HASHES}
-    }
+    hashes |= {name: hash_chunks(case_chunks(_require_file(snapshot / name))) for name in case_files}
     for name in sorted(hashes):
         rewritten = [tombstone.files.get(name) for tombstone in tombstones.values() if holds_case_text(name)]
         if hashes[name] not in ((files | in_store)[name], *rewritten):
@@ -167,7 +171,7 @@ def load_snapshot(folder: Path, manifest: Manifest, parts: PartsStore, tombstone
         if masked:
             return Cases.from_jsonl(case_chunks(snapshot / HASHES))
         cases = parts.cases((files | in_store)[CASES])
-        if cases is None and CASES in in_store:
+        if cases is None and CASES not in case_files:
             raise missing_from_store(manifest, CASES)
         return without_erased(cases or Cases.from_jsonl(case_chunks(snapshot / CASES)), tombstones)
 

@@ -4,29 +4,35 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from eval_pipeline.core.common import git
-from eval_pipeline.core.common.errors import PlainError, suggest
+from eval_pipeline.core.common.errors import EvalError, PlainError, suggest
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.globs import matching
-from eval_pipeline.core.common.settings import convert, read_yaml
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import DRAFT, Contract, Manifest
 from eval_pipeline.core.contracts.diff import Diff
-from eval_pipeline.core.contracts.snapshots import load_snapshot, read_versions
-from eval_pipeline.core.contracts.spec import Nightly, SuiteSpec
+from eval_pipeline.core.contracts.snapshots import (
+    MANIFEST,
+    load_snapshot,
+    read_manifest,
+    read_versions,
+    snapshot_folder,
+)
+from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.project.decisions import Activation, Approval, Baseline, Break, Decisions, Erasure, heads
 from eval_pipeline.core.project.error_redaction import redacting_errors, showing_errors
 from eval_pipeline.core.project.holdout_guard import HoldoutGuard, create_sealed
+from eval_pipeline.core.project.last_read import LastRead
 from eval_pipeline.core.store.lasting import SEALED, STORE, lasting_sealed, lasting_store
 from eval_pipeline.core.store.records import Draw, RunHead
 from eval_pipeline.core.store.store import Store
-from eval_pipeline.core.systems.catalog import Systems
+from eval_pipeline.core.systems.catalog import Systems, read_entries
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,7 @@ class Project:
     root: Path
     store_location: Path | str  # a folder, or a URL
     sealed_location: Path | str | None = None
+    unattended: bool = False  # nobody is there to fix a typo, so the last settings that could be read stand in
 
     @classmethod
     def find(cls, start: "Where" = None) -> "Project":
@@ -43,7 +50,8 @@ class Project:
         here = Path(start or ".").resolve()
         root = next((folder for folder in (here, *here.parents) if _is_root(folder)), here)
         named = os.environ.get("EVAL_PIPELINE_STORE") or STORE, os.environ.get("EVAL_PIPELINE_SEALED") or SEALED
-        return cls(root, *(name if "://" in name else (root / Path(name).expanduser()).resolve() for name in named))
+        store, sealed = (name if "://" in name else (root / Path(name).expanduser()).resolve() for name in named)
+        return cls(root, store, sealed)
 
     @property
     def datasets(self) -> Path:
@@ -118,14 +126,16 @@ class Suite(HoldoutGuard):
         super().__init__(project.datasets / name, project.store_location, project.sealed, project.sealed_folder)
         self.project = project
         self.decisions = Decisions(self.folder / "decisions")
+        self.last_read = LastRead(project.root, self.folder)
         self.systems = Systems(
             self.folder,
             project.root,
-            lambda: [self.load(manifest) for manifest in self.versions],
+            lambda: [self.look_back(manifest.digest) for manifest in self.versions],
             self.data_folder,
             self._draws,
+            read=partial(self.last_read.read, parse=read_entries) if project.unattended else read_entries,
         )
-        self._contracts: dict[str, Contract] = {}
+        self._contracts: dict[tuple[str, bool], Contract] = {}
         self._diffs: dict[tuple[str, str], Diff] = {}
 
     def _draws(self) -> list[Draw]:
@@ -134,7 +144,19 @@ class Suite(HoldoutGuard):
 
     @cached_property
     def versions(self) -> list[Manifest]:
-        return read_versions(self.folder)
+        """A version whose manifest is damaged stays in the line if there is a copy of that, and `load` refuses it."""
+        return read_versions(self.folder, partial(self.last_read.read, parse=read_manifest))
+
+    @cached_property
+    def damaged(self) -> dict[str, EvalError]:
+        """What is wrong with each version that cannot be loaded."""
+        errors = {}
+        for manifest in self.versions:
+            try:
+                self.load(manifest)
+            except EvalError as error:
+                errors[manifest.version] = error
+        return errors
 
     @property
     def ignored_draft(self) -> Path:
@@ -172,7 +194,7 @@ class Suite(HoldoutGuard):
 
     def frozen_cases(self) -> Iterator[Cases]:
         """The cases of each version, newest first."""
-        return (self.load(manifest).cases for manifest in reversed(self.versions))
+        return (self.look_back(manifest.digest).cases for manifest in reversed(self.versions))
 
     @cached_property
     def erasures(self) -> list[Erasure]:
@@ -215,14 +237,6 @@ class Suite(HoldoutGuard):
         """The approved versions that wait to be activated."""
         later = self.versions[self.versions.index(self.active) + 1 :] if self.versions else []
         return list(takewhile(lambda manifest: manifest.digest in self.approved, later))
-
-    @cached_property
-    def nightly(self) -> Nightly | None:
-        """The `nightly` settings. Only this key is read, so that a half-edited draft does not stop the schedule."""
-        path = self.folder / "suite.yaml"
-        document = read_yaml(path) if path.exists() else None
-        given = document.get("nightly") if isinstance(document, dict) else None
-        return None if given is None else convert(given, Nightly, path, "nightly")
 
     @cached_property
     def activation_heads(self) -> list[Activation]:
@@ -295,13 +309,25 @@ class Suite(HoldoutGuard):
         return self.draft
 
     def load(self, manifest: Manifest) -> Contract:
-        if manifest.digest not in self._contracts:
+        if fault := self.last_read.faults.get(snapshot_folder(self.folder, manifest.version) / MANIFEST):
+            raise fault
+        return self._load(manifest, whole=True)
+
+    def look_back(self, digest: str) -> Contract:
+        """A version that is only compared with. Nothing is graded under it, so its settings and cases are enough."""
+        manifest = self._manifest(digest, "A decision")
+        try:
+            return self.load(manifest)
+        except EvalError:
+            return self._load(manifest, whole=False)
+
+    def _load(self, manifest: Manifest, *, whole: bool) -> Contract:
+        if (key := (manifest.digest, whole)) not in self._contracts:
             erased = [erasure for erasure in self.erasures if manifest.digest in erasure.tombstones]
             tombstones = {erasure.case: erasure.tombstones[manifest.digest] for erasure in erased}
-            self._contracts[manifest.digest] = load_snapshot(
-                self.folder, manifest, self.store.snapshot_parts(self.name), tombstones
-            )
-        return self._contracts[manifest.digest]
+            parts = self.store.snapshot_parts(self.name)
+            self._contracts[key] = load_snapshot(self.folder, manifest, parts, tombstones, whole=whole)
+        return self._contracts[key]
 
     def contract(self, name: str) -> Contract:
         """The contract that `SUITE`, `SUITE@1.2.0` or `SUITE@draft` means."""
@@ -331,8 +357,8 @@ class Suite(HoldoutGuard):
         return self.contract(name if "@" in name else f"{self.name}@{name}")
 
     def parent_diff(self, snapshot: Contract) -> Diff | None:
-        parent = snapshot.manifest.parent
-        return self.diff(self.contract(f"{self.name}@{parent}"), snapshot) if parent else None
+        parent = snapshot.manifest.parent_digest
+        return self.diff(self.look_back(parent), snapshot) if parent else None
 
     def diff(self, old: Contract, new: Contract) -> Diff:
         key = old.manifest.digest, new.manifest.digest

@@ -25,7 +25,7 @@ class CarriedRun(BaselineRun):
         super().__init__(
             suite, replace(baseline.measured, scores=baseline.carried.scores, further=baseline.carried.further)
         )
-        self.source, self.contract = BaselineRun(suite, baseline.measured), suite.by_digest(baseline.digest)
+        self.source, self.contract = BaselineRun(suite, baseline.measured), suite.look_back(baseline.digest)
         self._diff, manifest, run = suite.diff(self.source.contract, self.contract), self.contract.manifest, self.run
         names = self._diff.metrics
         self.run = replace(
@@ -118,7 +118,7 @@ def _with_added_unknown(contract: Contract, scores: Scores) -> Scores:
 def baseline_run(suite: Suite, baseline: Baseline, under: Contract | None = None) -> BaselineRun:
     """The baseline under its decision's version. Carried scores hold for that alone, so `under` any other it is the
     run that was measured."""
-    fingerprint = suite.by_digest(baseline.digest).manifest.fingerprint if baseline.carried and under else None
+    fingerprint = suite.look_back(baseline.digest).manifest.fingerprint if baseline.carried and under else None
     if baseline.carried and (under is None or under.manifest.fingerprint == fingerprint):
         return CarriedRun(suite, baseline)
     return BaselineRun(suite, baseline.measured)

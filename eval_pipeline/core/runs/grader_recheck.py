@@ -37,7 +37,7 @@ def recheck(history: History, function: CachedFunction, contract: Contract, metr
         return
     head = max(runs, key=lambda run: (run.draw in blessed, run.whole, run.order))
     if head.fingerprint != contract.manifest.fingerprint:
-        contract = suite.load(next(version for version in suite.versions if version.fingerprint == head.fingerprint))
+        contract = suite.look_back(next(one.digest for one in suite.versions if one.fingerprint == head.fingerprint))
     loaded = history.load(head, contract)
     slots = np.flatnonzero(loaded.outputs.status == SCORED)
     slots = np.sort(np.random.default_rng(len(history.runs)).permutation(slots)[:_MOST_CONSIDERED])

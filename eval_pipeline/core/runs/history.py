@@ -124,7 +124,7 @@ class BaselineRun(LoadedRun):
     """
 
     def __init__(self, suite: Suite, measured: CommittedRun, where: str = "") -> None:
-        super().__init__(suite, suite.by_digest(measured.run.digest), measured.run)
+        super().__init__(suite, suite.look_back(measured.run.digest), measured.run)
         self.draw, self._measured = measured.draw, measured
         self._where = where or f"The decision that keeps {measured.run.id}"
 

@@ -21,7 +21,7 @@ def add_rank_changes(board: Leaderboard, history: History, contract: Contract, r
     for manifest in reversed(earlier):
         if manifest.fingerprint == contract.manifest.fingerprint:
             continue
-        if not (under := history.under(old := history.suite.load(manifest))):
+        if not (under := history.under(old := history.suite.look_back(manifest.digest))):
             continue
         latest = {loaded.run.system: loaded for loaded in latest_runs(history, old)[0]}
         like, pairs = history.load(newest_ruler(under), old), []

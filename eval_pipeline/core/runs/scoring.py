@@ -94,6 +94,8 @@ class RunRecorder:
             log.info("%s", note)
         store = self.suite.store
         store.create()
+        if len(self.suite.versions) > 1 or self.suite.project.unattended:
+            self.suite.last_read.keep()
         # Chosen again under a lock: two processes that start together must settle on one draw, or both would pay.
         with store.files.holding(f"the draws of {self.suite.name}"):
             if not all(store.has(Draw, self.suite.name, source.draw.id) for source in sources):

@@ -1,5 +1,6 @@
 """The systems of a suite: reading systems.yaml, and loading a system by its name."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -58,6 +59,7 @@ def is_pattern(name: str) -> bool:
 
 @dataclass
 class Systems(SuiteContext):
+    read: Callable[[Path], dict[str, SystemSpec]] = read_entries
     _loaded: dict[bytes, System] = field(default_factory=dict)
 
     @cached_property
@@ -67,7 +69,7 @@ class Systems(SuiteContext):
     @cached_property
     def specs(self) -> dict[str, SystemSpec]:
         specs: dict[str, SystemSpec] = {}
-        for key, entry in read_entries(self.path).items():
+        for key, entry in self.read(self.path).items():
             for name, spec in entry.expand(key, self).items():
                 if name in specs:
                     raise _defined_twice(self.path, name)

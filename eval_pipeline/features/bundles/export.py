@@ -94,8 +94,12 @@ def _write_zip(suite: Suite, path: Path, *, release: Release | None = None, only
     """Bundle the results of one release, or `only` these runs, or else all. Returns the runs that it holds."""
     active = suite.by_digest(release.digest) if release else suite.load(suite.active)
     releases = [release] if release else [] if only else suite.decisions.all(Release)
-    in_git = _committed_files(suite)
+    # A night goes on beside a damaged version. Its bundle has only that version's manifest, which links the others.
+    damaged = [manifest for manifest in suite.versions if only and manifest.version in suite.damaged]
+    in_git = _committed_files(suite, [manifest for manifest in suite.versions if manifest not in damaged])
     sources = {f"datasets/{suite.name}/{file.relative_to(suite.folder).as_posix()}": file for file in in_git}
+    for path_in_git in (snapshot_folder(suite.folder, manifest.version) / MANIFEST for manifest in damaged):
+        sources[path_in_git.relative_to(suite.project.root).as_posix()] = suite.last_read.source(path_in_git)
     runs, names = _results(suite, release, only)
     in_store = _large_cases(suite, names) if only else []
     names = [name for name in names if name not in in_store]
@@ -134,8 +138,8 @@ def _large_cases(suite: Suite, names: list[str]) -> list[str]:
     return tables if size > MAX_NIGHTLY_CASES else []
 
 
-def _committed_files(suite: Suite) -> Iterator[Path]:
-    for manifest in suite.versions:
+def _committed_files(suite: Suite, versions: list[Manifest]) -> Iterator[Path]:
+    for manifest in versions:
         suite.load(manifest)
         yield from (snapshot_folder(suite.folder, manifest.version) / name for name in (MANIFEST, *manifest.files))
     yield from sorted(suite.decisions.folder.glob("*.json"))

@@ -35,6 +35,10 @@ def of_night(night: NightResult) -> list[Alert]:
     ]
 
 
+def of_fault(suite: str, fault: str) -> Alert:
+    return Alert(f"{suite} {fault}", f"{suite} needs fixing: {fault}")
+
+
 def send(store: Store, alerts: list[Alert]) -> None:
     """Send the alerts that the store has not noted as sent. One that fails is left for the next time."""
     url = os.environ.get(WEBHOOK, "").strip()

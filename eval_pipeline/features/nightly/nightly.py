@@ -1,5 +1,6 @@
 """`nightly`: a fresh draw of each system under the active version, gated, checked for judge drift and bundled."""
 
+import dataclasses
 import datetime
 from zoneinfo import ZoneInfo
 
@@ -22,6 +23,7 @@ from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.features.bundles.export import store_night
 from eval_pipeline.features.nightly import alerts
 from eval_pipeline.features.nightly.judge_drift import rejudge
+from eval_pipeline.features.nightly.settings import faults, nightly_settings, refuse_wrong_settings
 from eval_pipeline.features.releases.gate import gate_run
 from eval_pipeline.features.releases.gate_sampling import run_until_decided
 from eval_pipeline.features.releases.gate_wording import carried_note
@@ -39,12 +41,15 @@ def nightly(
 ) -> NightResult:
     """Run one night; today's by default. An unfinished night is continued, and a finished one is drawn again.
 
-    It never moves the baseline.
+    It never moves the baseline. If suite.yaml or systems.yaml cannot be read, it takes the last that could be.
     """
-    target = Project.find(project).suite(suite)
+    project = Project.find(project)
+    target = dataclasses.replace(project, unattended=True).suite(suite)
+    if not project.unattended:
+        refuse_wrong_settings(target)
     if "@" in suite:
         raise PlainError(f"A night always runs under the active version. Write: eval-pipeline nightly {target.name}")
-    settings = target.nightly or Nightly()
+    settings = nightly_settings(target) or Nightly()
     today = datetime.datetime.now(ZoneInfo(settings.timezone)).date()
     day = _day(date, today)
     active = target.load(target.active)
@@ -102,7 +107,7 @@ def nightly(
         commit=target.git_state[0],
         bundle=None,
         unfinished=recorder.unfinished or any(row.delta is None for row in drift),
-        notes=notes,
+        notes=[*notes, *(f"This needs fixing, and the night went on without it: {fault}" for fault in faults(target))],
     )
     _publish(target, result, runs)
     return result
@@ -119,9 +124,11 @@ def _day(date: str | datetime.date | None, today: datetime.date) -> str:
 
 
 def _next_version(suite: Suite) -> Contract | None:
-    """The newest approved version that is not active yet, if it would score differently."""
+    """The newest approved version that is not active yet, if it is intact and would score differently."""
     pending = suite.pending
-    return suite.load(pending[-1]) if pending and pending[-1].fingerprint != suite.active.fingerprint else None
+    if not pending or pending[-1].fingerprint == suite.active.fingerprint or pending[-1].version in suite.damaged:
+        return None
+    return suite.load(pending[-1])
 
 
 def _gate(history: History, scored: LoadedRun) -> NightGate:
@@ -178,4 +185,4 @@ def _publish(suite: Suite, result: NightResult, runs: list[LoadedRun]) -> None:
         result.bundle = f"bundles/{suite.name}/{result.date}-{result.night}.zip"
         store_night(suite, result.bundle, {scored.run.id for scored in runs})
     suite.store.save(Night(id=result.night, suite=suite.name, created_at=result.at, date=result.date, result=result))
-    alerts.send(suite.store, alerts.of_night(result))
+    alerts.send(suite.store, [*alerts.of_night(result), *(alerts.of_fault(suite.name, f) for f in faults(suite))])
