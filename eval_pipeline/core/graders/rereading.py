@@ -1,7 +1,7 @@
 """Which scores release 0.2.0 may have given otherwise, though the grader is the same.
 
 It graded reasoning as part of the answer, let an empty output earn any score, and showed a judge all of an object.
-It also left a Python system's `usage` in the output.
+It also left a Python system's `usage` in the output, and read a conversation as any other JSON.
 """
 
 from contextlib import suppress
@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.json_values import ENVELOPE, UnusableError, select
+from eval_pipeline.core.common.transcripts import MAY_BE_TRANSCRIPT, transcript_of
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.graders.grader import graders_of
-from eval_pipeline.core.graders.kinds.judge.shown_output import has_text
+from eval_pipeline.core.graders.kinds.judge.shown_output import conversation, has_text
 from eval_pipeline.core.systems.outputs import Outputs
 
 
@@ -24,6 +25,7 @@ def reread_metrics(contract: Contract, outputs: Outputs) -> list[str]:
     stopped_short = (outputs.cut_off | outputs.refused)[blank].any()
     values = outputs.value.take(blank)
     references = contract.cases.reference.take(blank // contract.spec.runner.repeats)
+    has_transcripts = _any_transcript(outputs)
     for metric, grader in graders_of(contract).items():
         if grader.scored_by == "log":
             continue
@@ -32,6 +34,7 @@ def reread_metrics(contract: Contract, outputs: Outputs) -> list[str]:
         has_unanswered = stopped_short or grader.unanswered(contract, metric, values, references).any()
         if (
             outputs.had_tags
+            or (has_transcripts and grader.scored_by in ("rule", "model"))
             or (outputs.had_usage and (grader.scored_by != "rule" or grader.select or not grader.reads_text))
             or (has_unanswered and not scored_worst)
             or (grader.scored_by == "model" and _any_shown_whole(outputs, grader.select))
@@ -40,11 +43,16 @@ def reread_metrics(contract: Contract, outputs: Outputs) -> list[str]:
     return metrics
 
 
+def _any_transcript(outputs: Outputs) -> bool:
+    likely = outputs.value.filter(pc.match_substring(outputs.value, MAY_BE_TRANSCRIPT))
+    return any(transcript_of(output) for batch in cells.batches(likely, 100) for output in cells.decode(batch))
+
+
 def _any_shown_whole(outputs: Outputs, path: str | None) -> bool:
     def shown_whole(output: Any) -> bool:
         with suppress(UnusableError):
             output = select(output, path or "")
-            return has_text(output) and (output["text"] is None or not output.keys() <= ENVELOPE)
+            return has_text(output) and bool(output["text"] is None or output.keys() - ENVELOPE or conversation(output))
         return False
 
     with_text = outputs.value.filter(pc.match_substring(outputs.value, "text"))

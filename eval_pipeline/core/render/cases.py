@@ -5,7 +5,9 @@ from itertools import groupby
 from typing import Any
 
 from eval_pipeline.core.common.errors import counted
+from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.render.document import Card, Cards, Document, Field
+from eval_pipeline.core.render.transcripts import outline, step_fields
 from eval_pipeline.core.render.values import brief, readable
 from eval_pipeline.core.results.cases import CaseRow, PairedCaseRow
 
@@ -18,19 +20,38 @@ def case_cards(
     rows: Sequence[CaseRow], *, sides: Sequence[str] = (), name_metric: bool, whole: bool = False
 ) -> Document:
     """A card for each case and metric. `sides` names the two runs of paired rows, and `whole` cuts no text."""
-    cards = []
+    cards, printed = [], set[str]()
     for (case, metric), group in groupby(rows, key=lambda row: (row.id, row.metric)):
         attempts = list(group)
         direction = attempts[0].direction if isinstance(attempts[0], PairedCaseRow) else None
         title = "  ".join(filter(None, (case, metric if name_metric else "", direction)))
-        cards.append(Card(title, _fields(attempts, ("baseline_", "") if sides else ("",), whole)))
+        cards.append(Card(title, _fields(attempts, sides, whole, printed)))
     return [Cards(cards, sides)] if cards else []
 
 
-def _fields(attempts: list[CaseRow], prefixes: tuple[str, ...], whole: bool) -> list[Field]:
-    def field(label: str, row: CaseRow, name: str, sides: Sequence[str] = prefixes) -> Field:
-        values = [_value(row, prefix, name) for prefix in sides]
-        return Field(label, [readable(v) if whole else brief(v, _LENGTHS[label] // len(sides)) for v in values])
+def _fields(attempts: list[CaseRow], sides: Sequence[str], whole: bool, printed: set[str]) -> list[Field]:
+    """`printed` has the conversations that earlier cards show, and gains this card's."""
+    prefixes = ("baseline_", "") if sides else ("",)
+
+    def field(label: str, row: CaseRow, name: str, among: Sequence[str] = prefixes) -> Field:
+        values = [_value(row, prefix, name) for prefix in among]
+        return Field(label, [readable(v) if whole else brief(v, _LENGTHS[label] // len(among)) for v in values])
+
+    def answer(row: CaseRow) -> list[Field]:
+        outputs = [getattr(row, f"{prefix}output") for prefix in prefixes]
+        transcripts, plain = list(map(transcript_of, outputs)), field("answer", row, "output")
+        if not any(transcripts):
+            return [plain]
+        if (key := repr([row.id, outputs])) in printed:
+            return [Field("answer", ["as above"])]
+        printed.add(key)
+        pairs = list(zip(transcripts, plain.texts, strict=True))
+        if not whole:
+            return [Field("answer", [outline(one) if one else text for one, text in pairs], wraps=False)]
+        fields = []  # one side after the other, since their steps do not line up
+        for side, (one, text) in zip(sides or [""], pairs, strict=True):
+            fields += [Field("", [side and f"{side}:"]), *(step_fields(one) if one else [Field("answer", [text])])]
+        return fields
 
     def shared(name: str) -> Field:
         """Once, unless the two versions differ in it."""
@@ -44,7 +65,7 @@ def _fields(attempts: list[CaseRow], prefixes: tuple[str, ...], whole: bool) -> 
     for row in shown:
         if len(attempts) > 1 or row.repeat:
             fields.append(Field("", [_attempt(row, attempts)]))
-        fields += [field("reasoning", row, "reasoning"), field("answer", row, "output")]
+        fields += [field("reasoning", row, "reasoning"), *answer(row)]
         fields.append(Field("score", [_outcome(row, prefix) for prefix in prefixes]))
         fields.append(field("reason", row, "reason"))
     if len(shown) < len(attempts):

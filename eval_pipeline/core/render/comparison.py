@@ -5,6 +5,7 @@ from typing import Any
 
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.common.json_values import ENVELOPE
+from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.render.document import MOST_ROWS, Card, Cards, Document, Field, Heading, table
 from eval_pipeline.core.render.values import excerpt, question, readable
 from eval_pipeline.core.results.bridges import LabelRow
@@ -76,9 +77,15 @@ def _reference(reference: Any) -> Any:
     return reference["answer"] if isinstance(reference, dict) and reference.keys() == {"answer", "doc"} else reference
 
 
+def _has_answer(output: Any) -> bool:
+    return (isinstance(output, dict) and "text" in output) or bool(transcript_of(output))
+
+
 def _answer(output: Any) -> str:
-    """An output's text and tool calls, or those of each repeat."""
-    if isinstance(output, list) and output and all(isinstance(one, dict) and "text" in one for one in output):
+    """An output's text and tool calls, or those of each repeat. Of a conversation it is the last reply."""
+    if transcript := transcript_of(output):
+        return f"after {counted(len(transcript.calls), 'tool call')}: " * bool(transcript.calls) + transcript.reply
+    if isinstance(output, list) and output and all(map(_has_answer, output)):
         return "\n".join(map(_answer, output))
     if isinstance(output, dict) and "text" in output and output.keys() <= ENVELOPE:
         output = {key: output[key] for key in ("text", "tool_calls")} if output.get("tool_calls") else output["text"]

@@ -31,6 +31,7 @@ class Field:
 
     label: str
     texts: Sequence[str]
+    wraps: bool = True  # otherwise a line that is too long for the terminal is cut
 
 
 @dataclass(frozen=True)

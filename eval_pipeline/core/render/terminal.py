@@ -9,7 +9,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from eval_pipeline.core.common.text import printable
-from eval_pipeline.core.render.document import Card, Cards, Document, Heading, Table
+from eval_pipeline.core.render.document import Card, Cards, Document, Field, Heading, Table
 
 _GAP = 2
 _COLOURS = {"direct": "green", "restated": "cyan", "bridged": "yellow", "not_comparable": "red"}
@@ -44,19 +44,24 @@ def _show_cards(block: Cards, console: Console) -> None:
 
 def _card_lines(card: Card, sides: Sequence[str], indent: int, console: Console) -> list[str]:
     """Each label with its text wrapped beside it. Two texts share the width, under the names of their sides."""
-    rows = [(field.label, [printable(text).expandtabs(4) for text in field.texts]) for field in card.fields]
-    if paired := [place for place, (_, texts) in enumerate(rows) if len(texts) > 1]:
-        rows.insert(paired[0], ("", [f"{printable(side)}:" for side in sides]))
+    fields = list(card.fields)
+    if paired := [place for place, field in enumerate(fields) if len(field.texts) > 1]:
+        fields.insert(paired[0], Field("", [f"{side}:" for side in sides]))
+    rows = [(field, [printable(text).expandtabs(4) for text in field.texts]) for field in fields]
     full = max(console.width - indent, 20)
     widest = max((cell_len(line) for _, texts in rows if len(texts) > 1 for line in texts[0].split("\n")), default=0)
     left = min((full - _GAP) // 2, widest)
     lines = []
-    for label, texts in rows:
+    for field, texts in rows:
         widths = (left, full - _GAP - left) if len(texts) > 1 else (full,)
-        columns = [Text(text).wrap(console, width) for text, width in zip(texts, widths, strict=True)]
+        columns = [
+            Text(text).wrap(console, width, overflow="fold" if field.wraps else "ellipsis", no_wrap=not field.wraps)
+            for text, width in zip(texts, widths, strict=True)
+        ]
         for number, (*first, last) in enumerate(zip_longest(*columns, fillvalue=Text())):
             start = "".join(set_cell_size(part.plain, left + _GAP) for part in first)
-            lines.append(f"{set_cell_size('' if number else f' {printable(label)}', indent)}{start}{last}".rstrip())
+            label = "" if number else f" {printable(field.label)}"
+            lines.append(f"{set_cell_size(label, indent)}{start}{last}".rstrip())
     return lines
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.text import clipped
+from eval_pipeline.core.common.transcripts import transcript_text
 
 _ASKING = ("ask", "question", "query", "prompt", "problem", "instruction")
 _MOST_LINES = 8
@@ -18,6 +19,8 @@ def readable(value: Any) -> str:
         return value or ""
     if _is_chat(value):
         return "\n".join(f"{message['role']}: {text_of(message['content'])}" for message in value)
+    if conversation := transcript_text(value):
+        return conversation
     if isinstance(value, dict) and value:
         return "\n".join(f"{name}: {_field(item)}" for name, item in _question_first(value).items())
     return json.dumps(value, ensure_ascii=False)

@@ -19,7 +19,7 @@ class CaseRow(Row, kw_only=True, gc=False):
     repeat: int = 0
     input: Any
     reference: Any  # the one that this metric's grader read
-    output: Any  # the answer, without the object around it
+    output: Any  # the answer without the object around it, or a whole conversation
     score: float | None
     status: str | None  # null where only the other of two runs has this row
     reason: str | None

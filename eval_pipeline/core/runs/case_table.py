@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.json_values import ENVELOPE, UnusableError, select
+from eval_pipeline.core.common.transcripts import MAY_BE_TRANSCRIPT, transcript_of
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.graders.grader import Grader, graders_of
 from eval_pipeline.core.graders.kinds.imported import without_scores
+from eval_pipeline.core.graders.kinds.judge.shown_output import conversation
 from eval_pipeline.core.results.case_scores import MISSING, SCORED, STATUSES, Floats, Grades, Indices, slots_of
 from eval_pipeline.core.results.cases import CaseRow
 from eval_pipeline.core.runs.history import LoadedRun
@@ -39,7 +41,7 @@ def case_table(loaded: LoadedRun, metric: str, places: Indices | None = None) ->
     """A row for each repeat of these cases, by default of all that the run covers. A holdout is refused.
 
     `input`, `reference` and `output` are JSON cells. The reference is the one that this metric's grader read, and the
-    output is the answer without the object around it, or null where there is none. `score` is null where it is unknown.
+    output is a whole conversation, the answer without the object around it, or null. `score` is null if unknown.
     """
     places = loaded.chosen if places is None else places
     return slot_table(loaded, metric, slots_of(places, loaded.contract.spec.runner.repeats))
@@ -60,7 +62,7 @@ def slot_table(loaded: LoadedRun, metric: str, slots: Indices) -> pa.Table:
             "repeat": slots % repeats,
             "input": contract.cases.some("input", cases),
             "reference": grader.references(contract.cases, cases),
-            "output": answers(outputs.value, grader) if outputs else nothing,
+            "output": _as_listed(outputs.value, grader) if outputs else nothing,
             "score": pa.array(grades.score[slots], from_pandas=True),
             "status": cells.texts(STATUSES).take(grades.status[slots]),
             "reason": grades.reason.take(slots),
@@ -119,6 +121,16 @@ def shortfall(scores: Floats, contract: Contract, metric: str) -> Floats:
     return np.round((high - scores if measured.better == "higher" else scores - low) / (high - low), 12)
 
 
+def _as_listed(outputs: pa.Array, grader: Grader) -> pa.Array:
+    """Conversations stay whole, whatever part the grader reads, since any turn may explain the score."""
+    if not pc.any(pc.match_substring(outputs, MAY_BE_TRANSCRIPT)).as_py():
+        return answers(outputs, grader)
+    listed = cells.map_values(
+        outputs.drop_null(), lambda one: without_scores(one) if transcript_of(one) else answer_of(one, grader)
+    )
+    return pc.replace_with_mask(outputs, outputs.is_valid(), listed)
+
+
 def answers(outputs: pa.Array, grader: Grader) -> pa.Array:
     """Outputs as the answers in them, both as JSON cells."""
     present = outputs.is_valid() if grader.select else pc.starts_with(outputs, "{").fill_null(False)
@@ -137,7 +149,7 @@ def answer_of(output: Any, grader: Grader) -> Any:
         return output
     if not isinstance(output, dict) or "text" not in output:
         return output
-    if grader.reads_text:
+    if grader.reads_text and not (grader.scored_by == "model" and conversation(output)):
         return output["text"]
     if grader.scored_by == "rule" or not output.keys() <= ENVELOPE:  # its other parts may be what was graded
         return output

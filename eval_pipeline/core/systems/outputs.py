@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.calls.functions.budget import split_usage
-from eval_pipeline.core.calls.reasoning import split_column
+from eval_pipeline.core.calls.reasoning import split_column, split_reasoning
 from eval_pipeline.core.common import cells
+from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Indices, Mask, Statuses, pick
 from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
@@ -20,6 +21,7 @@ Reasons = dict[str, list[int]]  # why slots have no output
 CUT_OFF = "the reply was cut off at the token limit before any answer; raise `max_tokens`"
 REFUSED = "the reply was refused or filtered, and has no text"
 _NO_TEXT = r'(?:null|"(?:[\s\p{Z}]|\\[nrtf])*")'
+_MAY_BE_BLANK = rf'^(?:{_NO_TEXT}$|\{{.*"text":{_NO_TEXT}|[\[{{].*"content":(?:{_NO_TEXT}|\[\]),"role":"assistant"}})'
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,8 @@ def timeout_reason(seconds: float) -> str:
 
 def is_blank(output: Any) -> bool:
     """Whether it has only white space for text, and calls no tool."""
+    if transcript := transcript_of(output):
+        return transcript.is_blank
     if isinstance(output, dict):
         return "text" in output and not output.get("tool_calls") and not output_text(output).strip()
     return output is None or (isinstance(output, str) and not output.strip())
@@ -153,7 +157,7 @@ def is_blank(output: Any) -> bool:
 
 def blank_cells(outputs: pa.Array) -> Mask:
     """`is_blank` for a column of JSON cells."""
-    blank = cells.mask(pc.match_substring_regex(outputs, rf'^(?:{_NO_TEXT}$|\{{.*"text":{_NO_TEXT})').fill_null(False))
+    blank = cells.mask(pc.match_substring_regex(outputs, _MAY_BE_BLANK).fill_null(False))
     if blank.any():
         batches = cells.batches(outputs.filter(blank))
         blank[np.flatnonzero(blank)] = [is_blank(output) for batch in batches for output in cells.decode(batch)]
@@ -163,4 +167,6 @@ def blank_cells(outputs: pa.Array) -> Mask:
 def output_text(output: Any) -> str:
     if isinstance(output, dict) and "text" in output:
         output = output["text"]
+    elif not isinstance(output, str) and (transcript := transcript_of(output)):
+        output, _ = split_reasoning(transcript.reply)
     return "" if output is None else cells.text_of(output)

@@ -19,7 +19,7 @@ from eval_pipeline.core.runs.history import RUN_ID, History
 from eval_pipeline.core.store.labels import Label
 from eval_pipeline.core.store.records import Sheet, new_id
 from eval_pipeline.core.tables.write_xlsx import Cell, write_sheet
-from eval_pipeline.features.calibration.review_sample import ReviewSample, open_run
+from eval_pipeline.features.calibration.review_sample import ReviewSample, open_run, output_texts
 
 DEFAULT_SAMPLE = 200
 
@@ -157,8 +157,8 @@ def _write(path: Path, review: ReviewSample, items: pa.Table, sheet: str, purpos
     seen = {"input": cases.input.take(places), "reference": cases.reference.take(places)}
     if (case_criteria := review.grader.case_rubrics(cases)) is not None:
         seen["criteria"] = case_criteria.take(places)
-    seen["output"] = cells.column_of(items, "output")
     texts = {name: cells.as_text(column).to_pylist() for name, column in seen.items()}
+    texts["output"] = output_texts(cells.column_of(items, "output"))
     columns: dict[str, list[Cell]] = {name: column for name, column in texts.items() if any(column) or name == "output"}
     if purpose == "adjudication":
         columns["people said"] = [

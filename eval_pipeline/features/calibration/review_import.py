@@ -29,6 +29,7 @@ from eval_pipeline.core.store.records import Run, Sheet
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.core.tables.reader import Table, read_table
 from eval_pipeline.core.tables.write_xlsx import is_same
+from eval_pipeline.features.calibration.review_sample import output_texts
 from eval_pipeline.features.calibration.review_status import review_row
 
 _ITEM = re.compile(r"(sheet-[0-9a-f]{10})-([0-9a-f]{12})", re.IGNORECASE)
@@ -39,7 +40,7 @@ class _Item(NamedTuple):
     key: str
     case_id: str
     output: str
-    shown: dict[str, str]  # the cells that tell it from the other rows
+    shown: dict[str, list[str]]  # the cells that tell it from the other rows, each in the forms that a sheet may have
 
 
 @dataclass
@@ -66,10 +67,12 @@ class _ExportedSheet:
         places = np.maximum(cells.positions(ids, cases.id), 0)
         current_keys = item_keys(self.contract.spec.graders[self.sheet.metric], cases, places, outputs)
         columns = keys, ids, outputs, current_keys, cells.as_text(outputs), cells.as_text(cases.input.take(places))
-        # A draft's case may have changed since, and then its input is not the one that people saw.
+        rows = zip(*(column.to_pylist() for column in columns), output_texts(outputs), strict=True)
+        # A draft's case may have changed since, and then its input is not the one that people saw. A sheet of release
+        # 0.2.0 has a conversation as JSON.
         return {
-            key[:12]: _Item(key, case, output, {"output": text} | ({"input": asked} if key == today else {}))
-            for key, case, output, today, text, asked in zip(*(column.to_pylist() for column in columns), strict=True)
+            key[:12]: _Item(key, case, output, {"output": [text, plain]} | ({"input": [asked]} if key == today else {}))
+            for key, case, output, today, plain, asked, text in rows
         }
 
 
@@ -173,7 +176,8 @@ def _rows(
 
 def _label(source: _ExportedSheet, item: _Item | None, row: dict[str, str]) -> Label | str:
     """The row's label, or what is wrong with it."""
-    changed = [name for name, text in item.shown.items() if not is_same(text, row.get(name, text))] if item else []
+    shown = item.shown.items() if item else ()
+    changed = [name for name, forms in shown if not any(is_same(text, row.get(name, text)) for text in forms)]
     if changed or not item:
         return (
             f"the {changed[0] if changed else 'output'} is not the one that was exported for this item. It was edited "

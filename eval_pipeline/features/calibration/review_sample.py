@@ -10,9 +10,11 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError, suggest
 from eval_pipeline.core.common.hashing import hash_each, hash_value
+from eval_pipeline.core.common.transcripts import transcript_text
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.contracts.graders import GraderSpec
 from eval_pipeline.core.contracts.review_forms import Form, form_of, item_keys
+from eval_pipeline.core.graders.kinds.imported import without_scores
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.case_scores import SCORED, Indices, slots_of
 from eval_pipeline.core.runs.history import History, LoadedRun, suite_of_run
@@ -30,6 +32,12 @@ def choose_grader(contract: Contract, name: str | None) -> str:
     if len(likely) > 1:
         raise PlainError(f"Which grader? Pass --grader with one of: {', '.join(graders)}.")
     return likely[0]
+
+
+def output_texts(outputs: pa.Array) -> list[str]:
+    """Outputs as a sheet shows them: a conversation step by step, and any other as its text or JSON."""
+    pairs = zip(cells.decode(outputs), cells.as_text(outputs).to_pylist(), strict=True)
+    return [transcript_text(without_scores(output)) or text for output, text in pairs]
 
 
 def returned_samples(suite: Suite, form: Form, labels: dict[str, list[Label]]) -> list[tuple[Sheet, set[str]]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.files import shown
+from eval_pipeline.core.common.transcripts import transcript_text
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.render.values import readable
 from eval_pipeline.core.results.cases import CasesResult, SuspectsResult
@@ -33,4 +34,6 @@ def write_rows(suite: Suite, path: Path, result: CasesResult | SuspectsResult) -
 def _cell(name: str, value: Any) -> str | float | None:
     """Our own figures are numbers. A user's value is text, so that a long number keeps its digits."""
     is_figure = name.removeprefix("baseline_") in ("score", "draw", "repeat", "agreeing", "with_reference", "chance")
+    if name.endswith("output") and (conversation := transcript_text(value)):
+        return conversation
     return value if is_figure or value is None else readable(value)

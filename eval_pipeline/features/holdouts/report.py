@@ -3,6 +3,7 @@
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import clipped
+from eval_pipeline.core.common.transcripts import transcript_text
 from eval_pipeline.core.render.document import Document, Heading, table
 from eval_pipeline.core.results.holdouts import ExposureState, RevealResult, SplitResult
 
@@ -23,7 +24,7 @@ def reveal_report(result: RevealResult) -> Document:
     document: Document = []
     for case in result.rows:
         facts = [("input", case.input), ("reference", case.reference), *case.metadata.items()]
-        facts += [("output", output) for output in case.outputs]
+        facts += [("output", transcript_text(output) or output) for output in case.outputs]
         facts += [
             (grade.metric, f"{'unscored' if grade.score is None else f'{grade.score:g}'} {grade.reason or ''}")
             for grade in case.grades

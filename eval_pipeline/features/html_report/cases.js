@@ -34,12 +34,13 @@ function listCases(box) {
   const wrappable = (name) => name.split(/(?<=[_=/])/).flatMap((part) => [part, element("wbr", "")]);
   const fact = (name, text) => text ? [element("dt", "", name), element("dd", "text", text)] : [];
 
-  function answer([, output, reason, score], repeat, repeats) {
+  function answer([, output, reason, score, isConversation], repeat, repeats) {
     const title = repeats.length > 1 ? `Repeat ${repeat + 1} ` : "Answer ";
     const absent = output !== null ? "The output is empty." : stored ? "There is no output." : "No output is stored here.";
     return element("div", "answer",
       element("h4", "", title, element("span", "", scored(score))),
-      texts[output] ? element("div", "text output", texts[output]) : element("p", "small", absent),
+      isConversation ? conversation(texts[output], wanted("cases").words) :
+        texts[output] ? element("div", "text output", texts[output]) : element("p", "small", absent),
       texts[reason] ? element("p", "small text reason", texts[reason]) : "");
   }
 

@@ -19,7 +19,7 @@ from eval_pipeline.core.results.case_scores import SYSTEM_ERROR, Indices
 from eval_pipeline.core.runs.case_table import case_table, shortfall, slot_grades
 from eval_pipeline.core.runs.history import LoadedRun
 from eval_pipeline.features.html_report.report_data import Flipped, ReportData, SizeBudget
-from eval_pipeline.features.html_report.texts import cut, output_text, told_apart, visible
+from eval_pipeline.features.html_report.texts import Conversation, cut, output_text, room_for, told_apart, visible
 
 MAX_BYTES = 5_500_000
 _OUTCOME_SHARE = 0.6  # of those bytes, at most, so that texts have room
@@ -126,7 +126,7 @@ class _Texts:
     longest: int = 0
     numbers: dict[str, int] = field(default_factory=dict)
     shortened: set[int] = field(default_factory=set)
-    # Per case its input, then per metric and repeat its reference, output, reason and score.
+    # Per case its input, then per metric and repeat its reference, output, reason and score, and 1 for a conversation.
     cases: list[Any] = field(default_factory=list)
 
     def add_cases(self, loaded: LoadedRun, places: Indices) -> None:
@@ -159,13 +159,14 @@ class _Texts:
         texts = readable(reference), output_text(output)
         expected, answered = told_apart(*texts) if failed else texts
         answer = None if output is None else self._number(answered)
-        return [self._number(expected), answer, self._number(reason or ""), _short(score)]
+        is_conversation = [1] if isinstance(answered, Conversation) else []
+        return [self._number(expected), answer, self._number(reason or ""), _short(score), *is_conversation]
 
     def _number(self, text: str) -> int:
         if (shown := visible(cut(text, self.limit))) not in self.numbers:
             self.room -= _size(shown) + 1
         number = self.numbers.setdefault(shown, len(self.numbers))
         self.longest = max(self.longest, len(text))
-        if len(text) > self.limit:
+        if len(text) > room_for(text, self.limit):
             self.shortened.add(number)
         return number

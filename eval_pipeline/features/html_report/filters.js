@@ -106,7 +106,10 @@ function searchable(box) {
 
   paged(box, box.dataset.list, Number(box.dataset.step), find, (shown) => {
     for (const item of showing) item.hidden = true;
-    for (const item of shown) item.hidden = false;
+    for (const item of shown) {
+      item.hidden = false;
+      layOutConversations(item);
+    }
     return showing = shown;
   });
 }

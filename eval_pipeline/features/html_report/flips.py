@@ -18,7 +18,7 @@ from eval_pipeline.core.results.scoring import Flip
 from eval_pipeline.core.runs.comparison import Pair
 from eval_pipeline.core.runs.history import LoadedRun
 from eval_pipeline.features.html_report.report_data import Flipped, FlippedCase, ReportData, SizeBudget
-from eval_pipeline.features.html_report.texts import cut, output_text, told_apart, visible
+from eval_pipeline.features.html_report.texts import Conversation, cut, output_text, room_for, told_apart, visible
 
 MAX_FLIPS, TEXT_BYTES = 2000, 3_500_000
 _LENGTHS = (20_000, 10_000, 5_000, 2_500, 1_200, 600, 300, 150)
@@ -34,6 +34,7 @@ class Card:
     slice_numbers: str  # for the filter
     outputs: tuple[Marked, Marked]
     reasons: tuple[str, str]
+    are_conversations: list[bool]
 
 
 def cards(data: ReportData, budget: SizeBudget) -> list[Card]:
@@ -48,16 +49,17 @@ def cards(data: ReportData, budget: SizeBudget) -> list[Card]:
     flat = [text for case_texts in texts for text in case_texts]
     fits = (limit for limit in _LENGTHS if _size(flat, limit) <= budget.limit(TEXT_BYTES))
     limit = next(fits, _LENGTHS[-1])
-    if long := sum(len(text) > limit for text in flat):
+    if long := sum(len(text) > room_for(text, limit) for text in flat):
         what = f"The middle of {counted(long, 'text')} over {limit:,} characters, among the flips"
         budget.left_out.append(f"{what}. They are whole in: {command}")
     shown, numbers = [], {name: str(number) for number, name in enumerate(data.contract.cases.members)}
     for case, case_texts in zip(cases, texts, strict=True):
         prompt, reference, slices, before, after, *reasons = (visible(cut(text, limit)) for text in case_texts)
         slice_numbers = " ".join(numbers[name] for name in case.slices)
-        shown.append(
-            Card(case, prompt, reference, slices, slice_numbers, _marked(before, after), (reasons[0], reasons[1]))
-        )
+        conversations = [isinstance(text, Conversation) for text in case_texts[3:5]]
+        outputs = ((before, "", ""), (after, "", "")) if any(conversations) else _marked(before, after)
+        why = reasons[0], reasons[1]
+        shown.append(Card(case, prompt, reference, slices, slice_numbers, outputs, why, conversations))
     return shown
 
 

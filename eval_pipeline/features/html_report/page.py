@@ -23,7 +23,7 @@ from eval_pipeline.features.releases.report import release_report
 
 MAX_BYTES = 9_500_000
 MAX_VERSIONS, MAX_CHANGED, MAX_RECORDS = 100, 100, 30
-_SCRIPTS = ("directions.js", "filters.js", "cases.js", "report.js")  # each uses those before it
+_SCRIPTS = ("directions.js", "conversations.js", "filters.js", "cases.js", "report.js")  # each uses those before it
 
 
 @dataclass(frozen=True)

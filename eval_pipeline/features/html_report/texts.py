@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import clipped, printable
+from eval_pipeline.core.common.transcripts import Step, quoted_steps, transcript_text
 from eval_pipeline.core.render.values import readable
 
 # Joiners and direction marks are not among these, since Persian, Hindi and emoji need them.
@@ -38,6 +39,8 @@ def _appearance(text: str) -> str:
 def told_apart(one: str, other: str) -> tuple[str, str]:
     """The two texts, and where they differ but look alike, with the characters that differ named."""
     shorter, longer = sorted(map(len, (one, other)))
+    if isinstance(one, Conversation) or isinstance(other, Conversation):
+        return one, other
     if one == other or longer > 2 * shorter + 50 or _appearance(one) != _appearance(other):
         return one, other
     start = len(commonprefix([one, other]))  # noqa: RUF071
@@ -50,17 +53,31 @@ def told_apart(one: str, other: str) -> tuple[str, str]:
     return spelled(one), spelled(other)
 
 
+class Conversation(str):
+    """A transcript as `quoted_steps` writes it, which the page's script lays out step by step."""
+
+
 def output_text(output: Any) -> str:
-    """An object stays JSON, since its form may be what was graded."""
+    """An object stays JSON, since its form may be what was graded. A list may hold the conversation of each repeat."""
+    if conversation := transcript_text(output):
+        return Conversation(conversation)
+    if isinstance(output, list) and any(repeats := list(map(transcript_text, output))):
+        texts = (text or quoted_steps([Step("output", one)]) for text, one in zip(repeats, output, strict=True))
+        return Conversation("\n".join(f"Repeat {number}\n{text}" for number, text in enumerate(texts, 1)))
     if not isinstance(output, dict):
         return readable(output)
     short = json.dumps(output, ensure_ascii=False)
     return short if len(short) <= 80 else json.dumps(output, indent=2, ensure_ascii=False)
 
 
+def room_for(text: str, limit: int) -> int:
+    """A conversation holds many texts, so it gets the room of several."""
+    return limit * 10 if isinstance(text, Conversation) else limit
+
+
 def cut(text: str, limit: int) -> str:
     """Cut out the middle of a long text, since an answer is often at the very end."""
-    if len(text) <= limit:
+    if len(text) <= (limit := room_for(text, limit)):
         return text
     return f"{text[: limit // 2]}\n[… {counted(len(text) - limit, 'character')} left out …]\n{text[-limit // 2 :]}"
 

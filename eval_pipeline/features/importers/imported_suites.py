@@ -163,7 +163,8 @@ def recording_of(log_run: LogRun) -> Recording:
     for sample, text, place in zip(log_run.samples, texts, cells.positions(log_run.ids, cases.id), strict=True):
         if sample.answered:
             scores = {scorer: sample.scores.get(name) for name, scorer in scorers.items()}
-            output = Output(text, {keys[place]: scores}, sample.trace)
+            messages = sample.messages and cells.decode_value(secrets.from_answer(cells.encode_value(sample.messages)))
+            output = Output(text, {keys[place]: scores}, sample.trace, messages)
             lines[ids[place], sample.repeat] = Line(ids[place], sample.repeat, hashes[place], output, sample.measured)
     return lines
 
@@ -187,7 +188,7 @@ def merge_recordings(recording: Recording, cases: set[str], others: list[Recordi
         for key in shared:
             output, earlier = lines[key].output, other[key].output.logged
             scores = {case: earlier.get(case, {}) | output.logged.get(case, {}) for case in {*earlier, *output.logged}}
-            lines[key] = msgspec.structs.replace(lines[key], output=Output(output.text, scores, output.trace))
+            lines[key] = msgspec.structs.replace(lines[key], output=msgspec.structs.replace(output, logged=scores))
         lines = {key: line for key, line in other.items() if line.id not in cases} | lines
     return lines
 

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.archives import opened_zip
 from eval_pipeline.core.graders.kinds.imported import CODE, MODEL, PROMPT, SETTINGS, Imported
 from eval_pipeline.features.importers import inspect_format
@@ -145,6 +146,7 @@ class _LogReader:
             metadata=sample.metadata or {},
             output=text(reply if isinstance(reply, str) else [part for part in reply if "text" in part]),
             trace=short_hash(list(steps)) if took_steps else None,
+            messages=_conversation(sample, text) if took_steps else None,
             scores=self._scores(sample.scores or {}),
             error=sample.error.message if sample.error else None,
             measured=_measured(events),
@@ -209,6 +211,28 @@ class _LogReader:
             elif not (template and options.get("instructions")):
                 scorer["default_prompt_of"] = release
         return Imported(tool=TOOL, scorer=clean_settings(scorer, of_model=False), unknown=unknown)
+
+
+def _conversation(sample: LoggedSample, text: Callable[[Any], Any]) -> list[dict[str, Any]]:
+    """The sample's messages in OpenAI's form. Replies that came with the input are not the system's, and left out."""
+    messages = []
+    for message in sample.messages:
+        if message.source == "input" and message.role in ("assistant", "tool"):
+            continue
+        content = message.content
+        if not isinstance(content, str):  # a picture's data would only fill the recording
+            kept = (part for part in content if part.get("type") != "reasoning")
+            content = [part if "text" in part else {"text": f"[{part.get('type')}]"} for part in kept]
+        converted = {"role": message.role, "content": text(content)}
+        if error := message.error:
+            converted["content"] = f"Error: {error if isinstance(error, str) else error.message}"
+        if message.role == "tool":
+            converted["tool_call_id"] = message.tool_call_id
+        for call in message.tool_calls or ():
+            function = {"name": call.function, "arguments": cells.encode_value(call.arguments or {})}
+            converted.setdefault("tool_calls", []).append({"id": call.id, "type": "function", "function": function})
+        messages.append(converted)
+    return messages
 
 
 def _metadata_read_by(scorer: Scorer) -> set[str] | None:

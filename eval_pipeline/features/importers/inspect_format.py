@@ -70,12 +70,20 @@ class _Results(Struct):
 class _Call(Struct, gc=False):
     function: Any = None
     arguments: Any = None
+    id: Any = None
+
+
+class _Error(Struct, gc=False):
+    message: str = ""
 
 
 class _Message(Struct, gc=False):
     role: str = ""
     content: str | list[dict[str, Any]] = ""
     tool_calls: list[_Call] | None = None
+    tool_call_id: Any = None
+    error: _Error | str | None = None
+    source: Any = None
 
 
 class _Choice(Struct, gc=False):
@@ -127,10 +135,6 @@ class Score(Struct, gc=False):
     value: Any = None
     explanation: Any = None
     metadata: _Grading | None = None
-
-
-class _Error(Struct, gc=False):
-    message: str = ""
 
 
 class LoggedSample(Struct, gc=False):

@@ -30,6 +30,7 @@ class Sample(msgspec.Struct, kw_only=True, gc=False):
     metadata: dict[str, Any] = {}
     output: Any = None
     trace: str | None = None  # a hash of what else of the run a scorer can see, such as tool calls
+    messages: list[Any] | None = None  # an agent's conversation, in OpenAI's form
     scores: dict[str, float | None] = {}
     error: str | None = None
     measured: dict[str, float] = {}  # the system's own seconds, cost and tokens, as far as the log has them

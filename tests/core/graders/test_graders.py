@@ -206,7 +206,7 @@ def test_score(repo, kind, settings, reference, output, expected):
         ("evidence", ["a"], [{"doc": "a"}], "no 'id'"),
         ("tool_calls", [], [{"tool": "a"}], "{name, arguments}"),
         ("tool_calls", [], '[{"name": "a"', "valid JSON"),
-        ("tool_calls", [], [{"name": "a", "kwargs": {"n": 1}}], "'kwargs'"),
+        ("tool_calls", [], [{"name": "a", "params": {"n": 1}}], "'params'"),
     ],
 )
 def test_a_reference_that_could_never_be_scored_is_refused(repo, kind, good, bad, part):

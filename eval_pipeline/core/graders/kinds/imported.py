@@ -35,6 +35,7 @@ class Output(msgspec.Struct, omit_defaults=True, gc=False):
     text: Any
     logged: dict[str, dict[str, float | None]]
     trace: str | None = None  # a hash of what else of the run its scorers saw, such as an agent's tool calls
+    messages: list[Any] | None = None  # its conversation, where the log has one
 
 
 class _Scores(msgspec.Struct, gc=False):
@@ -69,7 +70,7 @@ class Imported(LocalGrader, frozen=True, kw_only=True, tag="imported"):
         """Without the scores that came with them, and null where the log has no text."""
 
         def part(output: Any) -> str | None:
-            if without_scores(output) in (None, ""):
+            if (output["text"] if _is_logged(output) else output) in (None, ""):
                 return None
             return cells.encode_value([output["text"], output.get("trace")] if _is_logged(output) else output)
 
@@ -109,11 +110,13 @@ def case_keys(columns: list[pa.Array], count: int) -> list[str]:
 
 def without_scores(output: Any) -> Any:
     """An output without the scores that came with it."""
-    return output["text"] if _is_logged(output) else output
+    if not _is_logged(output):
+        return output
+    return {key: output[key] for key in ("text", "messages")} if "messages" in output else output["text"]
 
 
 def _is_logged(output: Any) -> bool:
-    return isinstance(output, dict) and output.keys() - {"trace"} == {"text", "logged"}
+    return isinstance(output, dict) and output.keys() - {"trace", "messages"} == {"text", "logged"}
 
 
 def _unknown(grader: GraderSpec) -> list[str]:

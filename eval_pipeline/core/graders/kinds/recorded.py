@@ -16,6 +16,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.hashing import hash_bytes
 from eval_pipeline.core.common.settings import stated
+from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.graders import FrozenGrader, GraderDraft, ScoreSource, score_of
 from eval_pipeline.core.contracts.spec import SuiteSpec
@@ -77,12 +78,14 @@ class RecordedScorer(Scorer):
         return cells.text_of(reference).strip()
 
     def score(self, expected: str, output: Any) -> tuple[float, str]:
-        for text in (output_text(output), cells.text_of(output)):
+        # Conversations that end in the same words may differ, so one without a `text` counts only as a whole.
+        answer = cells.text_of(output) if transcript_of(output) and "text" not in output else output_text(output)
+        for text in (answer, cells.text_of(output)):
             if (expected, text.strip()) in self._scores:
                 return float(self._scores[expected, text.strip()]), quoted(text.strip())
-        scores = self._normalized.get((expected, self._normalize(output_text(output))), set())
+        scores = self._normalized.get((expected, self._normalize(answer)), set())
         if len(scores) == 1:
-            return next(iter(scores)), quoted(output_text(output))
+            return next(iter(scores)), quoted(answer)
         raise ValueError(f"the grader's file has {'conflicting verdicts' if scores else 'no verdict'} on this output")
 
 

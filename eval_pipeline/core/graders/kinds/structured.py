@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
 from eval_pipeline.core.common.cells import text_of
+from eval_pipeline.core.common.errors import some
 from eval_pipeline.core.common.json_values import ENVELOPE, UnusableError, as_json, select
 from eval_pipeline.core.common.settings import stated
+from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.contracts.graders import FrozenGrader, GraderDraft, read_schema
 from eval_pipeline.core.contracts.source_files import absolute, relative
 from eval_pipeline.core.graders.answers.json_documents import json_in, same
@@ -30,7 +32,7 @@ def _document(output: Any) -> Any:
         text, others = output["text"], output.keys() - {"text"}
         is_envelope = others & {"contexts", "tool_calls", "usage"} or (others and others <= ENVELOPE)
         # {"text": "hello"} may be the very document that was asked for.
-        if is_envelope or (isinstance(text, str) and _holds_json(text)):
+        if is_envelope or transcript_of(output) or (isinstance(text, str) and _holds_json(text)):
             output = text
     try:
         return json_in(output)
@@ -231,6 +233,12 @@ class Evidence(ReferenceGrader, frozen=True, kw_only=True, tag="evidence"):
 
 Call = tuple[str, Any]  # a name and its arguments; None where they are not given
 _ARGUMENTS = ("arguments", "args", "input", "parameters")
+_SHOWN_CALLS = 5
+
+
+def _shown_call(call: Call) -> str:
+    name, arguments = call
+    return name if arguments is None else f"{name}({_shown(arguments)})"
 
 
 class ToolCallsScorer(_JsonScorer):
@@ -238,7 +246,7 @@ class ToolCallsScorer(_JsonScorer):
         self._grader = grader
 
     @staticmethod
-    def _call(call: Any) -> Call:
+    def _call(call: Any, keys: tuple[str, ...] = _ARGUMENTS) -> Call:
         """A bare name, `{name, arguments}`, or a call as OpenAI or Anthropic write it."""
         if isinstance(call, str):
             return call.strip(), None
@@ -246,11 +254,13 @@ class ToolCallsScorer(_JsonScorer):
             call = call["function"]
         if not isinstance(call, dict) or not isinstance(call.get("name"), str):
             raise ValueError("it is not a list of tool names or of {name, arguments} objects")
-        arguments = next((call[key] for key in _ARGUMENTS if key in call), None)
+        arguments = next((call[key] for key in keys if key in call), None)
         return call["name"], as_json(arguments or {}) if arguments is not None else None
 
     def _calls(self, value: Any) -> list[Any]:
         value = _structured(value)
+        if (transcript := transcript_of(value)) and not transcript.others.get("tool_calls"):
+            return transcript.calls
         listed = _listed(value, "tool_calls")
         if listed is not None:  # Anthropic lists what the model says among its calls
             return [c for c in listed if not (isinstance(c, dict) and c.get("type") in ("text", "thinking"))]
@@ -260,7 +270,7 @@ class ToolCallsScorer(_JsonScorer):
         reference = _structured(reference)
         listed = _names(reference) if isinstance(reference, str) else _listed(reference, "tool_calls")
         calls = [reference] if listed is None else listed
-        expected = [self._call(call) for call in calls]
+        expected = [self._call(call, (*_ARGUMENTS, "kwargs")) for call in calls]  # as τ-bench has them
         for call, (_, arguments) in zip(calls, expected, strict=True):
             # Arguments under another key would go unchecked, and any would pass.
             known = {"name", "id", "type", "function", *_ARGUMENTS}
@@ -281,8 +291,11 @@ class ToolCallsScorer(_JsonScorer):
             given = [self._call(call) for call in self._calls(output) or self._calls_in_prose(output)]
         except ValueError:
             raise NoAnswerError("a tool call has no name, or its arguments are not JSON") from None
-        calls = (name if arguments is None else f"{name}({_shown(arguments)})" for name, arguments in given[:5])
-        return self._are_made(expected, given), ", ".join(calls) + ", …" * (len(given) > 5) or "no call"
+        if len(given) <= _SHOWN_CALLS:
+            return self._are_made(expected, given), ", ".join(map(_shown_call, given)) or "no call"
+        missing = next((wanted for wanted in expected if not any(self._fits(wanted, call) for call in given)), None)
+        read = f", none of which is {_shown_call(missing)}" if missing else f": {some([name for name, _ in given])}"
+        return self._are_made(expected, given), f"{len(given)} calls{read}"
 
     def _calls_in_prose(self, output: Any) -> list[Any]:
         """A fenced block may be any data, so only objects with a name and arguments count as calls."""

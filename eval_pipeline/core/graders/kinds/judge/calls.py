@@ -23,7 +23,7 @@ from eval_pipeline.core.contracts.endpoints import names_function
 from eval_pipeline.core.graders.cached import CachedEndpointGrader, GradingContext, Job, Verdict
 from eval_pipeline.core.graders.kinds.judge.replies import NoVerdictError, read_named, read_verdict, split_reply
 from eval_pipeline.core.graders.kinds.judge.settings import ChatGrader, JudgeSettings, frozen_brief
-from eval_pipeline.core.graders.kinds.judge.shown_output import ShownOutput, as_judged, has_text
+from eval_pipeline.core.graders.kinds.judge.shown_output import ShownOutput, as_judged, has_text, with_conversation
 from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.sandbox.patterns import Patterns
 from eval_pipeline.core.sandbox.templates import RenderError, Template
@@ -97,7 +97,9 @@ class ScoringPrompts(Prompts):
             messages.append({"role": "system", "content": self._format()})
         for example in self.brief.examples:
             verdict = msgspec.json.encode({"reason": example.reason, "score": _whole_as_int(example.score)}).decode()
-            shown = self.render({"input": example.input, "reference": example.reference}, [example.output])
+            shown = self.render(
+                {"input": example.input, "reference": example.reference}, [with_conversation(example.output)]
+            )
             messages.append({"role": "user", "content": shown})
             messages.append({"role": "assistant", "content": verdict if judge.parser == "json" else example.reason})
         return messages
