@@ -121,7 +121,7 @@ def _steps(message: dict[str, Any]) -> Iterator[tuple[Step, Any]]:
         yield Step(role or RESULT, said), None
     # Only the assistant calls tools, so a user's message cannot earn it a score.
     for call in calls if role in ("assistant", None) else ():
-        yield _call(call), call.get("call_id", call.get("id")) if isinstance(call, dict) else None
+        yield _call(call), (call.get("call_id") or call.get("id")) if isinstance(call, dict) else None
 
 
 def _call(call: Any) -> Step:

@@ -150,4 +150,6 @@ def test_an_agent_that_says_the_same_after_other_steps_gave_another_output(repo)
     assert row(compare(repo, agent("I", "ls"), agent("C", "make")))["label"] == "direct"
     repo.json("import", "old.json", "new.json")
     result = repo.json("compare", "qa/ls", "qa/make")
-    assert (row(result)["label"], result["flips"][0]["candidate_output"]) == ("direct", "Done")
+    output = result["flips"][0]["candidate_output"]
+    assert (row(result)["label"], output["text"]) == ("direct", "Done")
+    assert output["messages"][0]["tool_calls"][0]["function"] == {"name": "bash", "arguments": '{"cmd":"make"}'}
