@@ -13,6 +13,13 @@ ApiName = Literal[ProviderName, "responses"]  # OpenAI's second protocol is an `
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 # These change what a call costs and when it is made, never what it answers, so they enter no identity.
 PACING = ("api_key_env", "concurrency", "requests_per_minute", "tokens_per_minute", "price")
+_IN_RESPONSES = {
+    "input": "`prompt`",
+    "max_tokens": "`max_output_tokens`",
+    "max_completion_tokens": "`max_output_tokens`",
+    "reasoning_effort": "`reasoning: {effort: …}`",
+    "response_format": "`text: {format: …}`",
+}
 _SECRET_NAME = re.compile(
     r"(^|[-_.])((api|access|auth|subscription)?[-_]?(key|token)|secret|password|sig|cookie|authorization)$", re.I
 )
@@ -132,3 +139,6 @@ def check_chat(endpoint: Endpoint, model: str, base_url: str | None) -> None:
         if name in settings:
             advice = "Use `runner.repeats` for several samples." if name == "n" else "Remove it."
             raise ValueError(f"`settings` cannot hold '{name}', which the runner sets. {advice}")
+    if getattr(endpoint, "api", None) == "responses":  # some servers would ignore these without a word
+        for name in sorted(settings.keys() & _IN_RESPONSES):
+            raise ValueError(f"with `api: responses`, `settings` cannot hold '{name}'. Use {_IN_RESPONSES[name]}.")
