@@ -191,6 +191,19 @@ def test_the_search_agrees_with_a_plain_one_wherever_the_pieces_end(texts, fille
     assert search.in_pieces([text[:cut], text[cut:]]) == expected
 
 
+@pytest.mark.parametrize("others", [0, 30])
+@pytest.mark.parametrize(
+    "between", [" ", "\t\r\n", "\\n", '", "some-key": "', '\\", \\"key\\": ', "&quot;,", "\\u0020"]
+)
+def test_a_text_is_found_in_any_layout_among_few_texts_or_many(between, others):
+    wanted = literal.plain("Wo ist MÜLLER's order (no. 7)?")
+    search = literal.TextSearch([wanted, *(b"another question %d" % n for n in range(others))])
+    written = between.join(["WO", "ist", "M\\u00dcLLER's", "order", "(no.", "7)?"])
+    for filler in ("", " filler,  " * 200):
+        assert search.in_pieces([f"{filler}{written}{filler}"]) == {wanted}
+        assert not search.in_pieces([f"{filler}{written.replace('7', '8')}{filler}"])
+
+
 def test_check_names_a_key_in_a_version_that_is_not_committed_yet(repo, monkeypatch):
     start_git(repo).draft(cases(3), graders=GRADER)
     repo.write("grader.py", f"{RIGHT}PHRASE = 'correct horse battery'")

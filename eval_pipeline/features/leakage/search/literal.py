@@ -15,6 +15,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -28,20 +29,35 @@ _CHUNK = 2**20
 _MAX_UNPACKED = 2**30  # bytes of one packed file
 _ESCAPE = re.compile(r"\\+u(d[89ab][0-9a-f]{2})\\+u(d[c-f][0-9a-f]{2})|\\+u([0-9a-f]{4})", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:amp;)*(?:lt|gt|quot|apos|amp|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
-_LAYOUT = re.compile(rb'\\[nrt]|"[\w-]{1,40}[\\"]+:')  # a line break or a key, in JSON
-_SEPARATORS = bytes.maketrans(b"\"',;|\\{}[]/\0", b" " * 12)
+# A key and a line break in JSON. Apart, each starts with one known byte, which `re` finds much sooner.
+_KEY, _BREAK = re.compile(rb'"[\w-]{1,40}+[\\"]++:'), re.compile(rb"\\[nrt]")
+_SEPARATORS = bytes.maketrans(b"\"',;|\\{}[]/\0\t\n\v\f\r", b" " * 17)
+_BETWEEN_WORDS = rb'(?:\W|\\[nrt]|"[\w-]+[\\"]+:)+'  # all that `plain` may turn into a space, and more
+_FEW_TEXTS = 20
 _IN_WORD = np.array([byte < 128 and chr(byte).isalnum() for byte in range(256)])
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def plain(text: str) -> bytes:
     """Strip the quoting and escapes by which JSON, CSV and XML differ, so that a row reads the same in each."""
+    return _without_layout(_without_escapes(text))
+
+
+def _without_escapes(text: str) -> bytes:
     if "\\u" in text:
         text = _ESCAPE.sub(_unescaped, text)
     if "&" in text:
         text = _ENTITY.sub(lambda entity: html.unescape(re.sub("^&(amp;)+(?=.)", "&", entity[0])), text)
-    text = unicodedata.normalize("NFKC", text)
-    return b" ".join(_LAYOUT.sub(b" ", text.encode(errors="replace")).translate(_SEPARATORS).lower().split())
+    return unicodedata.normalize("NFKC", text).encode(errors="replace")
+
+
+def _without_layout(text: bytes) -> bytes:
+    text = _BREAK.sub(b" ", _KEY.sub(b" ", text)).translate(_SEPARATORS).lower()
+    if len(text) < 1000:
+        return b" ".join(text.split())
+    codes = np.frombuffer(text, np.uint8)  # the same, without an object for each word
+    filled = codes != ord(" ")
+    return codes[filled | np.roll(filled, 1)].tobytes().strip()
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -73,6 +89,7 @@ class TextSearch:
         self._starts, self._shapes = _BloomFilter(heads), _BloomFilter(_shape(heads, tails, lengths))
         pairs = np.unique(np.column_stack([heads, lengths]), axis=0)
         self._heads, self._lengths = np.ascontiguousarray(pairs[:, 0]), pairs[:, 1].astype(np.int64)
+        self._openings = b"|".join(map(_opening, self.texts)).decode() if len(self.texts) <= _FEW_TEXTS else ""
 
     def in_file(self, path: Path, content: bytes | None = None) -> set[bytes]:
         """The texts that a file holds. `content` stands in for what is on disk."""
@@ -86,10 +103,16 @@ class TextSearch:
         present, tail = set[bytes](), ""
         for piece in pieces if self.texts else ():
             text = tail + piece
-            present.update(self._scan(plain(text)))
+            if self._may_hold(content := _without_escapes(text)):
+                present.update(self._scan(_without_layout(content)))
             tail = text[-8 * self._longest :]  # escapes and keys make a text several times as long
             tail = re.sub(r"^\w{1,99}", "", tail) if len(tail) < len(text) else tail
         return present
+
+    def _may_hold(self, content: bytes) -> bool:
+        """A few texts are ruled out of most pieces by one pattern, in a tenth of the time that a scan takes."""
+        piece = pa.scalar(content, pa.large_binary())
+        return not self._openings or bool(pc.match_substring_regex(piece, self._openings, ignore_case=True).as_py())
 
     def _scan(self, text: bytes) -> Iterator[bytes]:
         """The texts that occur as whole words. Filters on start, end and length leave few places to compare."""
@@ -112,6 +135,11 @@ class TextSearch:
             first = first + 1
 
 
+def _opening(text: bytes) -> bytes:
+    """A pattern for the first words of a text, in any layout."""
+    return _BETWEEN_WORDS.join(re.findall(rb"\w+", text[:120]))
+
+
 def _shape(heads: NDArray[np.uint64], tails: NDArray[np.uint64], lengths: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return (heads * _MIX + tails) * _MIX + lengths
 
@@ -123,7 +151,8 @@ def _pieces(file: IO[bytes], name: str, path: Path | None) -> Iterator[str]:
     with suppress(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError, pa.ArrowException):
         if start == b"PAR1":
             for batch in pq.ParquetFile(file).iter_batches(1000):
-                yield "\n".join(" ".join(map(str, row.values())) for row in batch.to_pylist()) + "\n"
+                columns = [map(str, column.to_pylist()) for column in batch.columns]
+                yield "\n".join(map(" ".join, zip(*columns, strict=True))) + "\n"
             return
         if start.startswith(b"\x1f\x8b"):
             yield from _decoded(gzip.GzipFile(fileobj=file), _MAX_UNPACKED)
