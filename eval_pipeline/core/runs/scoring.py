@@ -64,6 +64,7 @@ class RunRecorder:
         self.group: str | UnsetType = UNSET  # set by a `run` of several systems
         self._scorecards: dict[str, SliceScores] = {}
         self._rechecked: set[CachedFunction] = set()
+        self._planned: dict[tuple[str, str, str], LoadedRun] = {}  # what a dry recorder has restated, and not stored
 
     @classmethod
     def of(cls, suite: Suite, contract: Contract, settings: CallSettings, *, dry: bool) -> "RunRecorder":
@@ -144,7 +145,11 @@ class RunRecorder:
                 as_it_was or self.judged_as_today(contract, run)
             ):
                 return self.history.load(run, contract)
-        return self.score(contract, source, "restated")
+        if not self.runner.dry:
+            return self.score(contract, source, "restated")
+        if (key := wanted[:3]) not in self._planned:
+            self._planned[key] = self.measure(contract, source, "restated")
+        return self._planned[key]
 
     def score(
         self, contract: Contract, source: Source, kind: Literal["run", "restated"], chosen: Indices | None = None

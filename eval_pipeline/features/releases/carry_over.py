@@ -106,7 +106,9 @@ class CarryOver:
             return False
         (source,) = trial.check_and_save_draws([self.new], lambda: [self.source(trial)])
         if not source.system or source.system.spec.is_recorded:
-            probe = RunRecorder(trial.history, dry=True).restated(self.new, source)
+            # The plan may yet come to nothing, so `trial` does this work only if it would count no call.
+            is_free = source.system and not any(grader.makes_calls for grader in self.new.spec.graders.values())
+            probe = (trial if is_free else RunRecorder(trial.history, dry=True)).restated(self.new, source)
             self._lacking = np.asarray((probe.outputs.status == MISSING).reshape(len(self._lacking), -1).any(axis=1))
             known = [scores.known for scores in self._carried.values()]
             gains = (~np.logical_and.reduce(known) & ~self._lacking).any()
