@@ -204,11 +204,21 @@ def packages_of(places: dict[str, str]) -> list[str]:
     version, and one that is not installed has none, so there the source counts too."""
     from importlib import metadata
 
-    providers = cache(metadata.packages_distributions)  # slow, so only where a package is not named after its module
+    @cache
+    def listings() -> list[tuple[metadata.Distribution, list[str], str]]:
+        """Each package with the modules that it declares, or else with its list of files."""
+        declared = ((one, (one.read_text("top_level.txt") or "").split()) for one in metadata.distributions())
+        return [(one, top, "" if top else f"\n{one.read_text('RECORD')}") for one, top in declared]
+
+    def providers(module: str) -> list[metadata.Distribution]:
+        """As `metadata.packages_distributions` tells, without its slow making of a path for each installed file."""
+        code = re.compile(rf"\n{re.escape(module)}(/.*|\.[^/\n]*)?\.(py|so|pyd),")
+        return [one for one, top, files in listings() if module in top or code.search(files)]
+
     names = []
     for module, place in places.items():
         packages = list(metadata.distributions(name=module))[:1]
-        packages = packages or [metadata.distribution(name) for name in providers().get(module, [])]
+        packages = packages or [metadata.distribution(one.name) for one in providers(module)]
         names += [package.name for package in packages]
         folders = tuple(os.path.join(str(package.locate_file("")), "") for package in packages)
         if not (place.startswith(folders) or f"-packages{os.sep}" in place):

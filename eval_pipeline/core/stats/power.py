@@ -23,7 +23,9 @@ def lower_limits(families: float, flip_rate: float = FLIP_RATE) -> Floats:
     rng = np.random.default_rng(0)
     up, down, same = rng.multinomial(count, [flip_rate / 2, flip_rate / 2, 1 - flip_rate], _TRIALS).T
     mean = (up - down) / count
-    squares, cubes = (up * (1 - mean) ** k + down * (-1 - mean) ** k + same * (-mean) ** k for k in (2, 3))
+    gaps = np.array([1 - mean, -1 - mean, -mean])
+    weighted = np.array([up, down, same]) * gaps**2
+    squares, cubes = weighted.sum(axis=0), (weighted * gaps).sum(axis=0)  # NumPy's own cube is many times slower
     skew = np.divide(cubes, squares, out=np.zeros(_TRIALS), where=squares > 0)
     return np.asarray(mean - reach(-skew, 1 + mean, squares / count / (count - 1), np.full(_TRIALS, 1 / count), LEVEL))
 

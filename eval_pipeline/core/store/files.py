@@ -122,7 +122,11 @@ class Files(ABC):
         self.write(name, content)
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        return pq.ParquetFile(pa.BufferReader(self.read_checked(name))).read(columns)
+        # One column is most of a table, so threads would gain nothing, and each takes memory of its own.
+        return self.open_table(name).read(columns, use_threads=False)
+
+    def open_table(self, name: str) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.read_checked(name)), pre_buffer=False)
 
     def read_checked(self, name: str) -> bytes:
         """A table's bytes, checked against the checksum in its name or the one that erasing left."""

@@ -69,7 +69,7 @@ class SnapshotParts:
     def cases(self, hashed: str) -> Cases | None:
         for name in self._tables(hashed):
             with suppress(EvalError):
-                return _on_demand(pq.ParquetFile(pa.BufferReader(self.files.read_checked(name))))
+                return _on_demand(self.files.open_table(name))
         return None
 
     def put_cases(self, hashed: str, cases: Cases) -> None:
@@ -98,14 +98,16 @@ class SnapshotParts:
 
 
 def _on_demand(file: pq.ParquetFile) -> Cases:
-    return Cases.on_demand(lambda name: cells.column_of(file.read([name]), name), partial(_read_rows, file))
+    return Cases.on_demand(
+        lambda name: cells.column_of(file.read([name], use_threads=False), name), partial(_read_rows, file)
+    )
 
 
 def _read_rows(file: pq.ParquetFile, name: str, places: Indices) -> pa.Array:
     """Some cells of a column. It holds a hundredth of the column at a time, and stops after the last one wanted."""
     wanted, original_order = np.unique(places, return_inverse=True)
     pieces, start = [], 0
-    for batch in file.iter_batches(file.metadata.num_rows // 100 + 1, columns=[name]):
+    for batch in file.iter_batches(file.metadata.num_rows // 100 + 1, columns=[name], use_threads=False):
         pieces.append(batch[name].take(wanted[(wanted >= start) & (wanted < start + len(batch))] - start))
         start += len(batch)
         if start > wanted.max(initial=0):

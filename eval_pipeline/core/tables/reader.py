@@ -269,7 +269,9 @@ def _read_into(table: Table, files: Iterable[Iterable[Batch]]) -> None:
     if not count:
         raise EvalError(f"{table.name} has no rows. Add some below the header, or name another file.")
     table.columns = {name: cells.concat(pieces.pop(name)) for name in list(pieces)}
-    pa.default_memory_pool().release_unused()  # the pieces, whose memory is too fragmented for a whole column
+    # The pieces' memory is too fragmented for a whole column. Taking memory anew is slow, so a little of it is kept.
+    if sum(column.nbytes for column in table.columns.values()) > 50_000_000:
+        pa.default_memory_pool().release_unused()
     table.row_numbers, table.file_of_row = np.concatenate(numbers), np.concatenate(sources)
 
 
