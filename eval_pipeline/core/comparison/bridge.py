@@ -14,6 +14,7 @@ from eval_pipeline.core.comparison.scores import number
 from eval_pipeline.core.results.base import Label
 from eval_pipeline.core.results.bridges import BridgeRow, Difference, LabelRow, RankChange
 from eval_pipeline.core.results.case_scores import Bounds, Floats
+from eval_pipeline.core.stats.estimator import Estimator
 from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups
 
 BINS = 10
@@ -34,10 +35,10 @@ def distinct_anchors(anchors: list[AnchorScores], metric: str) -> dict[str, tupl
 
 
 def bridge_rows(contracts: ContractPair, metric: str, anchor: AnchorScores) -> list[BridgeRow]:
-    new = anchor.new[metric]
-    new_full, added_only = contracts.new_full.mean(new.values), contracts.added.mean(new.values)
-    new_core = contracts.core.mean(new[contracts.diff.new_core].values)
-    new_bounds = _bounds(contracts.new_full, new)
+    new, (old_estimator, estimator) = anchor.new[metric], contracts.estimators(metric)
+    new_full, added_only = estimator.value(contracts.new_full, new), estimator.value(contracts.added, new)
+    new_core = estimator.value(contracts.core, new[contracts.diff.new_core])
+    new_bounds = _bounds(estimator, contracts.new_full, new)
     rows = [
         BridgeRow(
             metric=metric,
@@ -55,14 +56,18 @@ def bridge_rows(contracts: ContractPair, metric: str, anchor: AnchorScores) -> l
     ]
     if metric not in anchor.mixed:
         return rows
-    for row, bounds in zip(rows, _bounds(contracts.old_full, anchor.mixed[metric].old), strict=True):
+    mixed = anchor.mixed[metric]
+    for row, bounds in zip(rows, _bounds(old_estimator, contracts.old_full, mixed.old), strict=True):
         row.old_bounds = bounds
-    causes = Causes(contracts, metric, anchor.mixed[metric])
-    paired = causes.after - causes.before
-    shift = contracts.core.estimate(paired, contracts.shift_scale(metric))
-    shift = _with_reweighting(contracts, metric, shift, causes.before)
-    moved = np.round(paired.values, 12)
-    gain = moved if contracts.new.metrics[metric].better == "higher" else -moved
+    causes = Causes(contracts, metric, mixed)
+    terms = contracts.shift_terms(metric, mixed.old, mixed.new)
+    shift = estimator.contrast(contracts.core, terms, contracts.shift_scale(metric))
+    shift, margins = (
+        _with_reweighting(contracts, metric, shift, causes.before),
+        contracts.margins(metric, causes.old_core),
+    )
+    moved = np.round(causes.after.values - causes.before.values, 12)
+    gain = moved * contracts.new.metrics[metric].sign
     improved, unchanged, regressed = (contracts.core.tally(flags) for flags in (gain > 0, gain == 0, gain < 0))
     differences = _distribution(contracts, moved)
     for index, row in enumerate(rows):
@@ -72,7 +77,7 @@ def bridge_rows(contracts: ContractPair, metric: str, anchor: AnchorScores) -> l
             setattr(row, name, value)
         if row.n_core:
             row.shift, row.lower, row.upper = (number(v[index]) for v in (shift.mean, shift.lower, shift.upper))
-            row.finding = finding(shift.lower[index], shift.upper[index], contracts.margin(metric))
+            row.finding = finding(shift.lower[index], shift.upper[index], margins[index])
             row.method, row.differences = shift.methods[index], differences[index]
             row.improved, row.unchanged, row.regressed = (int(n[index]) for n in (improved, unchanged, regressed))
     return rows
@@ -83,22 +88,23 @@ def _with_reweighting(contracts: ContractPair, metric: str, paired: Estimates, b
     reweighted = np.array([contracts.diff.weights_changed(core) for core in contracts.cores])
     if not reweighted.any():
         return paired
-    old, new, middle = contracts.old_core, contracts.core, (before.low + before.high) / 2
-    moved = np.where(reweighted, new.mean(middle) - old.mean(middle), 0)
-    # An unscored case can lie either side of its middle, under the old weights as under the new.
-    unknown = np.where(reweighted, sum(groups.mean(before.high - middle) for groups in (old, new)), 0)
-    error = np.where(reweighted, new.standard_error(new.residuals(middle) - old.residuals(middle)), 0)
+    old, new, estimator = contracts.old_core, contracts.core, contracts.estimators(metric)[0]
+    (old_least, old_most), (new_least, new_most) = (estimator.limits(groups, before) for groups in (old, new))
+    ends = (estimator.linear(groups, before).values for groups in (old, new))
+    old_middle, new_middle = ((values.low + values.high) / 2 for values in ends)
+    error = np.where(reweighted, new.standard_error(new.residuals(new_middle) - old.residuals(old_middle)), 0)
     reach, (lo, hi) = NormalDist().inv_cdf((1 + LEVEL) / 2) * error, contracts.shift_scale(metric)
-    at_least, at_most = paired.at_least + moved - unknown, paired.at_most + moved + unknown
+    at_least = paired.at_least + np.where(reweighted, new_least - old_most, 0)
+    at_most = paired.at_most + np.where(reweighted, new_most - old_least, 0)
     lower = np.maximum(at_least - np.hypot(paired.at_least - paired.lower, reach), lo)
     upper = np.minimum(at_most + np.hypot(paired.upper - paired.at_most, reach), hi)
     return Estimates(at_least, at_most, lower, upper, paired.methods)
 
 
-def _bounds(groups: Groups, scores: Bounds) -> list[tuple[float, float] | None]:
+def _bounds(estimator: Estimator, groups: Groups, scores: Bounds) -> list[tuple[float, float] | None]:
     if scores.low is scores.high:
         return [None] * groups.count
-    ends = zip(groups.mean(scores.low).tolist(), groups.mean(scores.high).tolist(), strict=True)
+    ends = zip(*(end.tolist() for end in estimator.limits(groups, scores)), strict=True)
     return [(low, high) if low < high else None for low, high in ends]
 
 
@@ -163,7 +169,7 @@ def rank_changes(contracts: ContractPair, metric: str, by_anchor: list[list[Brid
     if metric not in contracts.diff.metrics:
         return []
     sides = contracts.old.metrics[contracts.diff.metrics[metric]], contracts.new.metrics[metric]
-    signs = np.array([1 if side.better == "higher" else -1 for side in sides])
+    signs = np.array([side.sign for side in sides])
     changes = []
     for rows in zip(*by_anchor, strict=True):
         scores = np.array([(row.old_full, row.new_full) for row in rows], np.float64)

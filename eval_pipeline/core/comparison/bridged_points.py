@@ -46,17 +46,16 @@ class ScoreConverter:
 
     def core_scores(self, scores: Bounds) -> Floats:
         contracts = self.contracts
-        estimates = contracts.core.estimate(
-            scores[contracts.diff.old_core], contracts.old.ranges[contracts.diff.metrics[self.metric]]
-        )
+        old, _ = contracts.estimators(self.metric)
+        estimates = old.estimate(contracts.core, scores[contracts.diff.old_core])
         return np.array([estimates.mean, estimates.lower, estimates.upper])
 
     def convert(self, old: Floats, slices: Indices) -> Floats:
         """Add the shift. NaN where the old score is unknown, or outside the range of the anchors' scores."""
-        assert self.evidence.shift
+        assert self.evidence.shift and self.evidence.margins is not None
         (score, lower, upper), shift = old, self.evidence.shift
         point = np.where(self.evidence.covers(score, slices), score + shift.mean[slices], np.nan)
-        uncertainty = np.hypot(shift.reach[slices], self.contracts.margin(self.metric))
+        uncertainty = np.hypot(shift.reach[slices], self.evidence.margins[slices])
         ends = point - np.hypot(score - lower, uncertainty), point + np.hypot(upper - score, uncertainty)
         carried: Floats = np.clip([point, *ends], *self.contracts.new.ranges[self.metric])
         return carried

@@ -11,6 +11,7 @@ from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.comparison.scores import number
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Mask
 from eval_pipeline.core.results.scoring import Effects
+from eval_pipeline.core.stats.estimator import Term
 from eval_pipeline.core.stats.intervals import Estimates, paired_scale
 
 
@@ -18,15 +19,14 @@ from eval_pipeline.core.stats.intervals import Estimates, paired_scale
 class MixedScores:
     """One draw's scores on one metric, under both contracts and under mixes of the two.
 
-    The mixes are per core case, for the old outputs, and NaN where unknown. A case whose input was edited keeps its old
-    reference in all three.
+    The mixes are per core case, for the old outputs. A case whose input was edited keeps its old reference.
     """
 
     old: Bounds
     new: Bounds
-    new_grader: Floats  # with the old references
-    new_references: Floats  # with the old grader
-    new_both: Floats
+    new_grader: Bounds  # with the old references
+    new_references: Bounds  # with the old grader
+    new_both: Bounds
     remedy: str | None = None  # the command that would grade the missing mixes
 
 
@@ -34,29 +34,42 @@ class Causes:
     def __init__(self, contracts: ContractPair, metric: str, scores: MixedScores) -> None:
         self._contracts, self._metric, self._scores = contracts, metric, scores
         self.before, self.after = scores.old[contracts.diff.old_core], scores.new[contracts.diff.new_core]
-        self.old_full = contracts.old_full.mean(scores.old.values)
-        self.old_core = contracts.old_core.mean(self.before.values)
-        self.reweighted = contracts.core.mean(self.before.values)
-        self.new_core = contracts.core.mean(self.after.values)
-        self.new_full = contracts.new_full.mean(scores.new.values)
+        self._old, self._new = old, new = contracts.estimators(metric)
+        self.old_full = old.value(contracts.old_full, scores.old)
+        self.old_core = old.value(contracts.old_core, self.before)
+        self.reweighted = old.value(contracts.core, self.before)
+        self.new_core = new.value(contracts.core, self.after)
+        self.new_full = new.value(contracts.new_full, scores.new)
+
+    @cached_property
+    def _old_inputs(self) -> Bounds:
+        """The new scores, but for the cases whose input was edited."""
+        return self._scores.new_both.where(self._contracts.diff.input_changed, self.after)
 
     @cached_property
     def _steps(self) -> dict[str, Floats]:
-        """Per core case. Grader and reference are each averaged over both orders, so neither is favoured."""
-        scores, old, edited = self._scores, self.before.values, self._contracts.diff.input_changed
-        new_grader, new_references, new_both = scores.new_grader, scores.new_references, scores.new_both
-        rest = self.after.values - new_both
+        """Each is a difference of exact figures. Grader and reference are each averaged over both orders."""
+        scores, core, old = self._scores, self._contracts.core, self.reweighted
+        new_references = self._old.value(core, scores.new_references)
+        new_grader, new_both, old_inputs = (
+            self._new.value(core, mix) for mix in (scores.new_grader, scores.new_both, self._old_inputs)
+        )
         return {
             "grader": ((new_grader - old) + (new_both - new_references)) / 2,
             "reference": ((new_references - old) + (new_both - new_grader)) / 2,
-            "inputs": np.where(edited, rest, 0),
-            "interaction": new_both - new_references - new_grader + old,
-            "runner": np.where(edited, 0, rest),
+            "inputs": self.new_core - old_inputs,
+            "interaction": (new_both - new_references) - (new_grader - old),
+            "runner": old_inputs - new_both,
         }
 
-    @cached_property
-    def _means(self) -> dict[str, Floats]:
-        return {name: self._contracts.core.mean(step) for name, step in self._steps.items()}
+    def _terms(self, step: str) -> list[Term]:
+        """A paired step of `_steps`, as the sum of its figures."""
+        scores, old, new = self._scores, self._old, self._new
+        if step == "inputs":
+            return [Term(1, new, self.after), Term(-1, new, self._old_inputs)]
+        half = 0.5 if step == "grader" else -0.5
+        mixes = [Term(half, new, scores.new_grader), Term(-half, old, scores.new_references)]
+        return [Term(0.5, new, scores.new_both), Term(-0.5, old, self.before), *mixes]
 
     @cached_property
     def _intervals(self) -> dict[str, tuple[Estimates, Mask]]:
@@ -69,10 +82,10 @@ class Causes:
             "inputs": diff.input_changed,
         }
         scale = paired_scale((min(ends), max(ends)))
-        steps = {name: np.nan_to_num(self._steps[name]) for name, cases in present.items() if cases.any()}
         return {
-            name: (contracts.core.estimate(Bounds(step, step), scale), contracts.core.tally(present[name]) > 0)
-            for name, step in steps.items()
+            name: (self._new.contrast(contracts.core, self._terms(name), scale), contracts.core.tally(cases) > 0)
+            for name, cases in present.items()
+            if cases.any()
         }
 
     def split(self, index: int) -> tuple[Effects | None, dict[str, Any]]:
@@ -83,7 +96,7 @@ class Causes:
         effects = {
             "removed": self.old_core[index] - self.old_full[index],
             "weights": self.reweighted[index] - self.old_core[index],
-            **{name: self._means[name][index] for name in ("grader", "reference", "inputs")},
+            **{name: self._steps[name][index] for name in ("grader", "reference", "inputs")},
             "added": self.new_full[index] - self.new_core[index],
         }
         incomplete = any(map(math.isnan, effects.values()))
@@ -93,7 +106,7 @@ class Causes:
             reason = f"the old outputs have not been graded under every mix of old and new. Run: {self._scores.remedy}"
         elif incomplete:
             reason = "the old outputs could not be scored under every mix of old and new grader and references"
-        elif abs(self._means["runner"][index]) > 1e-12:
+        elif abs(self._steps["runner"][index]) > 1e-12:
             reason = "the repeats or the time-out changed"
         else:
             reason = None
@@ -106,7 +119,7 @@ class Causes:
         }
         details = {
             "raw": tidy(raw),
-            "interaction": number(tidy(self._means["interaction"][index])),
+            "interaction": number(tidy(self._steps["interaction"][index])),
             "effect_intervals": intervals,
             "unattributed_reason": reason,
         }

@@ -8,6 +8,7 @@ import numpy as np
 from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.results.bridges import ShiftFinding
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
+from eval_pipeline.core.stats.estimator import Term
 from eval_pipeline.core.stats.intervals import Estimates, paired_scale
 
 MIN_CORE_SHARE = 0.8
@@ -27,6 +28,7 @@ class AnchorEvidence:
     obstacles: list[str | None]
     shift: Estimates | None = None
     span: Floats | None = None  # two rows: the lowest and the highest old score that the shift speaks for
+    margins: Floats | None = None
 
     def covers(self, scores: Floats, slices: Indices) -> Mask:
         assert self.span is not None
@@ -45,7 +47,7 @@ def anchor_evidence(
     old_score: Floats | None = None,
 ) -> AnchorEvidence:
     """Test each slice. `anchors` has each one's old and new scores; `unfit` is why the class rules a bridge out."""
-    count, diff, margin = len(contracts.names), contracts.diff, contracts.margin(metric)
+    count, diff = len(contracts.names), contracts.diff
     if metric not in diff.metrics:
         return AnchorEvidence(["there is no earlier score to link to"] * count)
     if metric in contracts.drift:
@@ -65,13 +67,15 @@ def anchor_evidence(
             contracts.old_core.weight / contracts.old_full.weight, core.weight / contracts.new_full.weight
         )
     rule_out(~(share >= MIN_CORE_SHARE - 1e-12), f"the shared cases are under {MIN_CORE_SHARE:.0%} of the weight")
-    bounds = {name: new[diff.new_core] - old[diff.old_core] for name, (old, new) in anchors.items()}
+    gaps = {name: ~(new.known[diff.new_core] & old.known[diff.old_core]) for name, (old, new) in anchors.items()}
     # An anchor with gaps, such as a system that is gone, cannot vouch for a shift. It can still disprove one.
-    complete = [name for name in bounds if bounds[name].known.all()]
-    shifts = {name: bounds[name].values for name in (complete if len(complete) >= 2 else bounds)}
-    for name, shift in shifts.items():
-        rule_out(core.tally(np.isnan(shift)) > 0, f"the anchor {name} has unscored cases among the shared ones")
-    old_scores = np.array([core.mean(anchors[name][0][diff.old_core].values) for name in shifts])
+    complete = [name for name in anchors if not gaps[name].any()]
+    vouching = complete if len(complete) >= 2 else list(anchors)
+    for name in vouching:
+        rule_out(core.tally(gaps[name]) > 0, f"the anchor {name} has unscored cases among the shared ones")
+    before, after = contracts.estimators(metric)
+    old_scores = np.array([before.value(core, anchors[name][0][diff.old_core]) for name in vouching])
+    margin = contracts.margins(metric, old_scores.mean(axis=0))
     span = np.array([old_scores.min(axis=0) - margin, old_scores.max(axis=0) + margin])
     if old_score is not None:
         covered = (old_score >= span[0]) & (old_score <= span[1])
@@ -79,15 +83,23 @@ def anchor_evidence(
     if all(obstacles):
         return AnchorEvidence(obstacles)
     scale = contracts.shift_scale(metric)
-    mean = np.nan_to_num(np.mean(list(shifts.values()), axis=0))  # NaN only in slices that are already ruled out
-    mean_shift = core.estimate(Bounds(mean, mean), scale)
+
+    def shift(name: str, factor: float) -> list[Term]:
+        return contracts.shift_terms(metric, *anchors[name], factor)
+
+    mean_shift = after.contrast(core, [term for name in vouching for term in shift(name, 1 / len(vouching))], scale)
     # Proven disagreement is looked for first: more cases would not fix it.
-    gaps = {(a, b): core.estimate(bounds[a] - bounds[b], paired_scale(scale)) for a, b in combinations(bounds, 2)}
-    for (a, b), gap in gaps.items():
+    apart = {
+        (a, b): after.contrast(core, shift(a, 1) + shift(b, -1), paired_scale(scale))
+        for a, b in combinations(anchors, 2)
+    }
+    for (a, b), gap in apart.items():
         proven = (gap.lower > margin) | (gap.upper < -margin)
         rule_out(proven, f"anchors disagree: the change moves {a} and {b} differently")
-    rule_out(mean_shift.reach > margin, f"cannot resolve the shift to within ±{margin:g} with this many cases")
-    for a, b in combinations(shifts, 2):
-        gap = gaps[a, b]
+    for index in np.flatnonzero(mean_shift.reach > margin):
+        unresolved = f"cannot resolve the shift to within ±{margin[index]:g} with this many cases"
+        obstacles[index] = obstacles[index] or unresolved
+    for a, b in combinations(vouching, 2):
+        gap = apart[a, b]
         rule_out((gap.lower < -margin) | (gap.upper > margin), f"cannot resolve whether {a} and {b} shift alike")
-    return AnchorEvidence(obstacles, mean_shift, span)
+    return AnchorEvidence(obstacles, mean_shift, span, margin)

@@ -17,6 +17,7 @@ from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.comparison.scores import number
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
 from eval_pipeline.core.results.scoring import ComparedEffects, CompareRow, Effects, Flip
+from eval_pipeline.core.stats.estimator import Estimator
 from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, paired_scale
 
 _NO_EFFECTS = Effects(**dict.fromkeys(Effects.__struct_fields__, 0.0))
@@ -50,8 +51,10 @@ class Comparison:
     def rows(self) -> list[CompareRow]:
         contracts = self.contracts
         changes = contracts.changes(self.metric)
-        candidate = contracts.new_full.mean(self.candidate.values)
-        baseline = contracts.old_full.mean(self.baseline.values) if self.baseline else np.full(len(changes), np.nan)
+        candidate = self._estimator.value(contracts.new_full, self.candidate)
+        baseline = np.full(len(changes), np.nan)
+        if self.baseline:
+            baseline = self._old_estimator.value(contracts.old_full, self.baseline)
         gaps = contracts.new_full.tally(~self.restated.known) if self.restated else contracts.new_full.sizes
         rows = []
         for index, (name, change) in enumerate(zip(contracts.names, changes, strict=True)):
@@ -76,38 +79,54 @@ class Comparison:
             rows.append(row)
         return rows
 
-    def lowest_changes(self, label: str) -> Floats:
-        """Each slice's change with its unscored cases at their lowest, for the rows with this label."""
-        return (self._on_new if label == "restated" else self._on_core).estimates.at_least
+    @cached_property
+    def baseline_figures(self) -> Floats:
+        """Per slice, the least that the baseline has: under the new contract if it was scored there, else the old."""
+        if self.restated:
+            return self._estimator.limits(self.contracts.new_full, self.restated)[0]
+        if self.baseline:
+            return self._old_estimator.limits(self.contracts.old_full, self.baseline)[0]
+        return np.full(len(self.contracts.names), np.nan)
+
+    def changes(self, label: str) -> Estimates:
+        """Each slice's change, for the rows with this label."""
+        return (self._on_new if label == "restated" else self._on_core).estimates
+
+    @property
+    def _estimator(self) -> Estimator:
+        return self.contracts.estimators(self.metric)[1]
+
+    @property
+    def _old_estimator(self) -> Estimator:
+        return self.contracts.estimators(self.metric)[0]
 
     @property
     def _scale(self) -> tuple[float, float]:
         return paired_scale(self.contracts.new.metrics[self.metric].range)
 
     def _gain(self, difference: Floats) -> Floats:
-        sign = 1 if self.contracts.new.metrics[self.metric].better == "higher" else -1
-        return np.round(difference, 12) * sign
+        return np.round(difference, 12) * self.contracts.new.metrics[self.metric].sign
 
-    def _pair(self, groups: Groups, difference: Bounds) -> Paired:
-        gain = self._gain(difference.values)
-        estimates = groups.estimate(difference, self._scale, self.level)
+    def _pair(self, groups: Groups, after: Bounds, before: Bounds) -> Paired:
+        gain = self._gain(after.values - before.values)
+        estimates = self._estimator.difference(groups, after, before, self.level)
         return Paired(groups, estimates, groups.tally(gain > 0), groups.tally(gain < 0))
 
     @cached_property
     def _on_core(self) -> Paired:
         assert self.baseline
         diff = self.contracts.diff
-        return self._pair(self.contracts.core, self.candidate[diff.new_core] - self.baseline[diff.old_core])
+        return self._pair(self.contracts.core, self.candidate[diff.new_core], self.baseline[diff.old_core])
 
     @cached_property
     def _on_new(self) -> Paired:
         assert self.restated
-        return self._pair(self.contracts.new_full, self.candidate - self.restated)
+        return self._pair(self.contracts.new_full, self.candidate, self.restated)
 
     @cached_property
-    def _restated_means(self) -> Floats:
+    def _restated_figures(self) -> Floats:
         assert self.restated
-        return self.contracts.new_full.mean(self.restated.values)
+        return self._estimator.value(self.contracts.new_full, self.restated)
 
     @cached_property
     def _causes(self) -> Causes:
@@ -116,7 +135,7 @@ class Comparison:
     @cached_property
     def _anchor_shift(self) -> AnchorEvidence:
         contracts = self.contracts
-        old_score = contracts.core.mean(self.baseline[contracts.diff.old_core].values) if self.baseline else None
+        old_score = self._core_figures[1] if self.baseline else None
         return anchor_evidence(contracts, self.metric, {} if self.unfit else self.anchors(), self.unfit, old_score)
 
     def _fill(self, row: CompareRow, index: int, paired: Paired, ruler: Effects | None) -> None:
@@ -140,7 +159,7 @@ class Comparison:
         return effects
 
     def _restate(self, row: CompareRow, index: int) -> None:
-        row.label, row.restated_baseline = "restated", number(self._restated_means[index])
+        row.label, row.restated_baseline = "restated", number(self._restated_figures[index])
         row.reason += f"; the baseline was scored again under {self.contracts.new.version}"
         # A new slice or metric has no old score, so the system is all that can have moved.
         has_past = self.baseline and self.contracts.old_full.sizes[index]
@@ -158,30 +177,42 @@ class Comparison:
                 row.reason += f"; the baseline has not been scored under {contracts.new.version}{tried}. Run: "
             row.reason += self.command
             return
-        assert evidence.shift and self.baseline
-        shift, paired = evidence.shift.mean[index], self._on_core.estimates
+        assert evidence.shift and evidence.margins is not None and self.baseline
+        shift, paired = evidence.shift.mean[index], self._across
         row.label, row.n = "bridged", int(contracts.core.sizes[index])
         row.reason += f"; {evidence.reason(index)}"
         # The anchors' shift is itself uncertain, and the baseline's own may differ from it by up to the margin.
-        uncertainty = math.hypot(evidence.shift.reach[index], contracts.margin(self.metric))
+        uncertainty = math.hypot(evidence.shift.reach[index], evidence.margins[index])
         low, high = paired.at_least[index], paired.at_most[index]
         row.delta = number(tidy(paired.mean[index] - shift))
         row.lower = float(max(low - shift - math.hypot(low - paired.lower[index], uncertainty), self._scale[0]))
         row.upper = float(min(high - shift + math.hypot(paired.upper[index] - high, uncertainty), self._scale[1]))
         row.method, row.effective_families = paired.methods[index], float(contracts.core.effective_families[index])
         if row.baseline is not None and row.candidate is not None:
-            old_core, reweighted, candidate_core = (means[index] for means in self._core_means)
+            old_core, reweighted, candidate_core = (figures[index] for figures in self._core_figures)
             ruler = {"removed": old_core - row.baseline, "weights": reweighted - old_core, "unattributed": shift}
             ruler["added"] = row.candidate - candidate_core
             row.unattributed_reason = "the shift was measured on the anchors, not on the baseline"
             self._attribute(row, msgspec.structs.replace(_NO_EFFECTS, **{k: tidy(v) for k, v in ruler.items()}))
 
     @cached_property
-    def _core_means(self) -> tuple[Floats, Floats, Floats]:
+    def _across(self) -> Estimates:
+        """The candidate under the new contract minus the baseline under the old, on the core."""
         assert self.baseline
-        contracts = self.contracts
-        before, after = self.baseline[contracts.diff.old_core].values, self.candidate[contracts.diff.new_core].values
-        return contracts.old_core.mean(before), contracts.core.mean(before), contracts.core.mean(after)
+        terms = self.contracts.shift_terms(self.metric, self.baseline, self.candidate)
+        return self._estimator.contrast(self.contracts.core, terms, self._scale, self.level)
+
+    @cached_property
+    def _core_figures(self) -> tuple[Floats, Floats, Floats]:
+        """The baseline's with the old weights and with the new, and the candidate's."""
+        assert self.baseline
+        contracts, old, new = self.contracts, self._old_estimator, self._estimator
+        before, after = self.baseline[contracts.diff.old_core], self.candidate[contracts.diff.new_core]
+        return (
+            old.value(contracts.old_core, before),
+            old.value(contracts.core, before),
+            new.value(contracts.core, after),
+        )
 
     def flips(self, mean_change: Floats | None = None) -> tuple[Indices, Floats, Mask]:
         """The cases of direct and restated slices whose score moved, regressions first: their places in the new

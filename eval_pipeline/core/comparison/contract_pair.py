@@ -9,7 +9,8 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.comparison.scores import bootstrap_of, groups_of, slice_groups
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.diff import Diff
-from eval_pipeline.core.results.case_scores import Indices
+from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
+from eval_pipeline.core.stats.estimator import Estimator, Term
 from eval_pipeline.core.stats.intervals import Groups
 
 _NONE: Indices = np.empty(0, np.int64)
@@ -112,6 +113,18 @@ class ContractPair:
         ]
         return groups_of(self.new, members)
 
+    def estimators(self, metric: str) -> tuple[Estimator, Estimator]:
+        """The old one and the new one. A metric that is new has only its own."""
+        new = self.new.metrics[metric]
+        return (
+            self.old.metrics[self.diff.metrics[metric]] if metric in self.diff.metrics else new
+        ).estimator, new.estimator
+
+    def shift_terms(self, metric: str, old: Bounds, new: Bounds, factor: float = 1) -> list[Term]:
+        """One draw's figure on the core under the new contract, minus that under the old."""
+        before, after = self.estimators(metric)
+        return [Term(factor, after, new[self.diff.new_core]), Term(-factor, before, old[self.diff.old_core])]
+
     def shift_scale(self, metric: str) -> tuple[float, float]:
         """The range of a new score minus an old one."""
         old, new = self.old.metrics[self.diff.metrics[metric]].range, self.new.metrics[metric].range
@@ -127,9 +140,9 @@ class ContractPair:
     def grader_changed(self, metric: str) -> bool:
         return self.diff.graders.get(metric) == "changed" or metric in self.drift
 
-    def margin(self, metric: str) -> float:
-        lo, hi = self.new.metrics[metric].range
-        return self.new.spec.bridge.margin * (hi - lo)
+    def margins(self, metric: str, old: Floats) -> Floats:
+        """The bridge's margin beside each of these old figures."""
+        return self.new.spec.bridge.margin * self.new.metrics[metric].estimator.unit(old)
 
     def changes(self, metric: str) -> list[str | None]:
         """For each slice, what makes this metric a different measurement there; None where nothing does."""

@@ -67,17 +67,17 @@ class SliceScores:
         if len(chosen) < len(contract.cases):
             included = np.isin(np.arange(len(contract.cases)), chosen)
             members = {name: among for name, cases in members.items() if len(among := cases[included[cases]])}
-            self._groups = groups_of(contract, list(members.values()))
+            self.groups = groups_of(contract, list(members.values()))
         else:
-            self._groups = slice_groups(contract)
-        self._names = list(members)
+            self.groups = slice_groups(contract)
+        self.names = list(members)
 
     def estimates(self, metric: str, scores: Bounds) -> list[dict[str, Any]]:
         """The fields of each slice's row that follow from the scores alone."""
-        groups = self._groups
-        figures = groups.estimate(scores, self._contract.metrics[metric].range)
+        groups = self.groups
+        figures = self._contract.metrics[metric].estimator.estimate(groups, scores)
         columns = {name: getattr(figures, name).tolist() for name in ("lower", "upper", "at_least", "at_most")}
-        columns["slice"], columns["n"] = self._names, groups.sizes.tolist()
+        columns["slice"], columns["n"] = self.names, groups.sizes.tolist()
         columns["estimate"] = list(map(number, figures.mean.tolist()))
         columns["effective_families"], columns["method"] = groups.effective_families.tolist(), figures.methods
         return [dict(zip(columns, row, strict=True), metric=metric) for row in zip(*columns.values(), strict=True)]
@@ -86,7 +86,7 @@ class SliceScores:
         rows = []
         for metric, graded in grades.items():
             status = graded.status.reshape(len(self._contract.cases), -1).max(axis=1)
-            counts = {name: self._groups.tally(status == code).tolist() for code, name in enumerate(STATUSES)}
+            counts = {name: self.groups.tally(status == code).tolist() for code, name in enumerate(STATUSES)}
             for index, fields in enumerate(self.estimates(metric, case_scores(self._contract, metric, grades))):
                 rows.append(ScoreRow(**fields, **{status: tally[index] for status, tally in counts.items()}))
         return rows
@@ -94,8 +94,8 @@ class SliceScores:
     def count(self, rows: list[ScoreRow], metric: str, field: str, flags: Mask) -> None:
         """Set a field of the metric's rows to the number of cases in which any repeat is flagged."""
         cases = np.asarray(flags.reshape(len(self._contract.cases), -1).any(axis=1))
-        counts = self._groups.tally(cases).tolist() if cases.any() else [0] * len(self._names)
-        first = list(self._contract.metrics).index(metric) * len(self._names)
+        counts = self.groups.tally(cases).tolist() if cases.any() else [0] * len(self.names)
+        first = list(self._contract.metrics).index(metric) * len(self.names)
         for row, count in zip(rows[first : first + len(counts)], counts, strict=True):
             setattr(row, field, count)
 
@@ -103,7 +103,7 @@ class SliceScores:
         """Note in the metric's rows the share of the judged outputs whose verdict changed with the order."""
         changed = cells.mask(pc.starts_with(grades.reason, ORDER_DEPENDENT).fill_null(False))
         by_repeat = (flags.reshape(len(self._contract.cases), -1).T for flags in (changed, judged))
-        counts, totals = (np.sum(list(map(self._groups.tally, flags)), axis=0).tolist() for flags in by_repeat)
+        counts, totals = (np.sum(list(map(self.groups.tally, flags)), axis=0).tolist() for flags in by_repeat)
         for row, count, total in zip((row for row in rows if row.metric == metric), counts, totals, strict=True):
             row.order_dependent = count / total if total else None
 

@@ -15,8 +15,10 @@ import pyarrow as pa
 from eval_pipeline.core.common.errors import suggest
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import Settings, stated
+from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.graders import GraderSpec
-from eval_pipeline.core.results.case_scores import Bounds, Floats
+from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
+from eval_pipeline.core.stats.estimator import Estimator
 
 SlotScores = Mapping[str, Floats]  # each grader's score per slot, which is NaN where the slot is unscored
 
@@ -27,6 +29,16 @@ class Metric(ABC):
     range: tuple[float, float]
     better: Literal["higher", "lower"]
     graders: dict[str, GraderSpec]  # all that it rests on, by name
+
+    @property
+    def sign(self) -> int:
+        """Multiplied by this, a change is positive where it is for the better."""
+        return 1 if self.better == "higher" else -1
+
+    @property
+    def estimator(self) -> Estimator:
+        """How its figure on a slice follows from `bounds`."""
+        return Estimator(self.range)
 
     @property
     def best(self) -> float:
@@ -53,6 +65,10 @@ class Metric(ABC):
     def bounds(self, scores: SlotScores, repeats: int) -> Bounds:
         """Its value per case: by default, the mean of the case's repeats."""
         return Bounds.of_repeats(self.per_slot(scores, repeats), repeats, self.range)
+
+    def unscored(self, cases: Cases, places: Indices) -> Bounds:
+        """Its bounds on these cases where nothing is known of their outputs."""
+        return Bounds(np.full(len(places), self.range[0], np.float64), np.full(len(places), self.range[1], np.float64))
 
     def passes(self, scores: SlotScores, repeats: int) -> Floats:
         """Per slot, 1 for its best score and 0 for its worst. Any other score is no verdict, and is NaN."""

@@ -1,7 +1,7 @@
 """Works out from suite.yaml which of the gate's thresholds hold for one metric on one slice."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from eval_pipeline.core.contracts.cases import ALL
@@ -13,7 +13,7 @@ DEFAULT_MARGIN = 0.05
 
 @dataclass(frozen=True)
 class Limits:
-    """The thresholds of one metric on one slice, in the metric's own unit."""
+    """The thresholds of one metric on one slice. Margin and budget are shares, until `in_unit` converts them."""
 
     margin: float
     budget: float
@@ -21,6 +21,10 @@ class Limits:
     action: Action
     required: bool
     must_pass: bool
+
+    def in_unit(self, unit: float) -> "Limits":
+        """`unit` is what the metric's estimator takes them to be shares of."""
+        return replace(self, margin=self.margin * unit, budget=self.budget * unit)
 
     @property
     def allowed(self) -> float:
@@ -45,15 +49,14 @@ def row_limits(spec: SuiteSpec, metric: str, name: str) -> Limits:
         return next((value for rule in reversed(among) if (value := getattr(rule, key)) is not None), None)
 
     all_rules = general + of_slice
-    lo, hi = spec.all_metrics[metric].range
     margin = setting("margin", all_rules) or DEFAULT_MARGIN
     action, budget = _action_and_budget(all_rules, margin)
     rule = spec.slices.get(group)
     gates = action != "report"
     must_pass = bool(rule and (gates if rule.must_pass is True else metric in (rule.must_pass or ())))
     return Limits(
-        margin=margin * (hi - lo),
-        budget=budget * (hi - lo),
+        margin=margin,
+        budget=float(budget),
         # A minimum for the whole set says nothing about a slice that is hard by design.
         minimum=setting("minimum", all_rules if name == ALL else of_slice),
         action=action,

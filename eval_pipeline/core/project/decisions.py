@@ -202,7 +202,25 @@ KINDS: tuple[type[Decision], ...] = (
 D = TypeVar("D", bound=Decision)
 
 
-class _Scores(msgspec.Struct):
+class _Samples(msgspec.Struct):
+    """The two ends of `Bounds.samples`, flat. Each number is given by its place in `numbers`, since most recur."""
+
+    shape: list[int]
+    numbers: list[str]  # as text, since JSON has no NaN or infinity
+    ends: list[list[int]]  # only one where they are the same
+
+    @classmethod
+    def of(cls, samples: Bounds) -> "_Samples":
+        ends = [samples.low, samples.high] if (samples.low < samples.high).any() else [samples.low]
+        numbers, places = np.unique(np.ravel(ends), return_inverse=True)
+        return cls(list(samples.low.shape), list(map(repr, numbers.tolist())), places.reshape(len(ends), -1).tolist())
+
+    def bounds(self) -> Bounds:
+        ends = list(np.array(self.numbers, np.float64)[np.array(self.ends, np.int64)].reshape(-1, *self.shape))
+        return Bounds(ends[0], ends[-1])
+
+
+class _Scores(msgspec.Struct, omit_defaults=True):
     """Per metric, each case's score in the snapshot's order; `high` only where some are unscored.
 
     A case that a further draw left out is null.
@@ -211,6 +229,7 @@ class _Scores(msgspec.Struct):
     format: int
     low: dict[str, list[float | None]]
     high: dict[str, list[float | None]]
+    samples: dict[str, _Samples] = {}
 
 
 def kind_of(decision: Decision | type[Decision]) -> str:
@@ -264,7 +283,8 @@ class Decisions:
     def record_scores(self, scores: dict[str, Bounds]) -> str:
         low = {metric: bounds.low.tolist() for metric, bounds in scores.items()}
         high = {metric: bounds.high.tolist() for metric, bounds in scores.items() if (bounds.low < bounds.high).any()}
-        content = record_format.dump(_Scores(1, low, high), indent=-1)
+        samples = {metric: _Samples.of(bounds.samples) for metric, bounds in scores.items() if bounds.samples}
+        content = record_format.dump(_Scores(1, low, high, samples), indent=-1)
         publish(self.scores_path(hash_bytes(content)), content)
         return hash_bytes(content)
 
@@ -275,9 +295,9 @@ class Decisions:
             raise _edited(path)
         scores = record_format.load(content, _Scores, shown(path))
         lows = {metric: np.array(values, np.float64) for metric, values in scores.low.items()}
-        return {
-            m: Bounds(low, np.array(scores.high[m], np.float64) if m in scores.high else low) for m, low in lows.items()
-        }
+        highs = lows | {metric: np.array(values, np.float64) for metric, values in scores.high.items()}
+        samples = {metric: stored.bounds() for metric, stored in scores.samples.items()}
+        return {metric: Bounds(low, highs[metric], samples.get(metric)) for metric, low in lows.items()}
 
 
 def superseded(decisions: Decisions) -> Decisions:

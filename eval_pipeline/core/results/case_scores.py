@@ -1,5 +1,6 @@
 """Per-case scores in memory, as the runner produces them and a comparison reads them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,10 +20,15 @@ Statuses = NDArray[np.int8]
 
 @dataclass(frozen=True)
 class Bounds:
-    """A value per case that is known to lie from `low` to `high`. They are equal where the case is scored."""
+    """A value per case that is known to lie from `low` to `high`. They are equal where the case is scored.
+
+    A metric that is no mean of these values also has `samples`: the numbers that each output adds to its figure, by
+    case, output and number. An unknown number lies from -inf to inf, and NaN stands where there is no output.
+    """
 
     low: Floats
     high: Floats
+    samples: "Bounds | None" = None
 
     @classmethod
     def of_repeats(cls, scores: Floats, repeats: int, scale: tuple[float, float]) -> "Bounds":
@@ -44,18 +50,54 @@ class Bounds:
         """The exact values, NaN where there is none."""
         return self.low if self.low is self.high else np.where(self.known, self.low, np.nan)
 
+    def _map(self, change: Callable[[Floats], Floats]) -> "Bounds":
+        low = change(self.low)
+        return Bounds(
+            low, low if self.low is self.high else change(self.high), self.samples and self.samples._map(change)
+        )
+
     def only(self, cases: Mask) -> "Bounds":
         """NaN for all other cases."""
-        low = np.where(cases, self.low, np.nan)
-        return Bounds(low, low if self.low is self.high else np.where(cases, self.high, np.nan))
+        return self._map(lambda values: np.where(cases, values.T, np.nan).T)
 
-    def __getitem__(self, index: Indices) -> "Bounds":
-        low = self.low[index]
-        return Bounds(low, low if self.low is self.high else self.high[index])
+    def at_end(self, *, high: bool) -> "Bounds":
+        """With every unscored case at one end of its bounds."""
+        end = self.high if high else self.low
+        return Bounds(end, end, self.samples and self.samples.at_end(high=high))
+
+    def with_cases(self, places: Indices, others: "Bounds") -> "Bounds":
+        """With the cases at these places replaced by `others`, which has an entry for each."""
+        if not len(places):
+            return self
+        if len(places) == len(self.low) and (np.diff(places) > 0).all():
+            return others
+        low, high = _placed(self.low, places, others.low), _placed(self.high, places, others.high)
+        samples = self.samples and others.samples and self.samples.with_cases(places, others.samples)
+        return Bounds(low, high if (low < high).any() else low, samples)
+
+    def where(self, cases: Mask, others: "Bounds") -> "Bounds":
+        """These scores on these cases, and the others' on the rest."""
+        places = np.flatnonzero(cases)
+        return others.with_cases(places, self[places])
+
+    def __getitem__(self, index: Indices | slice) -> "Bounds":
+        return self._map(lambda values: values[index])
 
     def __sub__(self, other: "Bounds") -> "Bounds":
         low = self.low - other.high
         return Bounds(low, low if self.low is self.high and other.low is other.high else self.high - other.low)
+
+
+def _placed(values: Floats, places: Indices, others: Floats) -> Floats:
+    if values.ndim > 1:  # samples, which may differ in their number of outputs per case
+        width = max(values.shape[1], others.shape[1])
+        values, others = (
+            np.pad(each, ((0, 0), (0, width - each.shape[1]), (0, 0)), constant_values=np.nan)
+            for each in (values, others)
+        )
+    placed = values.copy()
+    placed[places] = others
+    return placed
 
 
 def slots_of(cases: Indices, repeats: int) -> Indices:

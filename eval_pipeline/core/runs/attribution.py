@@ -7,7 +7,7 @@ from eval_pipeline.core.comparison.causes import MixedScores
 from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.graders.grader import outdated_graders
 from eval_pipeline.core.graders.grading import GradingSession
-from eval_pipeline.core.results.case_scores import Floats, Mask, slots_of
+from eval_pipeline.core.results.case_scores import Bounds, Mask, slots_of
 from eval_pipeline.core.runs.history import LoadedRun, ruler_drift
 
 
@@ -15,25 +15,23 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
     """Only cases on which both the grader and what it reads have changed cost a grade; the rest are known."""
     earlier, repeats = diff.metrics[metric], diff.old.spec.runner.repeats
     old_scores, new_scores = old.scores(earlier), new.scores(metric)
-    before, after = old_scores.values[diff.old_core], new_scores.values[diff.new_core]
+    before, after = old_scores[diff.old_core], new_scores[diff.new_core]
 
-    def regrade(known: Floats, where: Mask, like: LoadedRun, name: str, *, new_cases: bool) -> Floats:
+    def regrade(known: Bounds, where: Mask, like: LoadedRun, name: str, *, new_cases: bool) -> Bounds:
         if not where.any():
             return known
-        # No access to the outputs, or a grader of which only the stored scores remain.
-        measured = like.contract.metrics[name]
-        if diff.old.masked or diff.new.masked or measured.graders.keys() & outdated_graders(like.contract):
-            return np.where(where, np.nan, known)
+        measured, chosen = like.contract.metrics[name], np.flatnonzero(where)
         cases, places = (diff.new.cases, diff.new_core) if new_cases else (diff.old.cases, diff.old_core)
+        # No access to the outputs, or a grader of which only the stored scores remain.
+        if diff.old.masked or diff.new.masked or measured.graders.keys() & outdated_graders(like.contract):
+            return known.with_cases(chosen, measured.unscored(cases, places[where]))
         outputs = old.outputs.take(slots_of(diff.old_core[where], repeats))
         places, served = np.repeat(places[where], repeats), like.run.judge_models
         graded = {
             grader: grading.grade(like.contract, grader, cases, places, outputs, served.get(grader, [])).score
             for grader in measured.graders
         }
-        scores = known.copy()
-        scores[where] = measured.bounds(graded, repeats).values
-        return scores
+        return known.with_cases(chosen, measured.bounds(graded, repeats))
 
     edited = diff.input_changed
     drift = ruler_drift(diff, old, new)
@@ -42,14 +40,14 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
     untouched = ~new_reads_changed & same_grader
     # With other repeats or another time-out, the new run's outputs are not quite the old ones.
     other_outputs = ~edited & ~untouched & diff.component_changed("runner")
-    both = regrade(np.where(untouched, before, after), other_outputs, new, metric, new_cases=True)
+    both = regrade(before.where(untouched, after), other_outputs, new, metric, new_cases=True)
     if same_grader:
-        new_grader, new_references = before, np.where(edited, before, both)
+        new_grader, new_references = before, before.where(edited, both)
     else:
         new_grader = regrade(both, edited | new_reads_changed, new, metric, new_cases=False)
         old_reads_changed = diff.reads_changed(*diff.old.metrics[earlier].graders.values())
         new_references = regrade(before, old_reads_changed & ~edited, old, earlier, new_cases=True)
-    return MixedScores(old_scores, new_scores, new_grader, new_references, np.where(edited, new_grader, both))
+    return MixedScores(old_scores, new_scores, new_grader, new_references, new_grader.where(edited, both))
 
 
 def anchor_scores(grading: GradingSession, name: str, old: LoadedRun, new: LoadedRun) -> AnchorScores:

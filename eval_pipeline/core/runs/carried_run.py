@@ -13,7 +13,7 @@ from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.case_scores import MISSING, Bounds, Floats, Grades, Mask, pick, slots_of
 from eval_pipeline.core.results.releases import CarriedBaseline
 from eval_pipeline.core.results.scoring import ScoreRow
-from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, choose, erased_on_either_side
+from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, erased_on_either_side
 from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
 
 
@@ -107,11 +107,10 @@ class CarriedRun(BaselineRun):
 
 def _with_added_unknown(contract: Contract, scores: Scores) -> Scores:
     """The scores, with the metric's whole range where they are NaN."""
+    added = {metric: np.flatnonzero(np.isnan(bounds.low)) for metric, bounds in scores.items()}
     return {
-        metric: choose(
-            np.isnan(bounds.low), Bounds(*(np.full(len(bounds.low), end) for end in contract.ranges[metric])), bounds
-        )
-        for metric, bounds in scores.items()
+        metric: scores[metric].with_cases(places, contract.metrics[metric].unscored(contract.cases, places))
+        for metric, places in added.items()
     }
 
 

@@ -6,7 +6,7 @@ An untouched case keeps its score. A changed case may have any score, and an add
 import numpy as np
 
 from eval_pipeline.core.contracts.diff import Diff
-from eval_pipeline.core.results.case_scores import Bounds, Floats, Mask
+from eval_pipeline.core.results.case_scores import Bounds, Mask
 
 Scores = dict[str, Bounds]  # per metric
 
@@ -38,18 +38,9 @@ def carry_scores(diff: Diff, scores: Scores) -> Scores:
     carried = {}
     for metric, measured in diff.new.metrics.items():
         before = scores[diff.metrics.get(metric) or next(iter(scores))][diff.old_core]
-        keeps = _untouched(diff, metric) | np.isnan(before.low)
-        low, high = np.full((2, len(diff.new.cases)), np.nan)
-        low[diff.new_core] = np.where(keeps, before.low, measured.range[0])
-        high[diff.new_core] = np.where(keeps, before.high, measured.range[1])
-        carried[metric] = bounds_of(low, high)
+        keeps, left_out = _untouched(diff, metric), np.isnan(before.low)
+        unscored = measured.unscored(diff.new.cases, np.arange(len(diff.new.cases)))
+        drawn = np.zeros(len(diff.new.cases), np.bool_)
+        drawn[diff.new_core] = ~left_out
+        carried[metric] = unscored.with_cases(diff.new_core[keeps], before[np.flatnonzero(keeps)]).only(drawn)
     return carried
-
-
-def bounds_of(low: Floats, high: Floats) -> Bounds:
-    """Bounds with a single array, where no case has two ends."""
-    return Bounds(low, high if (low < high).any() else low)
-
-
-def choose(where: Mask, these: Bounds, others: Bounds) -> Bounds:
-    return bounds_of(np.where(where, these.low, others.low), np.where(where, these.high, others.high))

@@ -10,14 +10,16 @@ from eval_pipeline.core.common.errors import PlainError, suggest
 from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
-from eval_pipeline.core.results.case_scores import Bounds, Indices
+from eval_pipeline.core.contracts.metrics import Metric
+from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankRow, Unranked
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.costs import Costs
 from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
 from eval_pipeline.core.runs.rank_changes import add_rank_changes
 from eval_pipeline.core.runs.ruler import by_ruler, latest_runs, newest_ruler, of_other_ruler
-from eval_pipeline.core.stats.ranks import merits, rank_systems
+from eval_pipeline.core.stats.intervals import Groups
+from eval_pipeline.core.stats.ranks import rank_systems
 
 _FIGURES = ("n", "estimate", "lower", "upper", "at_least", "at_most")
 
@@ -126,16 +128,17 @@ def _rows(
     ]
     slices = SliceScores(contract, shared)
     figures = [_figures(loaded, slices, whole=len(shared) == len(cases)) for loaded in runs]
-    included = np.isin(np.arange(len(cases)), shared)
+    groups = slices.groups
+    ends = np.cumsum(groups.sizes)
     for metric in only.metrics:
         measured = contract.metrics[metric]
-        scores = [loaded.scores(metric) for loaded in runs]
-        stacked = Bounds(np.column_stack([one.low for one in scores]), np.column_stack([one.high for one in scores]))
-        merit = merits(stacked, measured.range, lower_is_better=measured.better == "lower")
-        for name, members in cases.members.items():
-            if only.slice not in (None, name) or not len(among := members[included[members]]):
+        merit, leverage = _merits(measured, groups, [loaded.scores(metric) for loaded in runs])
+        for index, name in enumerate(slices.names):
+            if only.slice not in (None, name):
                 continue
-            ranks = rank_systems(merit[among], cases.weight[among], cases.family_codes[among])
+            entries = slice(ends[index] - groups.sizes[index], ends[index])
+            among = groups.cases[entries]
+            ranks = rank_systems(merit[entries], cases.weight[among], cases.family_codes[among], leverage[index])
             rank, best, worst = ranks.rank.tolist(), ranks.best.tolist(), ranks.worst.tolist()
             rows += [
                 RankRow(
@@ -150,6 +153,17 @@ def _rows(
                 for place in sorted(range(len(runs)), key=rank.__getitem__)
             ]
     return rows
+
+
+def _merits(metric: Metric, groups: Groups, scores: list[Bounds]) -> tuple[Bounds, Floats]:
+    """What `rank_systems` takes: a row per entry and a column per system, and each slice's leverage."""
+    estimator = metric.estimator
+    systems = [estimator.linear(groups, one).times(metric.sign) for one in scores]
+    unit = np.repeat(estimator.unit(estimator.limits(groups, scores[0])[0]), groups.sizes)[:, None]
+    low = np.column_stack([one.values.low for one in systems]) / unit
+    all_scored = all(one.low is one.high for one in scores)
+    high = low if all_scored else np.column_stack([one.values.high for one in systems]) / unit
+    return Bounds(low, high), np.max([one.leverage for one in systems], axis=0)
 
 
 def _figures(loaded: LoadedRun, slices: SliceScores, *, whole: bool) -> dict[tuple[str, str], dict[str, Any]]:

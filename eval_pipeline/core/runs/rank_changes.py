@@ -6,11 +6,10 @@ import numpy as np
 
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract, match_metrics
-from eval_pipeline.core.results.case_scores import Bounds
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankChange
 from eval_pipeline.core.runs.history import History, LoadedRun
 from eval_pipeline.core.runs.ruler import latest_runs, newest_ruler
-from eval_pipeline.core.stats.ranks import merits, places
+from eval_pipeline.core.stats.ranks import places
 
 
 def add_rank_changes(board: Leaderboard, history: History, contract: Contract, runs: list[LoadedRun]) -> None:
@@ -84,7 +83,6 @@ def _restated(history: History, before: LoadedRun, now: LoadedRun) -> LoadedRun 
 def _standing(runs: list[LoadedRun], metric: str) -> tuple[list[float | None], list[int]]:
     """Each run's score on the whole suite, and its rank among these."""
     rows = [next(row for row in loaded.rows if (row.metric, row.slice) == (metric, ALL)) for loaded in runs]
-    measured = runs[0].contract.metrics[metric]
-    scores = Bounds(np.array([row.at_least for row in rows]), np.array([row.at_most for row in rows]))
-    merit = merits(scores, measured.range, lower_is_better=measured.better == "lower")
-    return [row.estimate for row in rows], places(merit.low).tolist()
+    sign = runs[0].contract.metrics[metric].sign
+    at_worst = np.array([min(row.at_least * sign, row.at_most * sign) for row in rows])
+    return [row.estimate for row in rows], places(at_worst).tolist()

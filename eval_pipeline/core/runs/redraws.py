@@ -42,7 +42,7 @@ def scores_drawn(loaded: LoadedRun, *, without_unscored: bool = False) -> dict[s
     """The run's scores per metric, with NaN for the cases that it left out."""
     scores = {metric: loaded.scores(metric) for metric in loaded.contract.metrics}
     if without_unscored:  # a case that was left out is unscored too
-        return {metric: Bounds(values := bounds.values, values) for metric, bounds in scores.items()}
+        return {metric: bounds.only(bounds.known).at_end(high=False) for metric, bounds in scores.items()}
     if loaded.run.whole:
         return scores
     drawn = np.zeros(len(loaded.contract.cases), np.bool_)

@@ -1,13 +1,13 @@
 """Scores over several draws of one system, and the interval for a difference on these very cases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
-from eval_pipeline.core.stats.intervals import Groups, reach
+from eval_pipeline.core.stats.intervals import Groups, Linear, reach
 
 _MOST_DRAWN_ONCE = 0.1  # of a slice's weight; with more, its noise counts as not measured
 
@@ -25,11 +25,19 @@ class DrawScores:
 
     @cached_property
     def mean(self) -> Bounds:
+        """Samples are pooled and not averaged, as if the draws were further repeats."""
         if len(self.draws) == 1:
             return self.draws[0]
         low = self._mean([draw.low for draw in self.draws])
         all_scored = all(draw.low is draw.high for draw in self.draws)
-        return Bounds(low, low if all_scored else self._mean([draw.high for draw in self.draws]))
+        return Bounds(low, low if all_scored else self._mean([draw.high for draw in self.draws]), self._samples())
+
+    def _samples(self) -> Bounds | None:
+        if not (samples := [draw.samples for draw in self.draws if draw.samples]):
+            return None
+        low = np.concatenate([one.low for one in samples], axis=1)
+        all_known = all(one.low is one.high for one in samples)
+        return Bounds(low, low if all_known else np.concatenate([one.high for one in samples], axis=1))
 
     def _mean(self, draws: list[Floats]) -> Floats:
         # Rounded, so that equal scores in every draw have that very score as their mean.
@@ -38,26 +46,27 @@ class DrawScores:
 
     def assuming(self, *, high: bool) -> "DrawScores":
         """With every unscored case at one end of its bounds."""
-        ends = (draw.high if high else draw.low for draw in self.draws)
-        return DrawScores([Bounds(scores, scores) for scores in ends], self.exact)
+        return DrawScores([draw.at_end(high=high) for draw in self.draws], self.exact)
 
     def is_measured(self, groups: Groups) -> Mask:
         """For each slice, whether enough of it was drawn twice to tell its noise."""
         return np.asarray(self.exact | (groups.mean((self.counts < 2).astype(np.float64)) <= _MOST_DRAWN_ONCE))
 
-    def noise(self, groups: Groups, span: float) -> Floats:
-        """The variance of each slice's mean between sets of draws. The cases of a family may move together.
+    def noise(self, groups: Groups, linear: Callable[[Groups, Bounds], Linear], span: float) -> Floats:
+        """The variance of each slice's figure between sets of draws. The cases of a family may move together.
 
         A case with one draw is taken to vary as much as a score in this span can. So is an unscored one.
         """
         if self.exact:
             return np.zeros(groups.count)
-        counts, mean = self.counts, self.mean
-        unknown = (counts < 2) | ~mean.known
-        variance = groups.squared_family_sums(np.where(unknown, span / 2 / np.sqrt(np.maximum(counts, 1)), 0))
+        counts, centre = self.counts[groups.cases], linear(groups, self.mean.at_end(high=False))
+        unknown = (counts < 2) | ~self.mean.known[groups.cases]
+        widest = np.where(unknown, span / 2 / np.sqrt(np.maximum(counts, 1)), 0)
+        variance = groups.squared_family_sums(widest) * centre.leverage
         scale = np.where(unknown, 0, 1 / np.sqrt(np.maximum(counts * (counts - 1), 1)))
         for draw in self.draws if len(self.draws) > 1 else ():
-            variance += groups.squared_family_sums(np.nan_to_num(draw.low - mean.low) * scale)
+            own = linear(groups, self.mean.where(np.isnan(draw.low), draw).at_end(high=False))
+            variance += groups.squared_family_sums(np.nan_to_num(own.values.low - centre.values.low) * scale)
         return variance
 
 
@@ -68,6 +77,9 @@ class SuiteDifference:
     groups: Groups
     candidate: DrawScores
     baseline: DrawScores
+    difference: Linear
+    candidate_noise: Floats
+    baseline_noise: Floats
     span: float  # of the metric's range
 
     @cached_property
@@ -75,25 +87,18 @@ class SuiteDifference:
         return self.candidate.is_measured(self.groups) & self.baseline.is_measured(self.groups)
 
     @cached_property
-    def candidate_noise(self) -> Floats:
-        return self.candidate.noise(self.groups, self.span)
-
-    @cached_property
-    def baseline_noise(self) -> Floats:
-        return self.baseline.noise(self.groups, self.span)
-
-    @cached_property
     def _concentration(self) -> Floats:
         """It allows for flips that no draw has shown yet, so it goes by the side with the fewer draws."""
         noisy = [np.maximum(side.counts, 1) for side in (self.candidate, self.baseline) if not side.exact]
         if not noisy:
             return np.zeros(self.groups.count)
-        return self.groups.squared_family_sums(1 / np.sqrt(np.min(noisy, axis=0)))
+        fewest = np.min(noisy, axis=0)[self.groups.cases]
+        return self.groups.squared_family_sums(1 / np.sqrt(fewest)) * self.difference.leverage
 
     @cached_property
     def _bounds(self) -> tuple[Floats, Floats]:
-        difference = self.candidate.mean - self.baseline.mean
-        return self.groups.mean(difference.low), self.groups.mean(difference.high)
+        values = self.difference.values
+        return self.groups.mean_of_entries(values.low), self.groups.mean_of_entries(values.high)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         (low, high), no_skew = self._bounds, np.zeros(self.groups.count)

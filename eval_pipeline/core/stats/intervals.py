@@ -50,17 +50,35 @@ class Estimates:
         return np.maximum(self.upper - self.mean, self.mean - self.lower)
 
 
+@dataclass(frozen=True)
+class Linear:
+    """Each slice's figure, written as the weighted mean of a value for each entry of its `Groups`."""
+
+    values: Bounds
+    leverage: Floats  # per slice, how many times as far as in a plain mean a single family can move the figure
+
+    def times(self, factor: float) -> "Linear":
+        low, high = (self.values.low, self.values.high)[:: 1 if factor > 0 else -1]
+        return Linear(Bounds(scaled := low * factor, scaled if low is high else high * factor), self.leverage)
+
+    def __add__(self, other: "Linear") -> "Linear":
+        return Linear(self.values - other.times(-1).values, np.maximum(self.leverage, other.leverage))
+
+
 class Groups:
-    """Slices of cases that have weights and families. Built once, it serves every metric and system."""
+    """Slices of cases that have weights and families. Built once, it serves every metric and system.
+
+    An entry is a case within a slice. Entries run slice by slice, and `cases` has the case of each.
+    """
 
     def __init__(
         self, members: Sequence[Indices], weight: Floats, family: Indices, bootstrap: Bootstrap | None = None
     ) -> None:
         self.count = len(members)
         self.sizes = np.array([len(cases) for cases in members], np.int64)
-        self._cases = np.concatenate(members)
+        self.cases = np.concatenate(members)
         self._slice = np.repeat(np.arange(self.count), self.sizes)
-        self._weight = weight[self._cases]
+        self._weight = weight[self.cases]
         self._families, self._bootstrap = family, bootstrap
         self._starts = (np.cumsum(self.sizes) - self.sizes)[self.sizes > 0]
         self.weight = np.where(self.sizes > 0, self._sum(self._weight), np.nan)
@@ -72,16 +90,19 @@ class Groups:
         return sums
 
     def mean(self, values: Floats) -> Floats:
-        return self._sum(values[self._cases] * self._weight) / self.weight
+        return self.mean_of_entries(values[self.cases])
+
+    def mean_of_entries(self, entries: Floats) -> Floats:
+        return self._sum(entries * self._weight) / self.weight
 
     def tally(self, flags: Mask) -> Indices:
-        return np.bincount(self._slice[flags[self._cases]], minlength=self.count)
+        return np.bincount(self._slice[flags[self.cases]], minlength=self.count)
 
     @cached_property
     def _clusters(self) -> tuple[Indices, Indices, Floats]:
         """A cluster is a family within a slice: each entry's cluster, and each cluster's slice and weight."""
         span = int(self._families.max(initial=0)) + 1
-        pairs = self._slice * span + self._families[self._cases]
+        pairs = self._slice * span + self._families[self.cases]
         if (pairs[1:] >= pairs[:-1]).all():  # as where related cases have neighbouring ids
             first = np.diff(pairs, prepend=-1) > 0
             keys, cluster = pairs[first], np.cumsum(first) - 1
@@ -101,34 +122,39 @@ class Groups:
     def effective_families(self) -> Floats:
         return 1 / np.where(self.sizes > 0, self._per_slice(self._share**2), np.nan)
 
-    def residuals(self, values: Floats) -> Floats:
+    def residuals(self, entries: Floats) -> Floats:
         """What each entry adds to its slice's error: its share of the weight, times its distance from the mean."""
-        return self._weight / self.weight[self._slice] * (values[self._cases] - self.mean(values)[self._slice])
+        return self._weight / self.weight[self._slice] * (entries - self.mean_of_entries(entries)[self._slice])
 
     def standard_error(self, residuals: Floats) -> Floats:
         by_family = np.bincount(self._clusters[0], residuals, len(self._share))
         return np.sqrt(self._per_slice(by_family**2 / np.maximum(1 - self._share, 1e-12)))
 
-    def squared_family_sums(self, values: Floats) -> Floats:
+    def squared_family_sums(self, entries: Floats) -> Floats:
         """Per slice, the sum over its families of the square of what each adds to the weighted mean of these."""
-        parts = self._weight / self.weight[self._slice] * values[self._cases]
+        parts = self._weight / self.weight[self._slice] * entries
         return self._per_slice(np.bincount(self._clusters[0], parts, len(self._share)).astype(np.float64) ** 2)
 
     def estimate(self, values: Bounds, scale: tuple[float, float], level: float = LEVEL) -> Estimates:
+        """The weighted mean of a value per case."""
+        return self.estimate_linear(Linear(values[self.cases], np.ones(self.count)), scale, level)
+
+    def estimate_linear(self, linear: Linear, scale: tuple[float, float], level: float = LEVEL) -> Estimates:
         """The lower limit takes every unscored case at its lowest, and the upper limit at its highest."""
-        at_least, lower, upper, methods = self._interval(values.low, scale, level)
+        values = linear.values
+        at_least, lower, upper, methods = self._interval(values.low, linear.leverage, scale, level)
         at_most = at_least
         if values.high is not values.low:
-            at_most, _, upper, upper_methods = self._interval(values.high, scale, level)
+            at_most, _, upper, upper_methods = self._interval(values.high, linear.leverage, scale, level)
             methods = [a if a == b else f"{a} and {b}" for a, b in zip(methods, upper_methods, strict=True)]
         return Estimates(at_least, at_most, lower, upper, methods)
 
     def _interval(
-        self, values: Floats, scale: tuple[float, float], level: float
+        self, entries: Floats, leverage: Floats, scale: tuple[float, float], level: float
     ) -> tuple[Floats, Floats, Floats, list[str]]:
         lo, hi = scale
         cluster, slices, weight = self._clusters
-        weighted = values[self._cases] * self._weight
+        weighted = entries * self._weight
         mean = np.clip(self._sum(weighted) / self.weight, lo, hi)
         sums = np.bincount(cluster, weighted, len(weight)).astype(np.float64)
         error = (sums - mean[slices] * weight) / self.weight[slices]
@@ -142,6 +168,7 @@ class Groups:
                 # A few heavy families may agree by chance, so the spread of the light ones counts for them too.
                 floor = concentration / (1 - concentration) * self._per_slice(squared / self._share)
                 variance = np.where(floor > variance * (1 + 1e-9), floor, variance)  # never by rounding alone
+            concentration = concentration * leverage
             skew = np.nan_to_num(self._per_slice(squared * error) / (concentration * self._per_slice(squared)))
 
         down, up = (

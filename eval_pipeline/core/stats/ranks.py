@@ -22,21 +22,16 @@ class Ranks:
     worst: Indices
 
 
-def merits(scores: Bounds, scale: tuple[float, float], *, lower_is_better: bool) -> Bounds:
-    """Scores as shares of their range, from 0 for the worst to 1 for the best."""
-    lo, hi = scale
-    if lower_is_better:
-        return Bounds((hi - scores.high) / (hi - lo), (hi - scores.low) / (hi - lo))
-    return Bounds((scores.low - lo) / (hi - lo), (scores.high - lo) / (hi - lo))
-
-
 def places(merit: Floats) -> Indices:
     """One more than the number of systems with a greater merit."""
     return np.asarray(1 + (merit[None, :] > merit[:, None] + _ROUNDING).sum(axis=1))
 
 
-def rank_systems(merit: Bounds, weight: Floats, family: Indices) -> Ranks:
-    """`merit` has a row per case and a column per system. A system is ranked by the least that it may have."""
+def rank_systems(merit: Bounds, weight: Floats, family: Indices, leverage: float = 1) -> Ranks:
+    """`merit` has a row per case and a column per system. It is in shares of the metric's unit, and higher is better.
+
+    A system is ranked by the least that it may have.
+    """
     count = merit.low.shape[1]
     # A system with unscored cases has a second column, for the most that it may have.
     gaps = np.flatnonzero((merit.low != merit.high).any(axis=0))
@@ -47,7 +42,7 @@ def rank_systems(merit: Bounds, weight: Floats, family: Indices) -> Ranks:
     parts, share = _by_family(columns - columns[:, :1], weight / weight.sum(), family)
     ahead = np.zeros((count, count), np.bool_)
     if len(share) > 1 and share.max() < 1 - _ROUNDING:
-        ahead = _clearly_ahead(parts, share, most)
+        ahead = _clearly_ahead(parts, share, most, leverage)
     return Ranks(places(parts.sum(axis=0)[:count]), 1 + ahead.sum(axis=0), count - ahead.sum(axis=1))
 
 
@@ -75,7 +70,7 @@ def _cubes(parts: Floats) -> Floats:
     return np.asarray(own[:, None] - own[None, :] - 3 * (products - products.T))
 
 
-def _clearly_ahead(parts: Floats, share: Floats, most: Indices) -> Mask:
+def _clearly_ahead(parts: Floats, share: Floats, most: Indices, leverage: float) -> Mask:
     """Whether system i, at the least, is ahead of system j at the most, allowing for the number of pairs."""
     count, means = len(most), parts.sum(axis=0)
     lead, residuals = means[:, None] - means[None, :], parts - share[:, None] * means
@@ -87,7 +82,7 @@ def _clearly_ahead(parts: Floats, share: Floats, most: Indices) -> Mask:
     clear = _step_down(statistic[leader, other], leader, most[other], residuals)
     ahead = np.zeros((count, count), np.bool_)
     ahead[leader[clear], other[clear]] = True
-    return ahead & _clear_alone(residuals, lead, share)[:count, most] if clear.any() else ahead
+    return ahead & _clear_alone(residuals, lead, share, leverage)[:count, most] if clear.any() else ahead
 
 
 def _statistics(parts: Floats, lead: Floats, share: Floats) -> Floats:
@@ -102,11 +97,12 @@ def _statistics(parts: Floats, lead: Floats, share: Floats) -> Floats:
     return np.asarray(lead / np.sqrt(np.where(lead > 0, variance, 1)))
 
 
-def _clear_alone(residuals: Floats, lead: Floats, share: Floats) -> Mask:
+def _clear_alone(residuals: Floats, lead: Floats, share: Floats, leverage: float) -> Mask:
     """Whether each lead's default interval is above 0, so that no two are told apart here and not in a comparison."""
     concentration, squares = share @ share, _squares(residuals)
     floor = concentration / (1 - concentration) * _squares(residuals / np.sqrt(share)[:, None])
     variance = np.maximum(_squares(residuals / np.sqrt(1 - share)[:, None]), floor)
+    concentration *= leverage
     skew = _cubes(residuals) / (concentration * np.where(squares > 0, squares, 1))
     return lead > reach(-skew, 1 + lead, variance, np.asarray(concentration), LEVEL)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 import msgspec
+import numpy as np
 
 from eval_pipeline.core.common.errors import PlainError, counted
 from eval_pipeline.core.comparison.bridge import (
@@ -14,6 +15,7 @@ from eval_pipeline.core.comparison.bridge import (
     rank_changes,
 )
 from eval_pipeline.core.comparison.contract_pair import ContractPair
+from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.project.approval import class_of, steps_between, unfit_to_bridge
 from eval_pipeline.core.project.project import Project, Suite, Where
@@ -115,7 +117,8 @@ def run_bridge(scoring: RunRecorder, before: Contract, after: Contract, sources:
     # A proposal's claims are about one step, so only a bridge over that step can test them.
     moving = [step for step in steps if step.change_class != "metadata"] or steps
     if len(moving) == 1 and moving[0].proposal and steps[-1] is after.manifest:
-        margins = {metric: contracts.margin(metric) for metric in by_metric}
+        old_scores = {row.metric: np.array([row.old_core], np.float64) for row in result.rows if row.slice == ALL}
+        margins = {metric: float(contracts.margins(metric, old)[0]) for metric, old in old_scores.items()}
         result.claims = check_claims(moving[0].proposal, result.labels, result.rows, margins)
     head = {name: getattr(result, name) for name in Bridge.__struct_fields__ if hasattr(result, name)}
     suite.store.save(Bridge(**head, id=result.bridge, result=msgspec.to_builtins(result)))

@@ -181,7 +181,7 @@ def subset_rows(contracts: ContractPair, anchor: str, old: LoadedRun, new: Loade
                 shift=number(shift.mean[index]),
                 lower=float(shift.lower[index]),
                 upper=float(shift.upper[index]),
-                finding=finding(shift.lower[index], shift.upper[index], contracts.margin(metric)),
+                finding=finding(shift.lower[index], shift.upper[index], contracts.margins(metric, old_means)[index]),
             )
             for index, name in enumerate(contracts.names)
             if groups.sizes[index]

@@ -186,7 +186,10 @@ class ReferenceLabels:
             if row.finding == "holds" or row.delta is None:
                 continue
             groups = self._groups([np.arange(len(old))], self._passes(self.truth) == CLASSES[row.labels])
-            families, error = groups.effective_families[0], groups.standard_error(groups.residuals(gain))[0]
+            families, error = (
+                groups.effective_families[0],
+                groups.standard_error(groups.residuals(gain[groups.cases]))[0],
+            )
             more = more_families_needed(families, row.delta, error, against.margin, SETTLING_CHANCE)
             needed[row.labels] = _rounded_up(more * row.n / families)
         return needed

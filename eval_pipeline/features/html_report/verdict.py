@@ -173,7 +173,7 @@ def tone_of(data: ReportData, row: CompareRow) -> str:
     """Good or bad only where the interval leaves out zero."""
     if row.lower is None or row.upper is None or row.lower <= 0 <= row.upper or row.label == "bridged":
         return "none"
-    return "good" if (row.lower > 0) == (data.contract.metrics[row.metric].better == "higher") else "bad"
+    return "good" if row.lower * data.contract.metrics[row.metric].sign > 0 else "bad"
 
 
 def _movement(data: ReportData, row: GateRow) -> str:

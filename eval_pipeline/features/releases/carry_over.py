@@ -18,7 +18,7 @@ from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.render.numbers import calls_made
 from eval_pipeline.core.results.case_scores import MISSING, Indices, Mask
 from eval_pipeline.core.runs.carried_run import CarriedRun
-from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, choose, why_all_touched
+from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, why_all_touched
 from eval_pipeline.core.runs.draws import Draws
 from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, LoadedRun
 from eval_pipeline.core.runs.redraws import scores_drawn
@@ -205,9 +205,9 @@ class CarryOver:
         for loaded, carried in zip(self.regraded[1:], self._carried_further, strict=True):
             scores = {}
             for metric, bounds in scores_drawn(loaded).items():
-                merged = choose(~bounds.known & carried.scores[metric].known, carried.scores[metric], bounds)
+                merged = carried.scores[metric].where(~bounds.known & carried.scores[metric].known, bounds)
                 kept = merged.only(merged.known | ~first[metric].known)
-                scores[metric] = choose(merged.known, merged, kept)
+                scores[metric] = merged.where(merged.known, kept)
             draws.append(CountedDraw(loaded.run.id, scores))
         return draws
 

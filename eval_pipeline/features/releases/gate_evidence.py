@@ -16,7 +16,7 @@ from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.project.sampling import quick_order
 from eval_pipeline.core.results.case_scores import Floats, Indices, Mask
 from eval_pipeline.core.results.releases import ADDED, Tier
-from eval_pipeline.core.stats.draws import DrawScores, SuiteDifference
+from eval_pipeline.core.stats.draws import DrawScores
 from eval_pipeline.core.stats.sequential import FIRST_FAMILIES
 
 
@@ -102,10 +102,11 @@ class MetricEvidence:
             comparison = dataclasses.replace(comparison, candidate=candidate.mean, baseline=before)
         self.comparison, self._groups = comparison, comparison.contracts.new_full
         spec = comparison.contracts.new.spec
-        self.grader, self.claim = spec.all_metrics[comparison.metric], spec.gate.claim
-        self.sign, self._span = 1 if self.grader.better == "higher" else -1, self.grader.range[1] - self.grader.range[0]
-        on_suite = self.claim == "suite"
-        self._suite = SuiteDifference(self._groups, candidate, baseline, self._span) if baseline and on_suite else None
+        self.metric, self.claim = spec.all_metrics[comparison.metric], spec.gate.claim
+        self.sign, self._estimator = self.metric.sign, self.metric.estimator
+        self._suite = None
+        if baseline and self.claim == "suite":
+            self._suite = self._estimator.suite_difference(self._groups, candidate, baseline)
         self._comparisons, self._suite_intervals = {comparison.level: comparison}, dict[float, tuple[Floats, Floats]]()
 
     def assuming(self, end: Literal["worst", "best"]) -> "MetricEvidence":
@@ -126,7 +127,12 @@ class MetricEvidence:
     @cached_property
     def baseline_bounds(self) -> tuple[Floats, Floats]:
         assert self._baseline
-        return self._groups.mean(self._baseline.mean.low), self._groups.mean(self._baseline.mean.high)
+        return self._estimator.limits(self._groups, self._baseline.mean)
+
+    @cached_property
+    def units(self) -> Floats:
+        """Per slice, what the margin and the budget are shares of."""
+        return self._estimator.unit(self.comparison.baseline_figures)
 
     def at_level(self, level: float) -> Comparison:
         if level not in self._comparisons:
@@ -148,19 +154,18 @@ class MetricEvidence:
         return [int(self.candidate.counts[cases].min()) if len(cases) else 0 for cases in members]
 
     @cached_property
-    def unscored_shares(self) -> Floats:
-        scores = self.candidate.mean
-        return self._groups.mean(scores.high - scores.low)
+    def unscored_spread(self) -> Floats:
+        """Per slice, how far the candidate's unscored cases can move its figure."""
+        least, most = self._estimator.limits(self._groups, self.candidate.mean)
+        return np.round(most - least, 14)
 
     def population_change(self, index: int, level: float) -> Change:
         row = self.at_level(level).rows[index]
         assert row.lower is not None and row.upper is not None
-        low = row.delta if row.delta is not None else float(self.at_level(level).lowest_changes(row.label)[index])
-        high = low if row.delta is not None else low + float(self.unscored_shares[index])
-        if self.bounded[index]:
-            high += float(self.baseline_bounds[1][index] - self.baseline_bounds[0][index])
+        changes = self.at_level(level).changes(row.label)
+        low, high = (tidy(end[index]) for end in (changes.at_least, changes.at_most))
         (worse, better), z = self.signed(row.lower, row.upper), NormalDist().inv_cdf((1 + level) / 2)
-        unseen = z * z / float(self._groups.effective_families[index]) * self._span
+        unseen = z * z / float(self._groups.effective_families[index]) * float(self.units[index])
         return Change(worse, *self.signed(low, high), better, z, min(unseen, self.signed(low, high)[0] - worse))
 
     def change(self, index: int, level: float, *, whole: bool) -> Change:
@@ -176,7 +181,7 @@ class MetricEvidence:
 
     @cached_property
     def _candidate_noise(self) -> tuple[Mask, Floats]:
-        noise = self._suite.candidate_noise if self._suite else self.candidate.noise(self._groups, self._span)
+        noise = self._suite.candidate_noise if self._suite else self._estimator.noise(self._groups, self.candidate)
         return self.candidate.is_measured(self._groups), noise
 
     def after_more_draws(self, index: int, change: Change) -> tuple[float, float]:

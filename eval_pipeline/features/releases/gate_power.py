@@ -27,11 +27,11 @@ def gate_power(spec: SuiteSpec, cases: Cases) -> GatePower:
     # With one draw, the claim `suite` has only the population's interval to go by.
     suite_draws = spec.gate.most_draws if spec.gate.claim == "suite" and spec.gate.most_draws > 1 else None
     rows, population_chance = [], 1.0
-    for metric, measured in spec.all_metrics.items():
+    for metric in spec.all_metrics:
         for name, families in zip(names, sizes.tolist(), strict=True):
             if not (rule := row_limits(spec, metric, name)).required:
                 continue
-            margin = rule.allowed / (measured.range[1] - measured.range[0])
+            margin = rule.allowed
             chance, needed, wider = _figures(round(families), margin, suite_draws)
             population_chance *= power.pass_chance(round(families), margin)
             rows.append(

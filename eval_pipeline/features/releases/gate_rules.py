@@ -120,7 +120,7 @@ class _Metric:
     ) -> None:
         self._evidence, self._coverage, self._level = evidence, coverage, level.passing
         self._level_of_any, self._level_of_required = level.failing_among(tested), level.failing_among(required)
-        self._contracts, self._grader, self._sign = evidence.comparison.contracts, evidence.grader, evidence.sign
+        self._contracts, self._metric, self._sign = evidence.comparison.contracts, evidence.metric, evidence.sign
         self._scores = evidence.candidate.mean
         self._unscored = self._contracts.new_full.tally(~self._scores.known)
         self._redraws = redraws and not evidence.candidate.exact
@@ -129,6 +129,7 @@ class _Metric:
         # A slice that the quick tier has not reached still has to be decided, if the gate asks anything of it.
         asks = self._coverage.tier == "quick"
         rows, added = [], self._coverage.added
+        rules = [rule.in_unit(unit) for rule, unit in zip(rules, self._evidence.units.tolist(), strict=True)]
         for index, (row, rule) in enumerate(zip(self._evidence.at_level(self._level).rows, rules, strict=True)):
             if added is not None and added[members := self._members(index)].all() and len(members):
                 if len(self._coverage.covered(members)) or (asks and rule.must_decide):
@@ -176,7 +177,7 @@ class _Metric:
             reason=no_finding.why,
             n=len(cases),
             baseline=None,
-            candidate=number(groups_of(contract, [cases]).mean(self._scores.values)[0]),
+            candidate=number(self._metric.estimator.value(groups_of(contract, [cases]), self._scores)[0]),
             verdict=verdict,
             why=why,
             cause=cause,
@@ -210,7 +211,7 @@ class _Metric:
         elif verdict == "pass" and rule.required and self._coverage.tier != "partial":
             why = f"any drop is within the {_allowance(rule)}"
         elif verdict == "pass" and row.delta is not None and row.delta * self._sign < -rule.allowed - _SLACK:
-            drop = Scale(self._grader.range).amount(row.delta)
+            drop = Scale(self._metric.range).amount(row.delta)
             verdict, why = "inconclusive", f"it is {drop} worse, beyond the {_allowance(rule)}, but does not block"
         spent = verdict == "pass" and rule.budget and row.delta is not None and row.delta * self._sign < 0
         gate_row = GateRow(
@@ -263,7 +264,7 @@ class _Metric:
     def _say_what_would_settle(
         self, row: GateRow, index: int, change: Change | None, rule: Limits, whole: bool
     ) -> None:
-        if change and row.unscored and self._evidence.unscored_shares[index] >= rule.allowed:
+        if change and row.unscored and self._evidence.unscored_spread[index] >= rule.allowed:
             return  # its unscored cases alone leave room for the drop
         if (
             change
@@ -309,16 +310,15 @@ class _Metric:
         if not whole and self._coverage.tier == "partial":
             cases = largest_sample_within(contract, members, cases)
         if not len(cases):
-            return self._grader.range
-        score = groups_of(contract, [cases]).estimate(self._scores, self._grader.range, level)
+            return self._metric.range
+        score = self._metric.estimator.estimate(groups_of(contract, [cases]), self._scores, level)
         return (score.at_least[0], score.at_most[0]) if whole else (score.lower[0], score.upper[0])
 
     def _must_pass(self, members: Indices, rule: Limits) -> tuple[list[str], list[_Finding]]:
         """A case must reach the slice's minimum or, without one, the metric's best score."""
         bounds = self._scores[members]
         worse, better = (bounds.low, bounds.high) if self._sign > 0 else (-bounds.high, -bounds.low)
-        best = self._grader.range[self._sign > 0]
-        floor = (best if rule.minimum is None else rule.minimum) * self._sign - _SLACK
+        floor = (self._metric.best if rule.minimum is None else rule.minimum) * self._sign - _SLACK
         failed = self._contracts.new.cases.id.take(members[better < floor]).to_pylist()
         if failed:
             return failed[:100], [_Finding("fail", f"{counted(len(failed), 'must-pass case')} failed", "must_pass")]

@@ -54,7 +54,7 @@ class GateWording:
         return self._fail(row) if verdict == "fail" else self._undecided(row)
 
     def _sign(self, row: GateRow) -> int:
-        return 1 if self._contract.metrics[row.metric].better == "higher" else -1
+        return self._contract.metrics[row.metric].sign
 
     def _largest_drop(self, row: GateRow, *, beyond: bool = False) -> float:
         """The drop at the worse end of the row's interval, or of the population's."""

@@ -3,20 +3,21 @@
 import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from eval_pipeline.core.comparison.scores import slice_groups
+from eval_pipeline.core.comparison.scores import groups_of, slice_groups
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint
+from eval_pipeline.core.contracts.metrics import Metric
 from eval_pipeline.core.contracts.thresholds import limits_by_slice
-from eval_pipeline.core.results.case_scores import Bounds, Floats
+from eval_pipeline.core.results.case_scores import Bounds
 from eval_pipeline.core.runs.draws import RESUME_WITHIN
 from eval_pipeline.core.runs.history import CountedDraw, History, LoadedRun
 from eval_pipeline.core.runs.redraws import scores_drawn, served_the_same
 from eval_pipeline.core.stats.draws import DrawScores
-from eval_pipeline.core.stats.intervals import paired_scale
+from eval_pipeline.core.stats.intervals import Groups
 from eval_pipeline.core.store.records import Draw, RunHead
 from eval_pipeline.core.systems.draw_identity import seen_of, with_reads
 from eval_pipeline.core.systems.files_read import CONNECTED, changed_packages, declared, differences
@@ -73,11 +74,11 @@ def weigh_run(
     contract: Contract, draws: list[CountedDraw], own: Sequence[Scores], *, proven: bool
 ) -> list[CountedDraw]:
     """Another run's draws as they count beside the candidate's own; none if it seems to have been fixed since."""
-    gains = _gains(contract, [draw.scores for draw in draws], own)
-    worse, better = _beyond_noise(contract, gains)
-    if not proven and (worse or _is_only_worse(gains)):
+    sides = _side_by_side(contract, [draw.scores for draw in draws], own)
+    worse, better = _beyond_noise(sides)
+    if not proven and (worse or _is_only_worse(sides)):
         return []
-    counts_fully = proven and not better and not _is_well_ahead(contract, gains)
+    counts_fully = proven and not better and not _is_well_ahead(contract, sides)
     return draws if counts_fully else [replace(draw, against_only=True) for draw in draws]
 
 
@@ -141,46 +142,57 @@ def _all_draws(history: History, first: LoadedRun) -> list[CountedDraw]:
     ]
 
 
-def _gains(contract: Contract, draws: Sequence[Scores], others: Sequence[Scores]) -> dict[str, Floats]:
-    """Per metric, how much better each case is in these draws than in the others; NaN where either has no score."""
-    gains = {}
-    for metric, measured in contract.metrics.items():
-        means = (DrawScores([scores[metric] for scores in side]).mean.values for side in (draws, others))
-        gains[metric] = np.subtract(*means) * (1 if measured.better == "higher" else -1)
-    return gains
+class _Sides(NamedTuple):
+    """One metric in two sets of draws, with the slices cut down to the cases that both have scored."""
+
+    metric: Metric
+    groups: Groups
+    these: Bounds
+    others: Bounds
 
 
-def _is_only_worse(gains: dict[str, Floats]) -> bool:
+def _side_by_side(contract: Contract, draws: Sequence[Scores], others: Sequence[Scores]) -> list[_Sides]:
+    sides = []
+    for name, metric in contract.metrics.items():
+        one, other = (DrawScores([scores[name] for scores in side]).mean for side in (draws, others))
+        groups = slice_groups(contract)
+        if not (shared := one.known & other.known).all():
+            groups = groups_of(contract, [cases[shared[cases]] for cases in contract.cases.members.values()])
+        sides.append(_Sides(metric, groups, one.at_end(high=False).only(shared), other.at_end(high=False)))
+    return sides
+
+
+def _is_only_worse(sides: list[_Sides]) -> bool:
     """Whether some case is worse and none is better. Noise moves cases both ways, and a fix one."""
-    by_case = np.concatenate(list(gains.values()))
+    by_case = np.concatenate([(these.low - others.low) * metric.sign for metric, _, these, others in sides])
     return bool((by_case < 0).any() and not (by_case > 0).any())
 
 
-def _is_well_ahead(contract: Contract, gains: dict[str, Floats]) -> bool:
+def _is_well_ahead(contract: Contract, sides: list[_Sides]) -> bool:
     """Whether the gain on a required row is over half of what that row may drop.
 
     A service can get worse behind the same name. Its earlier draws would then outvote the few new ones, long before
     those prove anything.
     """
-    names, groups = list(contract.cases.members), slice_groups(contract)
-    for metric, gain in gains.items():
-        lead, shared = groups.mean(np.nan_to_num(gain)), groups.mean((~np.isnan(gain)).astype(np.float64))
-        rules = limits_by_slice(contract.spec, metric, names)
-        if (lead > shared * [rule.allowed / 2 if rule.required else np.nan for rule in rules]).any():
+    for metric, groups, these, others in sides:
+        ahead, behind = (metric.estimator.value(groups, scores) for scores in (these, others))
+        rules = limits_by_slice(contract.spec, metric.name, list(contract.cases.members))
+        allowed = metric.estimator.unit(ahead) * [rule.allowed if rule.required else np.nan for rule in rules]
+        if (np.round((ahead - behind) * metric.sign - allowed / 2, 12) > 0).any():
             return True
     return False
 
 
 def provably_differ(contract: Contract, draws: Sequence[Scores], others: Sequence[Scores]) -> tuple[bool, bool]:
     """Whether these draws are worse than the others on some row, beyond any noise; and whether they are better."""
-    return _beyond_noise(contract, _gains(contract, draws, others))
+    return _beyond_noise(_side_by_side(contract, draws, others))
 
 
-def _beyond_noise(contract: Contract, gains: dict[str, Floats]) -> tuple[bool, bool]:
-    groups, metrics = slice_groups(contract), contract.metrics
-    level = 1 - _FALSE_ALARMS / (groups.count * len(metrics))
-    estimates = []
-    for metric, gain in gains.items():
-        known = np.nan_to_num(gain)
-        estimates.append(groups.estimate(Bounds(known, known), paired_scale(metrics[metric].range), level))
-    return any((each.upper < 0).any() for each in estimates), any((each.lower > 0).any() for each in estimates)
+def _beyond_noise(sides: list[_Sides]) -> tuple[bool, bool]:
+    level = 1 - _FALSE_ALARMS / sum(side.groups.count for side in sides)
+    worse = better = False
+    for metric, groups, these, others in sides:
+        change = metric.estimator.difference(groups, these, others, level)
+        fell, rose = bool((change.upper < 0).any()), bool((change.lower > 0).any())
+        worse, better = worse or (fell, rose)[metric.sign < 0], better or (rose, fell)[metric.sign < 0]
+    return worse, better

@@ -1,0 +1,71 @@
+"""How a metric gets from its cases to a figure for each slice, with an interval. By default it is the weighted mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from eval_pipeline.core.results.case_scores import Bounds, Floats
+from eval_pipeline.core.stats.draws import DrawScores, SuiteDifference
+from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, paired_scale
+
+
+class Term(NamedTuple):
+    """One set of scores in a sum of figures. Across a change of contract, each side brings its own estimator."""
+
+    factor: float
+    estimator: "Estimator"
+    scores: Bounds
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """All that scoring, comparing, bridging, ranking and gating ask of a metric. Every answer is per slice of `groups`.
+
+    A figure that is no mean overrides `limits` and `linear`, from which the rest follows.
+    """
+
+    range: tuple[float, float]
+
+    def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
+        """The least and the most that the figure can be. They are equal unless a case is unscored."""
+        least = groups.mean(scores.low)
+        return least, least if scores.low is scores.high else groups.mean(scores.high)
+
+    def linear(self, groups: Groups, scores: Bounds) -> Linear:
+        """The figure as a weighted mean, which is what intervals, the noise between draws and ranks are made from."""
+        return Linear(Bounds(scores.low, scores.high)[groups.cases], np.ones(groups.count))
+
+    def unit(self, baseline: Floats) -> Floats:
+        """What a margin or a budget is a share of, given the baseline's figures."""
+        return np.full(len(baseline), self.range[1] - self.range[0])
+
+    def value(self, groups: Groups, scores: Bounds) -> Floats:
+        """The exact figure, or NaN where unscored cases leave it open."""
+        least, most = self.limits(groups, scores)
+        return np.where(least == most, least, np.nan)
+
+    def estimate(self, groups: Groups, scores: Bounds, level: float = LEVEL) -> Estimates:
+        return groups.estimate_linear(self.linear(groups, scores), self.range, level)
+
+    def contrast(
+        self, groups: Groups, terms: Sequence[Term], scale: tuple[float, float], level: float = LEVEL
+    ) -> Estimates:
+        """A sum of figures on the same cases, each times its factor, which is known to lie within `scale`."""
+        parts = [estimator.linear(groups, scores).times(factor) for factor, estimator, scores in terms]
+        return groups.estimate_linear(sum(parts[1:], parts[0]), scale, level)
+
+    def difference(self, groups: Groups, after: Bounds, before: Bounds, level: float = LEVEL) -> Estimates:
+        """One system's figure minus another's, under one contract."""
+        return self.contrast(groups, [Term(1, self, after), Term(-1, self, before)], paired_scale(self.range), level)
+
+    def noise(self, groups: Groups, draws: DrawScores) -> Floats:
+        """The variance of the figure between sets of draws."""
+        return draws.noise(groups, self.linear, self.range[1] - self.range[0])
+
+    def suite_difference(self, groups: Groups, candidate: DrawScores, baseline: DrawScores) -> SuiteDifference:
+        """The difference on these very cases, where only the noise between draws is uncertain."""
+        difference = self.linear(groups, candidate.mean) + self.linear(groups, baseline.mean).times(-1)
+        noise = self.noise(groups, candidate), self.noise(groups, baseline)
+        return SuiteDifference(groups, candidate, baseline, difference, *noise, self.range[1] - self.range[0])
