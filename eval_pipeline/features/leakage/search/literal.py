@@ -57,7 +57,7 @@ def _without_layout(text: bytes) -> bytes:
         return b" ".join(text.split())
     codes = np.frombuffer(text, np.uint8)  # the same, without an object for each word
     filled = codes != ord(" ")
-    return codes[filled | np.roll(filled, 1)].tobytes().strip()
+    return bytes(codes[filled | np.roll(filled, 1)]).strip()
 
 
 def _unescaped(escape: re.Match[str]) -> str:
