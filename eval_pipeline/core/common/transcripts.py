@@ -110,7 +110,7 @@ def _steps(message: dict[str, Any]) -> Iterator[tuple[Step, Any]]:
     if role in ("tool", "function"):
         yield Step(RESULT, _text(content), _text(message.get("name"))), message.get("tool_call_id")
         return
-    parts = [message] if role is None else content if isinstance(content, list) else [content]
+    parts: list[Any] = [message] if role is None else content if isinstance(content, list) else [content]
     listed = message.get("tool_calls") or message.get("function_call") or []
     calls = [*(part for part in parts if _type(part) in _CALLS), *(listed if isinstance(listed, list) else [listed])]
     results = [part for part in parts if _type(part) in _RESULTS]

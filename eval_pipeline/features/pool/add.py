@@ -24,6 +24,7 @@ from eval_pipeline.features.leakage.search.duplicates import Repeat, find_repeat
 from eval_pipeline.features.pool import traces
 from eval_pipeline.features.pool.candidates import GrowingDraft, next_step
 from eval_pipeline.features.pool.columns import CandidateColumns, find_columns, reader_for
+from eval_pipeline.features.pool.messages import messages_in
 from eval_pipeline.features.pool.personal_data import Redaction, Scanner, pseudonym
 
 
@@ -120,7 +121,7 @@ def _read_rows(
             continue
         inputs = {name: "" if value is None else value for name, value in inputs.items()}
         output = roles.get("output")
-        if turns := traces.messages_in(output):
+        if turns := messages_in(output):
             output = turns[-1].get("content") or output
         chat_answer = next((fit.answer for fit in fitted.values() if fit.answer), None)
         fields = {

@@ -18,7 +18,7 @@ from eval_pipeline.core.tables.reader import read_table
 from eval_pipeline.core.tables.write_xlsx import fitted, write_sheet
 from eval_pipeline.features.pool.candidates import GrowingDraft, by_ids, in_state, next_step
 from eval_pipeline.features.pool.columns import reader_for
-from eval_pipeline.features.pool.traces import messages_in
+from eval_pipeline.features.pool.messages import messages_in
 
 _DECISIONS: dict[str, CandidateState] = {
     **dict.fromkeys(("accept", "accepted", "yes", "y"), "accepted"),

@@ -1,16 +1,17 @@
-"""Reading exports of production traffic: nested rows, chat messages and OpenTelemetry's GenAI spans."""
+"""Reading exports of production traffic: nested rows, chat messages and spans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError, suggest
-from eval_pipeline.core.tables.column_paths import parse_nested
 from eval_pipeline.core.tables.reader import Table, read_table
+from eval_pipeline.features.pool.messages import messages_in
+from eval_pipeline.features.pool.span_files import read_console_export, spans_in
+from eval_pipeline.features.pool.spans import questions_table
 
 Shape = Literal["text", "chat", "other"]
 # Where exports usually have these, most likely first.
@@ -21,46 +22,16 @@ USUAL = {
     "family": ("family", "conversation", "conversation_id", "session_id", "sessionId", "thread_id"),
     "collected_at": ("timestamp", "created_at", "createdAt", "start_time", "startTime", "date"),
 }
-_MESSAGES = "gen_ai.input.messages"
-_FROM_SPAN = {"input": _MESSAGES, "output": "gen_ai.output.messages", "family": "gen_ai.conversation.id"}
 
 
 def read_traces(folder: Path, pattern: str, expected: Sequence[str], encoding: str | None) -> Table:
-    """Read any table. An export in OTLP's JSON gives a row per span, with a column per attribute."""
-    table = read_table(folder, pattern, [*expected, *(name for names in USUAL.values() for name in names)], encoding)
-    if not {"resourceSpans", "scopeSpans"} & table.columns.keys():
-        return table
-    spans = []
-    for place, row in enumerate(cells.decode(cells.objects(table.columns, len(table)))):
-        try:
-            spans += [(place, span) for resource in row.get("resourceSpans") or [row] for span in _spans(resource)]
-        except (AttributeError, LookupError, TypeError, ValueError):
-            raise PlainError(f"{table.where(place)}: these are not spans in OTLP's JSON. Export them again.") from None
-    if not any(_MESSAGES in span for _, span in spans):
-        raise PlainError(f"{table.name}: no span has '{_MESSAGES}'. Turn on the capture of message content.")
-    places, names = np.array([place for place, _ in spans]), dict.fromkeys(name for _, span in spans for name in span)
-    columns = {name: cells.encode([span.get(name) for _, span in spans]) for name in names}
-    columns |= {role: columns[name] for role, name in _FROM_SPAN.items() if name in columns}
-    return Table(table.name, table.files, columns, table.file_of_row[places], table.row_numbers[places])
-
-
-def _spans(resource: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    shared = _attributes((resource.get("resource") or {}).get("attributes"))
-    for scope in resource.get("scopeSpans") or ():
-        for span in scope.get("spans") or ():
-            identity = {"id": span.get("spanId"), "timestamp": span.get("startTimeUnixNano")}
-            yield {"source": shared.get("service.name"), **shared, **_attributes(span.get("attributes")), **identity}
-
-
-def _attributes(pairs: list[dict[str, Any]] | None) -> dict[str, Any]:
-    return {str(pair["key"]): _unwrapped(pair.get("value") or {}) for pair in pairs or ()}
-
-
-def _unwrapped(typed: dict[str, Any]) -> Any:
-    kind, value = next(iter(typed.items()), ("", None))
-    if kind == "arrayValue":
-        return list(map(_unwrapped, typed[kind].get("values", ())))
-    return _attributes(typed[kind].get("values")) if kind == "kvlistValue" else value
+    """Read any table. An export of spans gives a row for each question in its traces."""
+    usual = [name for names in USUAL.values() for name in names]
+    table = read_console_export(folder / pattern, encoding) or read_table(
+        folder, pattern, [*expected, *usual], encoding
+    )
+    spans = None if table.columns.keys() & USUAL["input"] else spans_in(table)
+    return table if spans is None else questions_table(table, spans)
 
 
 def lookup(table: Table, path: str) -> pa.Array | None:
@@ -106,26 +77,3 @@ def fitted_input(value: Any, shape: Shape) -> FittedInput:
         return FittedInput(turns or None, answer)
     asked = [turn.get("content") for turn in turns if turn["role"] == "user"]
     return FittedInput(asked[-1] if asked and isinstance(asked[-1], str) else None, answer, len(asked) > 1)
-
-
-def messages_in(value: Any) -> list[dict[str, Any]] | None:
-    """Chat messages in OpenAI's form, if that is what the value holds."""
-    if isinstance(value, str) and value.startswith(("[", "{")) and "role" in value:
-        value = parse_nested(value)
-    if isinstance(value, dict):
-        value = value.get("messages", [value])
-    if not (isinstance(value, list) and value and all(map(_is_message, value))):
-        return None
-    return list(map(_message, value))
-
-
-def _is_message(turn: Any) -> bool:
-    return isinstance(turn, dict) and "role" in turn and bool(turn.keys() & {"content", "parts", "tool_calls"})
-
-
-def _message(turn: dict[str, Any]) -> dict[str, Any]:
-    parts = turn.get("parts", turn.get("content"))
-    if isinstance(parts, list) and all(isinstance(part, dict) and part.get("type", "text") == "text" for part in parts):
-        text = "\n".join(str(part.get("text", part.get("content", ""))) for part in parts)
-        return {key: item for key, item in turn.items() if key != "parts"} | {"content": text}
-    return turn
