@@ -343,3 +343,11 @@ def answer(input):
     assert "prompt.txt" in message and "depends_on" in message
     repo.write("systems.yaml", {"s": PYTHON | {"depends_on": ["../../prompt.txt"]}})
     assert row(repo.run())["estimate"] == 0
+
+
+def test_a_function_as_the_model_is_called_with_the_workers_keys(repo, cluster):
+    repo.write("models.py", "import os\ndef chat(request): return str(len(os.environ['WORKER_KEY']) // 30)")
+    model = {"model": "models.py:chat"}
+    judge = {"kind": "judge", "prompt": "{{ output }}", "parser": {"pattern": "(1)"}, **model}
+    repo.start(echo_cases(1), {"kind": "openai", **model}, graders={"judged": judge})
+    assert row(repo.run())["estimate"] == 1
