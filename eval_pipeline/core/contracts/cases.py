@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -129,9 +130,9 @@ class Cases:
         tables = []
         for chunk in chunks:
             lines = decode(chunk)
-            columns = {name: cells.texts([getattr(line, name) for line in lines]) for name in ("id", "family")}
+            columns = {name: cells.texts(list(map(attrgetter(name), lines))) for name in ("id", "family")}
             for name in ("input", "reference", "metadata", "slices"):
-                columns[name] = cells.texts([bytes(getattr(line, name)) for line in lines])
+                columns[name] = cells.texts(list(map(bytes, map(attrgetter(name), lines))))
             columns["weight"] = pa.array([line.weight for line in lines], pa.float64())
             tables.append(pa.table(columns | {"input_hash": hash_each(columns["input"])}))
         return cls.from_table(pa.concat_tables(tables))

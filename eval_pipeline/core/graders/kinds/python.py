@@ -256,7 +256,7 @@ class CachedFunction(CachedGrader):
 
     def _ask(self, cases: Cases, keys: list[str], jobs: pa.Array) -> None:
         secrets, scale, timeout = Secrets(), self.grader.range, self._contract.spec.runner.timeout
-        scored = self._scored_keys() if self.grader.parts else set()
+        scored = self._scored_keys() if (has_parts := bool(self.grader.parts)) else set()
         with (
             self._ledger.appending() as append,
             tracking(Task(self._name, len(keys), self._meter.usage, scale)) as task,
@@ -266,9 +266,14 @@ class CachedFunction(CachedGrader):
                 self._meter.count(self.role, len(replies))
                 at, rows, scores = self._now(), [], []
                 for reply in replies:
-                    verdicts = [_verdict(reply, scale, timeout, part) for part in self._parts]
+                    if has_parts:
+                        verdicts = [_verdict(reply, scale, timeout, part) for part in self._parts]
+                        by_row = self._new_rows(keys[reply.index], verdicts, scored)
+                    else:  # the same for one score, in less time than a quick function's call takes
+                        verdicts = [_verdict(reply, scale, timeout, None)]
+                        by_row = [(keys[reply.index], verdicts[0])]
                     used = _used(reply)
-                    for key, (score, why) in self._new_rows(keys[reply.index], verdicts, scored):
+                    for key, (score, why) in by_row:
                         rows.append((key, at, score, why and secrets.from_message(why), None, self._behaviour, *used))
                         used = ()  # a call is paid for once
                     scores.append(verdicts[0][0])
