@@ -70,7 +70,7 @@ def _unbridged(suite: Suite, manifest: Manifest) -> list[str]:
 
 
 def _over_cap(plan: Plan, contract: Contract) -> str | None:
-    runner, calls = contract.spec.runner, plan.calls.system + plan.calls.judge
+    runner, calls = contract.spec.runner, plan.calls.paid
     if runner.max_calls is not None and calls > runner.max_calls:
         return f"it would make {calls_made(plan.calls)}, over the cap of {runner.max_calls:,}"
     if runner.max_cost is not None and calls and (plan.estimated_cost is None or plan.estimated_cost > runner.max_cost):

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import convert
 from eval_pipeline.core.contracts.contract import Manifest
+from eval_pipeline.core.contracts.environment import User
 from eval_pipeline.core.contracts.grader_kinds import AnyGrader
 from eval_pipeline.core.contracts.spec import Nightly
 from eval_pipeline.core.project.decisions import Release
@@ -69,6 +70,8 @@ def _pool(suite: Suite) -> str | None:
     if suite.versions:
         graders: dict[str, AnyGrader] = convert(suite.active.settings["graders"], dict[str, AnyGrader], suite.folder)
         services += [grader.service for grader in graders.values()]
+        if user := suite.active.settings.get("environment", {}).get("user"):
+            services.append(convert(user, User, suite.folder).service)
     if (service := next(filter(None, services), None)) is None:
         return None
     host = re.split("[/?#]", service.split("://")[-1])[0].rpartition("@")[2]

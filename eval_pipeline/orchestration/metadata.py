@@ -50,8 +50,10 @@ def _numbers(prefix: str, values: dict[str, float | None]) -> Metadata:
 
 def _spending(result: Spending) -> Metadata:
     counts = {"system calls": result.calls.system, "judge calls": result.calls.judge}
+    of_environment = {"simulated user calls": result.calls.user, "tool calls": result.calls.tool}
     usage = result.usage
-    return counts | _numbers("", {"cost": usage.cost, "system cost": usage.system_cost, "judge cost": usage.judge_cost})
+    shares = {"system cost": usage.system_cost, "simulated user cost": usage.user_cost, "judge cost": usage.judge_cost}
+    return counts | {name: n for name, n in of_environment.items() if n} | _numbers("", {"cost": usage.cost} | shares)
 
 
 def of_snapshot(suite: Suite, contract: Contract) -> Metadata:

@@ -49,7 +49,7 @@ class Meter:
         """Count as many of these calls as `max_calls` leaves room for, and return how many."""
         with self._lock:
             if self.max_calls is not None:
-                wanted = min(wanted, self.max_calls - self.calls.system - self.calls.judge)
+                wanted = min(wanted, self.max_calls - self.calls.paid)
             self.count(role, wanted)
         return wanted
 
@@ -118,10 +118,8 @@ class Meter:
                 usage.unpriced_calls += 1
             else:
                 usage.cost = (usage.cost or 0) + cost
-                if role == "system":
-                    usage.system_cost = (usage.system_cost or 0) + cost
-                else:
-                    usage.judge_cost = (usage.judge_cost or 0) + cost
+                share = f"{role}_cost" if role in ("system", "user") else "judge_cost"
+                setattr(usage, share, (getattr(usage, share) or 0) + cost)
             self._spent += guess if cost is None else cost
 
     def set_aside(self, guess: float) -> None:
@@ -164,11 +162,22 @@ def add_counts(counts: msgspec.Struct, other: msgspec.Struct, times: int = 1) ->
             setattr(counts, name, max((getattr(counts, name) or 0) + times * amount, 0))
 
 
-def costs_at(price: Price, calls: pa.Table) -> Floats:
-    """What each stored call costs at this price. NaN where the price is for tokens, and they were not counted."""
-    counted: list[Any] = [np.asarray(calls[name], np.float64) for name in ("input_tokens", "output_tokens")]
-    cache: list[Any] = [np.asarray(calls[name].fill_null(0), np.float64) for name in CACHE_COUNTS.names]
-    return np.asarray(price.of(*(counted if price.input or price.output else map(np.nan_to_num, counted)), *cache))
+def _calls_in(rows: pa.Table) -> Floats:
+    """A conversation's row stands for all the calls of its system."""
+    return np.asarray(rows["calls"].fill_null(1) if "calls" in rows.column_names else np.ones(len(rows)), np.float64)
+
+
+def costs_at(price: Price, rows: pa.Table) -> Floats:
+    """What each stored row costs at this price. NaN where the price is for tokens, and they were not counted."""
+    calls = np.maximum(_calls_in(rows), 1)
+    counted: list[Any] = [np.asarray(rows[name], np.float64) / calls for name in ("input_tokens", "output_tokens")]
+    cache: list[Any] = [np.asarray(rows[name].fill_null(0), np.float64) / calls for name in CACHE_COUNTS.names]
+    each = price.of(*(counted if price.input or price.output else map(np.nan_to_num, counted)), *cache)
+    return np.asarray(each * calls)
+
+
+def _cost_per_call(costs: Floats, rows: pa.Table) -> float:
+    return float(np.nansum(costs) / max(_calls_in(rows)[~np.isnan(costs)].sum(), 1))
 
 
 def usual_cost(price: Price | None, earlier: pa.Table) -> float | None:
@@ -178,7 +187,7 @@ def usual_cost(price: Price | None, earlier: pa.Table) -> float | None:
     if not (price.input or price.output):
         return price.call
     costs = costs_at(price, earlier)
-    return None if np.isnan(costs).all() else float(np.nanmean(costs))
+    return None if np.isnan(costs).all() else _cost_per_call(costs, earlier)
 
 
 def usual_function_cost(earlier: pa.Table) -> float | None:
@@ -186,4 +195,4 @@ def usual_function_cost(earlier: pa.Table) -> float | None:
     costs = np.asarray(earlier["cost"], np.float64)
     if np.isnan(costs).all():
         return None if earlier["input_tokens"].null_count < len(earlier) else 0.0
-    return float(np.nanmean(costs))
+    return _cost_per_call(costs, earlier)

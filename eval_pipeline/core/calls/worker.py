@@ -33,6 +33,7 @@ _OUTAGE = re.compile(
     r"|(Read|Write|Pool)Timeout|RemoteProtocolError|ServerDisconnected|ChunkedEncodingError"
 )
 ASYNC_CONCURRENCY = 16
+_TOOL_HOST = "_eval_pipeline_tool_host"
 _SMALL = {bool, int, float, type(None)}
 _FLAT = _SMALL | {str}
 
@@ -56,13 +57,11 @@ def _run_file(path: Path, name: str) -> ModuleType:
     return module
 
 
-def _load(file: str, name: str) -> Callable[..., Any]:
+def _load(file: str) -> ModuleType:
     path = Path(file)
     parts = path.relative_to(sys.path[0]).with_suffix("").parts
     # Inside a package, relative imports must work.
-    module = importlib.import_module(".".join(parts)) if len(parts) > 1 else _run_file(path, path.stem)
-    function: Callable[..., Any] = getattr(module, name)
-    return function
+    return importlib.import_module(".".join(parts)) if len(parts) > 1 else _run_file(path, path.stem)
 
 
 def _describe(error: BaseException) -> str:
@@ -148,7 +147,10 @@ def _encode_within_limits(value: Any, limits: Mapping[str, Any]) -> msgspec.Raw:
 class Worker:
     def __init__(self, settings: dict[str, Any], jobs: BinaryIO, replies: BinaryIO, seen: Callable[[], Any]) -> None:
         self.settings, self.jobs, self.replies, self.seen = settings, jobs, replies, seen
-        function, keywords = _load(settings["file"], settings["function"]), settings["arguments"]
+        module, name, keywords = _load(settings["file"]), settings["function"], settings["arguments"]
+        function = getattr(module, name)
+        if settings["hosts_tools"]:
+            function = sys.modules[_TOOL_HOST].ToolHost(module, name, Case, _encode)
         self.empty_metadata = None if settings["columns"] is None else dict.fromkeys(settings["columns"])
         check_signature(function, 1 if self.empty_metadata is None else 2, keywords)
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
@@ -158,6 +160,8 @@ class Worker:
         for index, argument in map(msgspec.json.Decoder().decode, lines):
             if self.empty_metadata is None:
                 yield index, [argument]
+            elif isinstance(argument[0], dict):  # a simulated user's case, and the messages
+                yield index, [Case(argument[0]), argument[1]]
             else:
                 case_id, given, reference, family, metadata, output = argument
                 metadata = Case(self.empty_metadata, **metadata)
@@ -241,6 +245,8 @@ def main() -> None:
     sys.path[:0], sys.argv = settings["import_roots"], [settings["file"]]
     inherited = dict(os.environ)
     copies = settings["copy"] if settings["packages"] is None else os.path.commonpath(settings["import_roots"])
+    if settings["hosts_tools"]:
+        _run_file(Path(__file__).with_name("tool_host.py"), _TOOL_HOST)
     observing = _run_file(Path(__file__).with_name("observer.py"), "_eval_pipeline_observer")
     observer = observing.Observer(settings["repository"], copies, settings["packages"])
     observer.start()

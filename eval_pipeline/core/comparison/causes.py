@@ -47,6 +47,11 @@ class Causes:
         return self._scores.new_both.where(self._contracts.diff.input_changed, self.after)
 
     @cached_property
+    def _old_environment(self) -> Bounds:
+        """And but for those whose environment changed."""
+        return self._scores.new_both.where(self._contracts.diff.needs_new_output, self.after)
+
+    @cached_property
     def _steps(self) -> dict[str, Floats]:
         """Each is a difference of exact figures. Grader and reference are each averaged over both orders."""
         scores, core, old = self._scores, self._contracts.core, self.reweighted
@@ -54,12 +59,15 @@ class Causes:
         new_grader, new_both, old_inputs = (
             self._new.value(core, mix) for mix in (scores.new_grader, scores.new_both, self._old_inputs)
         )
+        has_changed = self._contracts.diff.environment_changed.any()
+        old_environment = self._new.value(core, self._old_environment) if has_changed else old_inputs
         return {
             "grader": ((new_grader - old) + (new_both - new_references)) / 2,
             "reference": ((new_references - old) + (new_both - new_grader)) / 2,
             "inputs": self.new_core - old_inputs,
+            "environment": old_inputs - old_environment if has_changed else np.zeros_like(old),
             "interaction": (new_both - new_references) - (new_grader - old),
-            "runner": old_inputs - new_both,
+            "runner": old_environment - new_both,
         }
 
     def _terms(self, step: str) -> list[Term]:
@@ -67,6 +75,8 @@ class Causes:
         scores, old, new = self._scores, self._old, self._new
         if step == "inputs":
             return [Term(1, new, self.after), Term(-1, new, self._old_inputs)]
+        if step == "environment":
+            return [Term(1, new, self._old_inputs), Term(-1, new, self._old_environment)]
         half = 0.5 if step == "grader" else -0.5
         mixes = [Term(half, new, scores.new_grader), Term(-half, old, scores.new_references)]
         return [Term(0.5, new, scores.new_both), Term(-0.5, old, self.before), *mixes]
@@ -80,6 +90,7 @@ class Causes:
             "grader": np.full(len(diff.new_core), contracts.grader_changed(metric)),
             "reference": diff.metric_reads_changed(metric) & ~diff.input_changed,
             "inputs": diff.input_changed,
+            "environment": diff.environment_changed,
         }
         scale = paired_scale((min(ends), max(ends)))
         return {
@@ -96,7 +107,7 @@ class Causes:
         effects = {
             "removed": self.old_core[index] - self.old_full[index],
             "weights": self.reweighted[index] - self.old_core[index],
-            **{name: self._steps[name][index] for name in ("grader", "reference", "inputs")},
+            **{name: self._steps[name][index] for name in ("grader", "reference", "inputs", "environment")},
             "added": self.new_full[index] - self.new_core[index],
         }
         incomplete = any(map(math.isnan, effects.values()))

@@ -9,6 +9,7 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.comparison.scores import bootstrap_of, groups_of, slice_groups
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.environment import ENVIRONMENT, SERVED_USER
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
 from eval_pipeline.core.stats.estimator import Estimator, Term
 from eval_pipeline.core.stats.intervals import Groups
@@ -32,7 +33,15 @@ def judge_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]
             changes[metric] = f"the Python grader has changed beneath its frozen files, with {after or before}"
         elif before and after:
             changes[metric] = f"the judge's served model changed from {before} to {after}"
-    return _passed_on(diff, changes)
+    of_user = user_drift(diff, old, new)
+    return (dict.fromkeys(diff.metrics, of_user) if of_user else {}) | _passed_on(diff, changes)
+
+
+def user_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]) -> str | None:
+    """That change in words, if another model played the user of the same environment."""
+    before, after = (" and ".join(models.get(SERVED_USER, ())) for models in (old, new))
+    has_drifted = before and after and before != after and not diff.component_changed(ENVIRONMENT)
+    return f"the simulated user's served model changed from {before} to {after}" if has_drifted else None
 
 
 def reading_drift(diff: Diff, old: list[str], new: list[str]) -> dict[str, str]:
@@ -155,6 +164,7 @@ class ContractPair:
         everywhere += [self.drift[metric]] if metric in self.drift else []
         changed_parts = filter(diff.component_changed, ("aggregation", "runner"))
         everywhere += [f"the {part} settings changed" for part in changed_parts]
+        everywhere += ["the environment changed"] if (is_new := diff.component_changed(ENVIRONMENT)) else []
         read = diff.metric_reads_changed(metric) & ~diff.input_changed
         read_metadata = read & ~diff.reference_changed & ~diff.family_changed
         counts = {
@@ -163,6 +173,10 @@ class ContractPair:
             "{} edited": ("input", self.core.tally(diff.input_changed)),
             "{} changed": ("reference", self.core.tally(read & diff.reference_changed)),
             "{} changed where the grader reads": ("case", self.core.tally(read_metadata)),
+            "{} changed where the environment reads": (
+                "case",
+                self.core.tally(diff.environment_changed & (not is_new)),
+            ),
             "{} in another family": ("case", self.core.tally(diff.family_changed)),
         }
         changes: list[str | None] = []

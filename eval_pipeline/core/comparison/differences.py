@@ -13,7 +13,7 @@ def dataset_changes(diff: Diff) -> list[str]:
     explained = diff.input_changed | diff.reference_changed | diff.family_changed
     graders = (grader for name in diff.metrics for grader in diff.new.metrics[name].graders.values())
     read = diff.reads_changed(*graders) & ~explained
-    slices = Counter(diff.slices.values())
+    slices, is_new = Counter(diff.slices.values()), diff.component_changed("environment")
     counts = (
         (len(diff.added), "case", "added"),
         (len(diff.removed), "case", "removed"),
@@ -21,6 +21,7 @@ def dataset_changes(diff: Diff) -> list[str]:
         (diff.reference_changed.sum(), "reference", "changed"),
         (diff.family_changed.sum(), "case", "in another family"),
         (read.sum(), "case", "changed where a grader reads"),
+        (diff.environment_changed.sum() * (not is_new), "case", "changed where the environment reads"),
         (slices["added"], "slice", "added"),
         (slices["removed"], "slice", "removed"),
         (slices["changed"], "slice", "with other members"),
@@ -28,7 +29,7 @@ def dataset_changes(diff: Diff) -> list[str]:
     changes = [f"{counted(int(count), noun)} {what}" for count, noun, what in counts if count]
     # The hash of the weights also moves when cases merely come and go.
     parts = {"weights": diff.weights_changed(diff.slice_cores[ALL]), "schema": diff.component_changed("schema")}
-    return changes + [f"the {part} changed" for part, changed in parts.items() if changed]
+    return changes + [f"the {part} changed" for part, changed in (parts | {"environment": is_new}).items() if changed]
 
 
 def grader_changes(diff: Diff) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.contracts.graders import GraderSpec
 from eval_pipeline.core.results.authoring import DiffResult
 from eval_pipeline.core.results.base import ChangeClass
@@ -69,6 +70,9 @@ def _edits(diff: Diff) -> list[str]:
         "changed in a column that a grader reads": (
             diff.reads_changed(*_continuing_graders(diff)) & ~already_counted
         ).sum(),
+        "changed in a column that the environment reads": (
+            diff.environment_changed.sum() * (not diff.component_changed(ENVIRONMENT))
+        ),
     }
     reasons = [f"{counted(int(count), 'case')} {what}" for what, count in counts.items() if count]
     reasons += [
@@ -76,7 +80,7 @@ def _edits(diff: Diff) -> list[str]:
         for name, how in diff.graders.items()
         if how in ("changed", "removed")
     ]
-    reasons += [f"the {what} changed" for what in ("rubric", "runner") if diff.component_changed(what)]
+    reasons += [f"the {what} changed" for what in ("rubric", "runner", ENVIRONMENT) if diff.component_changed(what)]
     old, new = diff.old.manifest.slices, diff.new.manifest.slices
     moved = [name for name in diff.slices if name in old and len(diff.slice_cores[name]) < old[name].cases]
     joined = [name for name in diff.slices if name in old and name in new and _old_cases_joined(diff, name)]
@@ -114,7 +118,7 @@ def _additions(diff: Diff) -> list[str]:
 
 def suggested_class(diff: Diff, against: dict[ChangeClass, str | None]) -> ChangeClass:
     edited = {how for name, how in diff.graders.items() if name not in diff.fixed_graders}
-    if {"changed", "removed"} & edited or diff.component_changed("rubric"):
+    if {"changed", "removed"} & edited or any(map(diff.component_changed, ("rubric", ENVIRONMENT))):
         return "redesign"
     if len(diff.added) and len(diff.removed) and not against["refresh"]:
         return "refresh"

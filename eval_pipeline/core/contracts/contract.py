@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
-from eval_pipeline.core.common.hashing import hash_value
+from eval_pipeline.core.common import cells
+from eval_pipeline.core.common.hashing import hash_each, hash_value
 from eval_pipeline.core.common.record_format import FORMAT
 from eval_pipeline.core.contracts.cases import Cases
+from eval_pipeline.core.contracts.environment import ENVIRONMENT, FROZEN_FILE, FrozenEnvironment
 from eval_pipeline.core.contracts.metrics import Metric
 from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.contracts.tombstones import Tombstone
@@ -97,6 +100,21 @@ class Contract:
     def rubric(self) -> str:
         paths = [path for path in self.sources if self.spec.rubric and path == posixpath.normpath(self.spec.rubric)]
         return self.sources[paths[0]].decode() if paths else ""
+
+    @cached_property
+    def frozen_environment(self) -> FrozenEnvironment:
+        content = self.sources[FROZEN_FILE] if self.spec.environment else b"{}"
+        return msgspec.json.decode(content, type=FrozenEnvironment)
+
+    @cached_property
+    def output_keys(self) -> pa.Array:
+        """Per case, what a stored output must have been made for: its input's hash, and with an environment a colon and
+        the hash of that and of the columns that it reads."""
+        cases, environment = self.cases, self.spec.environment
+        if environment is None:
+            return cases.input_hash
+        read = cells.filled(self.manifest.components[ENVIRONMENT], len(cases)), *environment.reads(cases).values()
+        return cells.join(cases.input_hash, ":", hash_each(cells.join(*(cells.join(part, "\n") for part in read))))
 
     def grader_hash(self, metric: str) -> str:
         return self.manifest.graders[metric].hash

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.contracts.cases import ALL, relative_weights
 from eval_pipeline.core.contracts.contract import Contract, match_metrics
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.contracts.graders import GraderSpec
 from eval_pipeline.core.results.case_scores import Indices, Mask
 
@@ -73,6 +74,22 @@ class Diff:
         return (
             self._unchanged if self.same_cases else self._differs(self.old.cases.input_hash, self.new.cases.input_hash)
         )
+
+    @cached_property
+    def environment_changed(self) -> Mask:
+        """Where the input is the same, and the environment or what it reads of the case is not."""
+        changed = self._unchanged | self.component_changed(ENVIRONMENT)
+        if (environment := self.new.spec.environment) and not self.same_cases:
+            for old, new in zip(
+                *(environment.reads(side.cases).values() for side in (self.old, self.new)), strict=True
+            ):
+                changed |= self._differs(old, new)
+        return changed & ~self.input_changed
+
+    @cached_property
+    def needs_new_output(self) -> Mask:
+        """Where no output that was made under the old contract counts under the new."""
+        return self.input_changed | self.environment_changed
 
     @cached_property
     def reference_changed(self) -> Mask:
@@ -175,7 +192,7 @@ class Diff:
         return [name for name in names if name != "metadata" or self.metadata_changed.any()]
 
     def component_changed(self, name: str) -> bool:
-        return self.old.manifest.components[name] != self.new.manifest.components[name]
+        return self.old.manifest.components.get(name) != self.new.manifest.components.get(name)
 
     @property
     def same_slices(self) -> bool:

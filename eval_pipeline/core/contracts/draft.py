@@ -15,6 +15,7 @@ from eval_pipeline.core.contracts.calibration_sets import dump_items, file_of, r
 from eval_pipeline.core.contracts.cases import ALL, Cases
 from eval_pipeline.core.contracts.conditions import names_in
 from eval_pipeline.core.contracts.contract import Contract, GraderEntry
+from eval_pipeline.core.contracts.environment import ENVIRONMENT, check_columns, read_environment
 from eval_pipeline.core.contracts.fingerprints import draft_manifest
 from eval_pipeline.core.contracts.graders import GraderDraft, read_schema
 from eval_pipeline.core.contracts.load_cases import load_cases, read_case_table
@@ -34,6 +35,9 @@ def read_draft(
 ) -> Contract:
     """The draft as a contract. `home` gives the folder of a data file, which for a holdout is the sealed one."""
     spec, home = read_spec(folder / "suite.yaml"), home or (lambda _: folder)
+    environment = spec.environment and read_environment(spec.environment, folder, root)
+    if environment:
+        spec = msgspec.structs.replace(spec, environment=environment.settings)
     table = read_case_table(home(spec.cases.file), spec.cases, check_spelling=True)
     cases = load_cases(table, spec, versions, check_spelling=True)
     files: dict[str, bytes] = {}
@@ -56,11 +60,15 @@ def read_draft(
             files=list(frozen.files),
             import_roots=frozen.import_roots,
         )
+    if environment:
+        check_columns(environment.settings, table, spec.cases)
+        files |= environment.files
     if spec.role == "holdout":
         _check_public_names(table, spec)
     del table, draft
     check_thresholds(spec, cases)
     hashes = {"rubric": hash_bytes(rubric), "schema": hash_value(schema)}
+    hashes |= {ENVIRONMENT: environment.hash} if environment else {}
     for name, source in spec.calibration.items():
         items = read_items(home(source.file), source, name, side_files, f"calibration.{name}.{{}}")
         content = files[file_of(name)] = dump_items(items)

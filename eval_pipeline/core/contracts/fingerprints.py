@@ -9,6 +9,7 @@ from eval_pipeline.core.common.settings import stated
 from eval_pipeline.core.contracts.cases import ALL, Cases, relative_weights
 from eval_pipeline.core.contracts.contract import GraderEntry, Manifest, SliceEntry
 from eval_pipeline.core.contracts.endpoints import PACING
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.contracts.spec import SuiteSpec
 
 # Versioned and approved like the rest, but no score depends on them.
@@ -40,8 +41,8 @@ def draft_manifest(
 ) -> Manifest:
     """The manifest of a draft. Freezing adds the version, parent and author.
 
-    `files` has the components that are hashes of files: the rubric, the schema and the calibration sets. `hashes`
-    replaces `graded_hashes`, where cases have been erased.
+    `files` has the components that are hashes of files: the rubric, schema, environment and calibration sets.
+    `hashes` replaces `graded_hashes`, where cases have been erased.
     """
     ids, families = cells.quote(cases.id), cells.quote(cases.family)
     references, *readable = hashes or graded_hashes(spec, cases)
@@ -62,6 +63,7 @@ def draft_manifest(
         "references": hash_rows(ids, references),
         "schema": files["schema"],
         "rubric": files["rubric"],
+        **({ENVIRONMENT: files[ENVIRONMENT]} if spec.environment else {}),
         **{f"grader:{name}": entry.hash for name, entry in graders.items()},
         **{f"metric:{name}": metrics[name].hash(lambda grader: graders[grader].hash) for name in spec.metrics},
         "slices": hash_value({name: entry.members for name, entry in slices.items() if name != ALL}),
@@ -95,12 +97,16 @@ def _notes(spec: SuiteSpec) -> dict[str, object]:
         ("runner.", spec.runner, _RUNNER_PACING),
     ]
     parts += [(f"graders.{name}.", grader, PACING) for name, grader in spec.graders.items()]
+    if spec.environment and spec.environment.user:
+        parts.append(("environment.user.", spec.environment.user, PACING))
     return {prefix + key: value for prefix, part, keys in parts for key, value in stated(part).items() if key in keys}
 
 
 def _readable_metadata(spec: SuiteSpec, cases: Cases) -> list[pa.Array]:
-    """Per case, a hash of the metadata that any grader can read; nothing where none can."""
+    """Per case, a hash of the metadata that a grader or the environment can read; nothing where none can."""
     visible: dict[str, pa.Array] = {}
     for grader in spec.graders.values():
         visible |= grader.metadata_read(cases)
+    if spec.environment:
+        visible |= {f"{ENVIRONMENT} {name}": column for name, column in spec.environment.reads(cases).items()}
     return [hash_each(cells.objects(visible, len(cases)))] if visible else []

@@ -145,6 +145,7 @@ def _named_metadata(table: Table, spec: SuiteSpec) -> list[str]:
     names: list[str | None] = []
     for grader in spec.graders.values():
         names += [*grader.columns_read, grader.reference_column]
+    names += spec.environment.columns if spec.environment else []
     if spec.provenance:
         names += [*spec.provenance.columns(*FACTS).values(), *spec.provenance.coverage]
     names += [spec.leakage.collected] if spec.leakage else []

@@ -11,6 +11,7 @@ from eval_pipeline.core.common.settings import Settings, convert, read_yaml
 from eval_pipeline.core.contracts import grader_kinds
 from eval_pipeline.core.contracts.case_source import CaseSource
 from eval_pipeline.core.contracts.cases import ALL
+from eval_pipeline.core.contracts.environment import Environment
 from eval_pipeline.core.contracts.graders import one_per_score
 from eval_pipeline.core.contracts.leakage_settings import Leakage
 from eval_pipeline.core.contracts.metric_kinds.registry import AnyMetric
@@ -187,6 +188,7 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
     keep_cases: Literal["git", "store"] | None = None  # by default in git, unless they are large
     provenance: Provenance | None = None
     leakage: Leakage | None = None
+    environment: Environment | None = None
     graders: "dict[str, grader_kinds.AnyGrader]"
     metrics: dict[str, AnyMetric] = {}  # besides the graders, which are metrics too
     calibration: dict[str, LabelSource] = {}  # by grader

@@ -88,7 +88,8 @@ def read_outputs(suite: Suite, hashed: str) -> pa.Table:
 def _of_erased_cases(suite: Suite, table: pa.Table) -> Mask:
     """An id that a new case has been given since does not count."""
     erased = [f"{e.case}\n{tombstone.input}" for e in suite.erasures for tombstone in e.tombstones.values()]
-    keys = cells.join(cells.column_of(table, "case_id"), "\n", cells.column_of(table, "input_hash"))
+    inputs = pc.replace_substring_regex(cells.column_of(table, "input_hash"), ":.*", "")  # without the environment
+    keys = cells.join(cells.column_of(table, "case_id"), "\n", inputs)
     return cells.mask(pc.is_in(keys, cells.texts(erased)))
 
 

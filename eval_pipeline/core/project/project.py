@@ -183,6 +183,10 @@ class Suite(HoldoutGuard):
         with redacting_errors() if self.is_holdout else showing_errors():
             draft = read_draft(self.folder, self.project.root, self.data_folder, self.frozen_cases)
             check_graders(draft)
+            if draft.spec.environment:
+                from eval_pipeline.core.conversations.parties import check_environment
+
+                check_environment(draft)
         return draft
 
     def draft_cases(self) -> Cases:

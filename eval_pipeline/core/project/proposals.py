@@ -14,14 +14,16 @@ _BEST_FIRST = ("direct", "restated", "bridged", "not_comparable")
 
 def propose(diff: Diff, summary: DiffResult, case_reasons: dict[str, str]) -> Proposal:
     old, new = diff.old.manifest.slices, diff.new.manifest.slices
-    scoring_changed = "changed" in diff.graders.values() or any(map(diff.component_changed, ("aggregation", "runner")))
+    scoring_changed = "changed" in diff.graders.values() or any(
+        map(diff.component_changed, ("aggregation", "runner", "environment"))
+    )
     changed = [
         name
         for name in {**new, **old}
         if scoring_changed or name not in old or name not in new or old[name].hash != new[name].hash
     ]
     moved = "all" in changed
-    fresh = len(diff.added) + int(diff.input_changed.sum())
+    fresh = len(diff.added) + int(diff.needs_new_output.sum())
     needs = []
     if stale := int((diff.input_changed & ~diff.reference_changed).sum()):
         needs.append(f"{counted(stale, 'edited input')} kept the old reference")

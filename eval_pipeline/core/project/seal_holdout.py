@@ -40,11 +40,11 @@ def refuse_copies(suite: Suite, draft: Contract) -> None:
         path.resolve() for pattern in data_patterns(suite) for path in matching(suite.data_folder(pattern), pattern)
     }
     coded = [draft.manifest.graders[name] for name, grader in draft.spec.graders.items() if grader.scored_by == "code"]
-    for name in (name for grader in coded for name in grader.files):
+    for name in (*(name for grader in coded for name in grader.files), *draft.frozen_environment.code_files):
         if (path := (suite.folder / name).resolve()) in secret or path.is_relative_to(suite.project.sealed_folder):
             raise PlainError(
-                f"A grader depends on {name}, so git would get a copy of the holdout's text. Take it out of "
-                "`depends_on`, and give the grader what it needs as a column of the cases."
+                f"A grader or the environment depends on {name}, so git would get a copy of the holdout's text. Take "
+                "it out of `depends_on`, and give the code what it needs as a column of the cases."
             )
 
 

@@ -63,7 +63,8 @@ def baseline_score(row: CompareRow) -> float | None:
 
 
 def calls_made(calls: Calls) -> str:
-    counts = ((calls.system, "system call"), (calls.judge, "judge call"), (calls.python_grader, "Python grader call"))
+    counts = [(calls.system, "system call"), (calls.user, "simulated user call"), (calls.tool, "tool call")]
+    counts += [(calls.judge, "judge call"), (calls.python_grader, "Python grader call")]
     return ", ".join(counted(count, noun) for count, noun in counts if count) or "no calls"
 
 
@@ -101,7 +102,7 @@ def spending_lines(result: Spending | RankedRuns) -> list[str]:
     if usage.input_tokens or usage.output_tokens:
         parts.append(f"{usage.input_tokens or 0:,} tokens in and {usage.output_tokens or 0:,} out")
     if usage.cost:
-        shares = (("system", usage.system_cost), ("judges", usage.judge_cost))
+        shares = (("system", usage.system_cost), ("simulated user", usage.user_cost), ("judges", usage.judge_cost))
         details = [f"{name} {money(amount)}" for name, amount in shares if amount]
         details += [f"without {counted(usage.unpriced_calls, 'unpriced call')}"] if usage.unpriced_calls else []
         parts.append(f"cost {money(usage.cost)}" + f" ({', '.join(details)})" * bool(details))
@@ -117,5 +118,7 @@ def plan_report(plan: Plan) -> Document:
         lines.append("The cost is unknown: it takes a price, and the tokens of an earlier run (try --limit 20).")
     elif plan.estimated_cost:
         lines.append(f"Estimated cost: {money(plan.estimated_cost)}, going by the tokens of earlier calls.")
+    if plan.calls.user or plan.calls.tool:
+        lines.append("These are upper limits: each conversation is counted to its `max_turns` and `max_steps`.")
     lines.append("Nothing was called or stored.")
     return [Heading(f"This would make {calls_made(plan.calls)}"), "\n".join(lines)]

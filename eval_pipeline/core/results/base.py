@@ -37,6 +37,13 @@ class Calls(Row, kw_only=True):
     system: int = 0
     judge: int = 0
     python_grader: int = 0
+    user: int = 0  # the simulated user's
+    tool: int = 0
+
+    @property
+    def paid(self) -> int:
+        """Those that `max_calls` caps."""
+        return self.system + self.judge + self.user
 
 
 class Usage(Row, kw_only=True):
@@ -47,6 +54,7 @@ class Usage(Row, kw_only=True):
     cost: float | None = None
     system_cost: float | None = None
     judge_cost: float | None = None  # with what Python graders returned
+    user_cost: float | None = None
     unpriced_calls: int = 0
     retries: int = 0
 

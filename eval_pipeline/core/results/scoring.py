@@ -114,6 +114,7 @@ class Effects(Row, kw_only=True):
     grader: float
     reference: float
     inputs: float
+    environment: float = 0.0  # absent from what release 0.2.0 stored
     added: float
     unattributed: float
 

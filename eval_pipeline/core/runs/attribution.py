@@ -38,8 +38,8 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
     same_grader = diff.graders.get(metric) != "changed" and metric not in drift
     new_reads_changed = diff.reads_changed(*diff.new.metrics[metric].graders.values())
     untouched = ~new_reads_changed & same_grader
-    # With other repeats or another time-out, the new run's outputs are not quite the old ones.
-    other_outputs = ~edited & ~untouched & diff.component_changed("runner")
+    # With other repeats, another time-out or another environment, the new run's outputs are not the old ones.
+    other_outputs = ~edited & ~untouched & (diff.environment_changed | diff.component_changed("runner"))
     both = regrade(before.where(untouched, after), other_outputs, new, metric, new_cases=True)
     if same_grader:
         new_grader, new_references = before, before.where(edited, both)

@@ -15,6 +15,8 @@ def why_all_touched(diff: Diff, metric: str) -> str | None:
     """The change that reaches every case's score on this metric, if there is one."""
     if (how := diff.graders.get(metric)) in ("added", "changed"):
         return f"the {diff.noun(metric)} '{metric}' was {how}"
+    if diff.component_changed("environment"):
+        return "the environment changed"
     return "the runner settings changed" if diff.component_changed("runner") else None
 
 
@@ -22,7 +24,7 @@ def _untouched(diff: Diff, metric: str) -> Mask:
     """The core cases that this metric would score as before: the same input, and the same for its grader to read."""
     if why_all_touched(diff, metric):
         return np.zeros(len(diff.new_core), np.bool_)
-    return ~(diff.input_changed | diff.metric_reads_changed(metric) | erased_on_either_side(diff)[diff.new_core])
+    return ~(diff.needs_new_output | diff.metric_reads_changed(metric) | erased_on_either_side(diff)[diff.new_core])
 
 
 def erased_on_either_side(diff: Diff) -> Mask:

@@ -14,6 +14,7 @@ from eval_pipeline.core.common.settings import stated
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.source_files import can_read_files
 from eval_pipeline.core.runs.history import RUN_ID, History
+from eval_pipeline.core.store.ledger import messages_of
 from eval_pipeline.core.store.records import NIGHT_DRAW, Draw, Run, RunHead, new_id, next_sequence
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.core.systems.draw_identity import reads_of, seen_of
@@ -65,7 +66,9 @@ class Draws:
         """
         if not system.endpoint or system.spec.revision:
             return None
-        stored = self._suite.store.outputs(draw).read_all(recover=False)
+        store = self._suite.store
+        stored = store.outputs(draw).read_all(recover=False)
+        stored = stored if len(stored) else messages_of(store.turns(draw).read_all(recover=False), "system")
         return _NO_EVIDENCE if len(stored) and stored["served_model"].null_count == len(stored) else None
 
     def new(self, system: System) -> Source:

@@ -2,6 +2,7 @@
 
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import clipped
+from eval_pipeline.core.contracts.environment import SERVED_USER
 from eval_pipeline.core.render.cases import case_cards
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
 from eval_pipeline.core.render.numbers import Scale, calls_made, spending_lines
@@ -19,7 +20,9 @@ def _how(result: RunResult) -> list[str]:
     lines = [f"Sampling: {result.sampling}."]
     if result.seconds.get("p95", 0) >= 0.001:
         lines.append("Latency: median {median:.3g} s, 95th percentile {p95:.3g} s.".format(**result.seconds))
-    served = {"system": result.served_models} | {f"grader {name}": m for name, m in result.judge_models.items()}
+    served = {"system": result.served_models} | {
+        name if name == SERVED_USER else f"grader {name}": m for name, m in result.judge_models.items()
+    }
     if named := [f"{who}: {', '.join(models)}" for who, models in served.items() if models]:
         lines.append(f"Served models: {'; '.join(named)}.")
     return lines

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from eval_pipeline.core.common.errors import UnfinishedError
 from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint
+from eval_pipeline.core.conversations.turns import plan_conversations, stored_calls
 from eval_pipeline.core.graders.cached import GradingContext
 from eval_pipeline.core.graders.grader import Batch, graders_of
 from eval_pipeline.core.graders.grading import GradingSession
@@ -30,7 +31,7 @@ from eval_pipeline.core.store.store import Store
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.core.systems.kinds.registry import kind_of
 from eval_pipeline.core.systems.outputs import Outputs, Reasons, line_up, stored_rows
-from eval_pipeline.core.systems.system import Assignment, Generation, answer_count, answered
+from eval_pipeline.core.systems.system import Assignment, Generation, System, answer_count, answered
 
 if TYPE_CHECKING:
     from eval_pipeline.core.calls.http.client import EndpointClient
@@ -85,6 +86,10 @@ class Runner:
                 gaps = _gaps(stored_rows(stored, contract), contract, slots_of(places, contract.spec.runner.repeats))
                 if len(gaps):
                     system.check_calls(contract, np.unique(gaps // contract.spec.runner.repeats))
+                    if contract.spec.environment:
+                        from eval_pipeline.core.conversations.parties import check_before_calls
+
+                        check_before_calls(contract, self.meter)
                     if system.endpoint:
                         self.meter.require_price(system.title, price_of(system.endpoint))
 
@@ -98,9 +103,10 @@ class Runner:
     def call_early(self, contract: Contract, sources: list[Source], chosen: Indices) -> None:
         """Overlap the calls of short runs on endpoints, which `run` then only grades.
 
-        Under a cap nothing overlaps, so that the money goes to whole runs with their judges.
+        Under a cap nothing overlaps, so that the money goes to whole runs with their judges. Nor do conversations,
+        which share their user.
         """
-        if self.meter.max_cost is not None or self.meter.max_calls is not None:
+        if self.meter.max_cost is not None or self.meter.max_calls is not None or contract.spec.environment:
             return
 
         def assign(source: Source, *, recover: bool = True) -> Assignment:
@@ -127,7 +133,7 @@ class Runner:
             gaps, answers_before = _gaps(rows, contract, slots), answer_count(stored)
             early = self._early.pop(source.draw.id, None)
             if not kind_of(source.draw).is_recorded:
-                self.meter.count_saved("system", len(slots) - (early.wanted if early else len(gaps)))
+                self._count_saved(contract, source.draw, slots, early.wanted if early else len(gaps))
             reasons: Reasons = {}
             if early:
                 self.meter.add(early.meter)
@@ -159,9 +165,18 @@ class Runner:
                 graded = self.grading.grade(contract, metric, contract.cases, slots // repeats, to_grade)
                 grades[metric] = graded if len(slots) == size else graded.spread(slots, size, MISSING)
             rows = rows[slots]
-            used = stored.select(["seconds", "served_model"]).take(rows[rows >= 0])
+            used = stored.select(["seconds", "served_model", "user_model"]).take(rows[rows >= 0])
             outage = STOPPED in reasons and bool((rows < 0).any())
             return GradedDraw(outputs, used, ledger.parts(), grades, outage)
+
+    def _count_saved(self, contract: Contract, draw: Draw, slots: Indices, gaps: int) -> None:
+        saved = (
+            stored_calls(self.store, draw, contract, slots)
+            if contract.spec.environment
+            else {"system": len(slots) - gaps}
+        )
+        for party, calls in saved.items():
+            self.meter.count_saved(party, calls)
 
     def _plan(self, contract: Contract, source: Source, gaps: Indices) -> None:
         """Count the calls for outputs that do not exist yet. One that both sides of a bridge need counts once."""
@@ -170,12 +185,15 @@ class Runner:
 
         def unplanned(caller: str, *columns: pa.Array) -> int:
             before = len(self._planned)
-            keys = hash_each(cells.join(cases.id.take(places), cases.input_hash.take(places), *columns)).to_pylist()
+            keys = hash_each(cells.join(cases.id.take(places), contract.output_keys.take(places), *columns)).to_pylist()
             self._planned.update((source.draw.id, caller, key, n) for key, n in zip(keys, repeat, strict=True))
             return len(self._planned) - before
 
         assert source.system
-        self.meter.plan("system", unplanned(""), source.system.cost_per_call(self.store, source.draw))
+        if contract.spec.environment:
+            plan_conversations(self.meter, self.store, contract, source.system, source.draw, gaps, unplanned(""))
+        else:
+            self.meter.plan("system", unplanned(""), source.system.cost_per_call(self.store, source.draw))
         for metric, cached in self.grading.cached(contract).items():
             columns = [column.take(places) for column in cached.grader.reads(cases)]
             cached.plan(unplanned(contract.call_hash(metric), *columns) * cached.calls_per_output)
@@ -189,7 +207,7 @@ class Runner:
         assert source.system
         answered = slots[line_up(stored, contract, source.draw).status[slots] == SCORED][:1]
         probe = replace(self._assignment(contract, source, answered, stored), is_probe=True)
-        with source.system.generate(probe) as generation:
+        with _generation(source.system, probe) as generation:
             replies = [output for arrivals in generation.run() for _, output in arrivals if output is not None]
         self._abandon_if_other(source, generation)
         if len(answered) and not replies:
@@ -220,7 +238,7 @@ class Runner:
         with ExitStack() as stack:
             callers = self.grading.callers(contract)
             grade_ahead = [stack.enter_context(cached.grading_ahead(cases)) for cached in callers]
-            generation = stack.enter_context(system.generate(self._assignment(contract, source, gaps, stored)))
+            generation = stack.enter_context(_generation(system, self._assignment(contract, source, gaps, stored)))
             task = stack.enter_context(
                 tracking(Task(source.name, len(gaps), self.meter.usage, graders[free].range if free else (0, 1)))
             )
@@ -238,6 +256,14 @@ class Runner:
                 task.add(scores + [None] * (len(arrivals) - len(slots)), len(arrivals))
         self._abandon_if_other(source, generation)
         return generation.reasons
+
+
+def _generation(system: System, assignment: Assignment) -> AbstractContextManager[Generation]:
+    if not assignment.contract.spec.environment:
+        return system.generate(assignment)
+    from eval_pipeline.core.conversations.generation import conversations
+
+    return conversations(system, assignment)
 
 
 def _gaps(rows: Indices, contract: Contract, slots: Indices) -> Indices:

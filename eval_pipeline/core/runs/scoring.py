@@ -18,6 +18,7 @@ from eval_pipeline.core.comparison.derived_grades import panels, with_derived
 from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.environment import SERVED_USER
 from eval_pipeline.core.contracts.snapshots import CASES
 from eval_pipeline.core.graders.answers.reasons import UNREADABLE
 from eval_pipeline.core.graders.grader import check_revisions, outdated_graders
@@ -113,6 +114,7 @@ class RunRecorder:
         self._recheck_functions(contract)
         judges = self.runner.grading.judges(contract)
         today = {metric: [model] if (model := judge.served_model()) else [""] for metric, judge in judges.items()}
+        today |= {SERVED_USER: []} if SERVED_USER in run.judge_models else {}  # grading again cannot change it
         return served_alike(run.judge_models, today | self._behaviours(contract))
 
     def _functions(self, contract: Contract) -> dict[str, CachedFunction]:
@@ -203,6 +205,8 @@ class RunRecorder:
         vouched_by = next(filter(None, (one.vouched_by for one in reversed(earlier))), None)
         unstable, unstable_count = unstable_cases(contract, graded.grades)
         served = {metric: grades.served_models() for metric, grades in graded.grades.items()}
+        if contract.spec.environment and contract.spec.environment.user:
+            served[SERVED_USER] = sorted(graded.stored["user_model"].unique().drop_null().to_pylist())
         run = Run(
             id=new_id("run"),
             suite=suite.name,

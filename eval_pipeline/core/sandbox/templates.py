@@ -98,7 +98,10 @@ def _render(text: str, escape: Callable[[str], str], values: dict[str, Any]) -> 
 class Template:
     """A prompt template. One that loops or calculates is compiled and rendered in the helper process."""
 
-    def __init__(self, text: str, where: str, names: tuple[str, ...], escape: Callable[[str], str] = str) -> None:
+    def __init__(
+        self, text: str, where: str, names: tuple[str, ...] | None, escape: Callable[[str], str] = str
+    ) -> None:
+        """`names` are the variables that it may use, or None for any."""
         self._text, self._escape = text, escape
         try:
             self._tree = _environment(escape).parse(text)
@@ -116,7 +119,7 @@ class Template:
                 "{% raw %} and {% endraw %}."
             )
         self.variables: set[str] = variables
-        if unknown := sorted(self.variables - set(names)):
+        if names is not None and (unknown := sorted(self.variables - set(names))):
             raise PlainError(
                 f"{where} uses '{unknown[0]}', and sees only {', '.join(names)}. A column of a many-column input is "
                 f"input.NAME. {suggest(unknown[0], names)}"

@@ -12,12 +12,13 @@ from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.tombstones import erased
 from eval_pipeline.core.results.case_scores import OTHER_ORDER, Mask
 from eval_pipeline.core.store.files import Files
-from eval_pipeline.core.store.ledger import OUTPUTS, VERDICTS, Ledger
+from eval_pipeline.core.store.ledger import OUTPUTS, TURNS, VERDICTS, Ledger
 from eval_pipeline.core.store.records import Bridge, Night, Run
 from eval_pipeline.core.store.store import MESSAGES, TABLES, Store, without_text
 
 GONE = "its text was erased"
-_TABLES_WITH_OUTPUTS = ("outputs", "annotations", "sheets")  # where the case's rows go altogether
+_LEDGERS = {"turns": TURNS, "outputs": OUTPUTS, "verdicts": VERDICTS}
+_TABLES_WITH_OUTPUTS = ("turns", "outputs", "annotations", "sheets")  # where the case's rows go altogether
 
 
 def _table_names(files: Files, top: str, suite: str) -> Iterator[str]:
@@ -41,9 +42,11 @@ def ids_with_text(store: Store, suite: str, ids: list[str]) -> list[str]:
 def stored_texts(store: Store, suite: str, ids: list[str], *, of_these: bool) -> Iterator[pa.Array]:
     """The outputs and reasoning of these cases, or else of all others, as JSON."""
     texts = store.texts
-    draws = {name.rpartition("/")[0] for name in texts.walk(f"outputs/{suite}")}
-    outputs = (Ledger(texts, folder, OUTPUTS).read_all(recover=False) for folder in sorted(draws))
-    labelled = (texts.read_table(name) for top in _TABLES_WITH_OUTPUTS[1:] for name in _table_names(texts, top, suite))
+    draws = {name.rpartition("/")[0] for top in _TABLES_WITH_OUTPUTS[:2] for name in texts.walk(f"{top}/{suite}")}
+    outputs = (
+        Ledger(texts, folder, _LEDGERS[folder.partition("/")[0]]).read_all(recover=False) for folder in sorted(draws)
+    )
+    labelled = (texts.read_table(name) for top in _TABLES_WITH_OUTPUTS[2:] for name in _table_names(texts, top, suite))
     for table in chain(outputs, labelled):
         rows = table.filter(cells.mask(pc.is_in(cells.column_of(table, "case_id"), cells.texts(ids))) == of_these)
         yield cells.column_of(rows, "output").drop_null()
@@ -67,7 +70,7 @@ class Eraser:
         """Erase the text. Files that point to other text go last, so a second try after a crash finds as much."""
         texts, suite = self.store.texts, self.suite
         drop_unfinished(texts, suite)
-        for top, schema in (("outputs", OUTPUTS), ("verdicts", VERDICTS)):
+        for top, schema in _LEDGERS.items():
             journals = [name for name in texts.walk(f"{top}/{suite}") if not name.endswith((".parquet", ".erased"))]
             for folder in {name.rpartition("/")[0] for name in journals}:
                 Ledger(texts, folder, schema).read_all(recover=True)

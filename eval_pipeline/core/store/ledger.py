@@ -1,4 +1,4 @@
-"""Append-only tables for what is paid for: systems' outputs and graders' verdicts. Each row is stored as it arrives.
+"""Append-only tables for what is paid for: outputs, turns and verdicts. Each row is stored as it arrives.
 
 A line of a journal is one row as a JSON list, whose last item is the CRC-32 of the bytes before it.
 """
@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from eval_pipeline.core.common.cells import TEXT
 from eval_pipeline.core.results.case_scores import DETAILS
@@ -51,11 +52,21 @@ OUTPUTS = pa.schema(
         "untagged": pa.bool_(),  # true where it is known that none of the reasoning stood in the text
         **dict.fromkeys(CACHE_COUNTS.names, pa.int64()),
         "own_cost": pa.bool_(),  # true where a function returned the cost itself, so that no price applies
-        "turns": pa.int64(),  # of a conversation; null for a single call
+        # These are null but for a conversation, whose seconds, tokens and cost are sums over the system's calls.
+        "turns": pa.int64(),
+        "calls": pa.int64(),
+        "longest_call": pa.float64(),  # in seconds
+        "user_model": TEXT,  # as the simulated user's server named it
     }
 )
+# A row for each message of a conversation, with the message as its `output`.
+TURNS = pa.schema([("party", TEXT), ("attempt", pa.int16()), ("step", pa.int32()), *OUTPUTS])
 # The score is null where the attempt failed.
 VERDICTS = pa.schema([("key", TEXT), ("at", TEXT), ("score", pa.float64()), ("reason", TEXT), *DETAILS, *CACHE_COUNTS])
+
+
+def messages_of(turns: pa.Table, party: str) -> pa.Table:
+    return turns.filter(pc.equal(turns["party"], party))
 
 
 class _LineWriter:

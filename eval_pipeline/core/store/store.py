@@ -30,7 +30,7 @@ from eval_pipeline.core.results.case_scores import (
 )
 from eval_pipeline.core.store.files import MARKER, Files
 from eval_pipeline.core.store.labels import Labels
-from eval_pipeline.core.store.ledger import OUTPUTS, VERDICTS, Ledger
+from eval_pipeline.core.store.ledger import OUTPUTS, TURNS, VERDICTS, Ledger
 from eval_pipeline.core.store.records import Bridge, BridgeHead, Draw, GraderCheck, Night, Record, Run, RunHead, Sheet
 
 R = TypeVar("R", bound=Record)
@@ -44,7 +44,7 @@ _FOLDERS: dict[type[Record], str] = {
     Night: "nights",
     Sheet: "reviews",
 }
-TABLES = ("cases", "outputs", "grades", "verdicts", "annotations", "sheets")
+TABLES = ("cases", "turns", "outputs", "grades", "verdicts", "annotations", "sheets")
 MESSAGES = "messages"
 
 
@@ -176,6 +176,9 @@ class Store:
 
     def outputs(self, draw: Draw) -> Ledger:
         return Ledger(self.texts, f"outputs/{draw.suite}/{draw.id}", OUTPUTS)
+
+    def turns(self, draw: Draw) -> Ledger:
+        return Ledger(self.texts, f"turns/{draw.suite}/{draw.id}", TURNS)
 
     def verdicts(self, suite: str, grader_hash: str) -> Ledger:
         return Ledger(self.texts, f"verdicts/{suite}/{grader_hash[:32]}", VERDICTS)

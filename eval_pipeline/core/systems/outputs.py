@@ -13,7 +13,7 @@ from eval_pipeline.core.calls.reasoning import split_column, split_reasoning
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Indices, Mask, Statuses, pick
+from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Floats, Indices, Mask, Statuses, pick
 from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.store.records import Draw
 
@@ -86,19 +86,24 @@ class Outputs:
 
 
 def stored_rows(stored: pa.Table, contract: Contract) -> Indices:
-    """For each slot, the stored row that answers it, or -1. An output counts only for the very input it was given."""
+    """For each slot, the stored row that answers it, or -1. An output counts only for the very input and
+    environment that it was made for."""
     cases, runner = contract.cases, contract.spec.runner
     places = cells.positions(cells.column_of(stored, "case_id"), cases.id)
     repeat, timed_out = np.asarray(stored["repeat"], np.int64), np.asarray(stored["timed_out"])
-    same_input = pc.equal(cells.column_of(stored, "input_hash"), pick(cases.input_hash, places)).fill_null(False)
+    same_input = pc.equal(cells.column_of(stored, "input_hash"), pick(contract.output_keys, places)).fill_null(False)
     # A call that timed out under a shorter limit than this contract has is made again.
-    cut_short = timed_out & (np.asarray(stored["seconds"]) < runner.timeout)
+    cut_short = timed_out & (_longest_call(stored) < runner.timeout)
     usable = np.flatnonzero(cells.mask(same_input) & (repeat < runner.repeats) & ~cut_short)
     rows = np.full(len(cases) * runner.repeats, -1)
     # A failure is final within its draw, so a time-out outranks an answer got later under a longer limit.
     for chosen in (usable[~timed_out[usable]], usable[timed_out[usable]]):
         rows[places[chosen] * runner.repeats + repeat[chosen]] = chosen
     return rows
+
+
+def _longest_call(stored: pa.Table) -> Floats:
+    return np.asarray(pc.coalesce(stored["longest_call"], stored["seconds"]), np.float64)
 
 
 def line_up(stored: pa.Table, contract: Contract, draw: Draw, rows: Indices | None = None) -> Outputs:
@@ -108,10 +113,11 @@ def line_up(stored: pa.Table, contract: Contract, draw: Draw, rows: Indices | No
     value, reason, stop_reason, reasoning, untagged = (pick(cells.column_of(stored, name), rows) for name in names)
     value, reasoning = _split_old_reasoning(value, reasoning)
     as_stored, value = value, _without_old_usage(value, untagged) if draw.definition["kind"] == "python" else value
-    status = np.where(rows < 0, MISSING, np.where(cells.mask(value.is_valid()), SCORED, SYSTEM_ERROR)).astype(np.int8)
+    is_answered = cells.mask(value.is_valid()) & cells.mask(reason.is_null())  # a failed conversation has both
+    status = np.where(rows < 0, MISSING, np.where(is_answered, SCORED, SYSTEM_ERROR)).astype(np.int8)
     had_tags = bool(pc.any(pc.and_not(reasoning.is_valid(), untagged.fill_null(False))).as_py())
     outputs = Outputs(value, status, reason, np.arange(len(rows)) % runner.repeats, stop_reason, reasoning, had_tags)
-    is_late = np.append(np.asarray(stored["seconds"]), 0)[rows] > runner.timeout
+    is_late = np.append(_longest_call(stored), 0)[rows] > runner.timeout
     failures = {} if draw.definition["kind"] == "recorded" else {timeout_reason(runner.timeout): is_late}
     if (outputs.cut_off | outputs.refused).any():
         failures |= {CUT_OFF: outputs.cut_off & outputs.blank, REFUSED: outputs.refused & outputs.blank}

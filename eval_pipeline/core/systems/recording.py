@@ -13,6 +13,8 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, suggest
 from eval_pipeline.core.common.hashing import hash_rows, hash_value
 from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.results.case_scores import Floats, Indices, Mask, Measurement, pick
 from eval_pipeline.core.store.ledger import OUTPUTS
 from eval_pipeline.core.systems.joins import DraftFiles, Join, OutputsFile, find_join, reference_keys
@@ -144,13 +146,14 @@ class Recording:
         """Rows to store for those slots that it can answer, and why it cannot answer the others."""
         cases, repeats = contract.cases, contract.spec.runner.repeats
         rows = self.rows(contract, slots)
-        doubtful = (rows >= 0) & self._for_another_input(contract)[slots // repeats]
+        other_input, other_environment = self._for_another_input(contract), self._for_another_environment(contract)
+        doubtful = (rows >= 0) & (other_input | other_environment)[slots // repeats]
         usable = (rows >= 0) & ~doubtful
         places, count = slots[usable] // repeats, int(usable.sum())
         answers, reasoning = split_column(pick(self.outputs, rows[usable]))
         columns = {
             "case_id": pick(cases.id, places),
-            "input_hash": pick(cases.input_hash, places),
+            "input_hash": pick(contract.output_keys, places),
             "repeat": (slots[usable] % repeats).astype(np.int16),
             "output": answers,
             "reasoning": reasoning,
@@ -161,10 +164,11 @@ class Recording:
         if "cost" in columns:
             columns["own_cost"] = np.ones(count, np.bool_)
         table = pa.table([columns.get(f.name, pa.nulls(count, f.type)) for f in OUTPUTS], schema=OUTPUTS)
+        what = "environment" if (other_environment & ~other_input).any() else "input"
         stale = (
-            f"its input is not the one in {self.spec.recorded_for}, which the output was recorded for"
+            f"its {what} is not the one in {self.spec.recorded_for}, which the output was recorded for"
             if self.spec.recorded_for
-            else "its input differs between versions; say which one was answered with `recorded_for: VERSION`"
+            else f"its {what} differs between versions; say which one was answered with `recorded_for: VERSION`"
         )
         reasons = {reason: slots[rows == code].tolist() for code, reason in self._reasons(repeats).items()}
         return table, reasons | {stale: slots[doubtful].tolist()}
@@ -198,6 +202,16 @@ class Recording:
             doubtful |= ~cells.mask(same_input(other).fill_null(True))
         if doubtful.any() and (named := self._named_version()):
             doubtful &= ~cells.mask(same_input(named).fill_null(False))
+        return doubtful
+
+    def _for_another_environment(self, contract: Contract) -> Mask:
+        """The cases whose rows may be conversations with another version's user or tools. No row says which."""
+        named, doubtful = self._named_version(), np.zeros(len(contract.cases), np.bool_)
+        for other in [named] if named else self.snapshots():
+            if other.spec.environment or contract.spec.environment:
+                diff = Diff(other, contract)
+                doubtful[diff.new_core] |= diff.environment_changed
+                doubtful[diff.added] |= bool(named) and diff.component_changed(ENVIRONMENT)
         return doubtful
 
     def positional_part(self, draws: Iterable[dict[str, str]]) -> str:

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from eval_pipeline.core.calls.meter import Meter
-from eval_pipeline.core.calls.replies import Answer
+from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.hashing import hash_bytes, hash_value
@@ -32,10 +32,12 @@ from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.store.ledger import Append
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.store.store import Store
+from eval_pipeline.core.systems.dialogue import Dialogue
 from eval_pipeline.core.systems.outputs import Reasons, is_blank
 from eval_pipeline.core.tables.reader import Table
 
 if TYPE_CHECKING:
+    from eval_pipeline.core.calls.callers import Caller
     from eval_pipeline.core.calls.http.client import EndpointClient
     from eval_pipeline.core.calls.http.limits import Limits
 
@@ -71,8 +73,12 @@ class Generation(ABC):
         places = assignment.slots // self._runner.repeats
         self._slots: list[int] = assignment.slots.tolist()
         self._inputs = cases.input.take(places)
-        self._ids, self._hashes = cases.id.take(places).to_pylist(), cases.input_hash.take(places).to_pylist()
+        self._ids, self._hashes = (
+            cases.id.take(places).to_pylist(),
+            assignment.contract.output_keys.take(places).to_pylist(),
+        )
         self._arrivals: deque[Arrival] = deque()
+        self._models: set[str] = set()
         self.reasons: Reasons = defaultdict(list)
         self.other_model: str | None = None  # the model that answered, if it did not make the stored outputs
 
@@ -80,26 +86,35 @@ class Generation(ABC):
     def run(self) -> Generator[list[Arrival]]:
         """Make the calls, and yield now and then what has arrived."""
 
+    def _key(self, job: int) -> tuple[str, str, int]:
+        """The cells that its stored rows begin with."""
+        return self._ids[job], self._hashes[job], self._slots[job] % self._runner.repeats
+
     def _row(self, job: int, output: str | None, *rest: object, gradable: bool = True) -> tuple[object, ...]:
         """Note the job's arrival, and return its row for the journal."""
-        slot = self._slots[job]
-        self._arrivals.append((slot, output if gradable else None))
-        return self._ids[job], self._hashes[job], slot % self._runner.repeats, output, *rest
+        self._arrivals.append((self._slots[job], output if gradable else None))
+        return *self._key(job), output, *rest
 
     def _answer_row(self, job: int, answer: Answer, secrets: Secrets) -> tuple[object, ...]:
         output = secrets.from_answer(cells.encode_value(answer.value))
-        usage = (
-            answer.model and secrets.from_answer(answer.model),
-            answer.tokens.input,
-            answer.tokens.output,
-            answer.cost,
-        )
-        reasoning = answer.reasoning and secrets.from_answer(answer.reasoning)
         # No judge is paid to read a reply that was cut off or refused before it said anything.
         gradable = not (is_blank(answer.value) and (answer.stop_reason or "").lower() in _STOPPED_SHORT)
-        stop_reason = answer.stop_reason and secrets.from_answer(answer.stop_reason)
-        rest = None, answer.seconds, False, *usage, stop_reason, reasoning, not answer.had_tags
-        return self._row(job, output, *rest, *answer.tokens.cache_counts, answer.own_cost, gradable=gradable)
+        return self._row(job, output, None, *answer_cells(answer, secrets), gradable=gradable)
+
+    def _expect_models(self, system: "System", assignment: Assignment, *more: pa.Table) -> None:
+        """Unless someone vouches for an endpoint, a reply from another model than before is from another system."""
+        if system.endpoint and not (assignment.is_vouched or system.spec.revision):
+            for stored in (assignment.stored, *more):
+                self._models.update(stored["served_model"].unique().drop_null().to_pylist())
+
+    def _require_same_model(self, answer: Answer) -> None:
+        if self._models and answer.model not in self._models:
+            self.other_model = answer.model or "an unnamed model"
+            raise CallError(
+                "fatal",
+                f"the endpoint now serves {answer.model}, and the stored outputs are from "
+                f"{', '.join(sorted(self._models))}. Use `run --fresh`, or vouch for it with --same-system.",
+            )
 
     def _leave_unscored(self, job: int, reason: str) -> None:
         self._arrivals.append((self._slots[job], None))
@@ -107,6 +122,15 @@ class Generation(ABC):
 
     def _take_arrivals(self) -> list[Arrival]:
         return [self._arrivals.popleft() for _ in range(len(self._arrivals))]
+
+
+def answer_cells(answer: Answer, secrets: Secrets) -> tuple[object, ...]:
+    """An answer's cells of a stored row, from `seconds` to `own_cost`."""
+    model, stop_reason, reasoning = (
+        text and secrets.from_answer(text) for text in (answer.model, answer.stop_reason, answer.reasoning)
+    )
+    used = answer.seconds, False, model, answer.tokens.input, answer.tokens.output, answer.cost
+    return *used, stop_reason, reasoning, not answer.had_tags, *answer.tokens.cache_counts, answer.own_cost
 
 
 def answered(arrivals: list[Arrival]) -> tuple[Indices, pa.Array]:
@@ -122,7 +146,7 @@ def earlier_outputs(store: Store, draw: Draw) -> pa.Table:
 
 
 def answer_count(stored: pa.Table) -> int:
-    return int(len(stored) - stored["output"].null_count)
+    return int(stored["error"].null_count)
 
 
 @dataclass
@@ -196,7 +220,7 @@ class SystemSpec(Settings, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class System:
-    """A system with today's files. A recorded kind defines `look_up`, and any other `generate`."""
+    """A system with today's files. A recorded kind defines `look_up`, and any other `generate` and `caller`."""
 
     endpoint: Endpoint | None = None  # what it calls, which has a price and may change behind its URL
 
@@ -229,6 +253,10 @@ class System:
 
     def generate(self, assignment: Assignment) -> AbstractContextManager[Generation]:
         """Prepare to call the system for the outputs that a draw lacks."""
+        raise NotImplementedError
+
+    def caller(self, assignment: Assignment) -> AbstractContextManager["Caller[Dialogue]"]:
+        """Prepare to call the system for one reply at a time, in conversations."""
         raise NotImplementedError
 
     def check_recording(self, contracts: list[Contract]) -> None:

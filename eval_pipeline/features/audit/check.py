@@ -52,7 +52,7 @@ _COMPONENTS = {
     "rubric": "grader",
     "schema": "schema",
     "thresholds": "threshold",
-    **dict.fromkeys(("slices", "weights", "aggregation", "runner"), "scoring"),
+    **dict.fromkeys(("slices", "weights", "aggregation", "runner", "environment"), "scoring"),
 }
 
 

@@ -49,6 +49,7 @@ _GATE_FIELDS = (
     *("n", "baseline", "candidate", "restated_baseline", "delta", "lower", "upper", "improved", "regressed"),
 )
 _read_gate_fields = attrgetter(*_GATE_FIELDS)
+_UNRECORDED = {"environment": 0.0}  # an effect that release 0.2.0 did not know, and that was never there
 _TOLERANCE = {"rel_tol": 1e-9, "abs_tol": 1e-9}
 
 
@@ -221,7 +222,7 @@ def require_match(recorded: Any, computed: Any, where: str) -> None:
         if isinstance(then, dict) and isinstance(now, dict):
             if now.items() <= then.items():
                 continue
-            pending += [(f"{path}.{key}", then.get(key), value) for key, value in now.items()]
+            pending += [(f"{path}.{key}", then.get(key, _UNRECORDED.get(key)), value) for key, value in now.items()]
         elif isinstance(then, list | tuple) and isinstance(now, list | tuple) and len(then) == len(now):
             pending += [(f"{path}[{index}]", *pair) for index, pair in enumerate(zip(then, now, strict=True))]
         elif not (isinstance(then, int | float) and isinstance(now, float) and math.isclose(then, now, **_TOLERANCE)):

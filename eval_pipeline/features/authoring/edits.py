@@ -31,7 +31,12 @@ def _of_settings(diff: Diff) -> Iterator[Edit]:
         if how == "changed" and metric in diff.new.spec.graders and diff.metrics[metric] in diff.old.spec.graders:
             old, new = _grader_parts(diff.old, diff.metrics[metric]), _grader_parts(diff.new, metric)
             yield from (Edit(grader=metric, part=part, old=was, new=now) for part, was, now in _differing(old, new))
-    old, new = (side.manifest.settings | {"graders": None, "rubric": side.rubric} for side in (diff.old, diff.new))
+    old, new = (
+        side.manifest.settings
+        | {"graders": None, "environment": None, "rubric": side.rubric}
+        | _environment_parts(side)
+        for side in (diff.old, diff.new)
+    )
     yield from (Edit(part=part, old=was, new=now) for part, was, now in _differing(old, new))
 
 
@@ -45,6 +50,15 @@ def _grader_parts(contract: Contract, metric: str) -> dict[str, Any]:
             elif path in contract.sources and not path.endswith(".jsonl"):
                 parts[path] = contract.sources[path].decode()
     return parts
+
+
+def _environment_parts(contract: Contract) -> dict[str, Any]:
+    """Its settings, with the text of the user's prompt and of its code."""
+    parts, frozen = dict(contract.manifest.settings.get("environment", {})), contract.frozen_environment
+    parts |= {f"user.{key}": value for key, value in parts.pop("user", {}).items()}
+    parts |= {"user.prompt": frozen.prompt} if frozen.prompt else {}
+    parts |= {path: contract.sources[path].decode(errors="replace") for path in frozen.code_files}
+    return {f"environment.{name}": value for name, value in parts.items()}
 
 
 def _differing(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:

@@ -19,6 +19,7 @@ from eval_pipeline.core.contracts.changelog import changelog
 from eval_pipeline.core.contracts.contract import DRAFT, Contract, Manifest
 from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.contracts.draft import check_thresholds
+from eval_pipeline.core.contracts.environment import ENVIRONMENT, FROZEN_FILE
 from eval_pipeline.core.contracts.fingerprints import draft_manifest
 from eval_pipeline.core.contracts.snapshots import SETTINGS, cases_go_to_git, snapshot_folder, write_snapshot
 from eval_pipeline.core.graders.grading import check_graders
@@ -274,6 +275,7 @@ def _partial_draft(parent: Contract, draft: Contract, stage: str) -> Contract:
         # A new `k` may need the new repeats.
         runner=(parent if grading.spec.metrics == parent.spec.metrics else grading).spec.runner,
         rubric=grading.spec.rubric,
+        environment=data.spec.environment,
         calibration=grading.spec.calibration,
     )
     try:
@@ -286,7 +288,10 @@ def _partial_draft(parent: Contract, draft: Contract, stage: str) -> Contract:
     for side, path in ((grading, spec.rubric), (data, spec.schema)):
         files |= {name: content for name, content in side.sources.items() if path and name == posixpath.normpath(path)}
     files |= {file_of(metric): grading.sources[file_of(metric)] for metric in spec.calibration}
-    hashes = grading.manifest.components | {"schema": data.manifest.components["schema"]}
+    if spec.environment:  # it goes with the cases, whose columns it reads
+        files |= {name: data.sources[name] for name in (FROZEN_FILE, *data.frozen_environment.code_files)}
+    of_data = data.manifest.components
+    hashes = grading.manifest.components | {name: of_data[name] for name in of_data.keys() & {"schema", ENVIRONMENT}}
     manifest = draft_manifest(draft.suite, spec, data.cases, grading.manifest.graders, hashes)
     return Contract(manifest, spec, files, lambda: data.cases, root=draft.root)
 

@@ -161,7 +161,7 @@ def subset_rows(contracts: ContractPair, anchor: str, old: LoadedRun, new: Loade
         if not (grader and grader.scored_by == "people" and contracts.grader_changed(metric)):
             continue
         sample = ReviewSample(new, new.contract, metric).sampled(of_core=True)
-        drawn = np.isin(diff.new_core, sample) & ~diff.input_changed
+        drawn = np.isin(diff.new_core, sample) & ~diff.needs_new_output
         if not drawn.any():
             continue
         cases, core = new.contract.cases, diff.new_core

@@ -78,7 +78,10 @@ class ReviewSample:
         slots = slots_of(chosen, repeats)
         slots = slots[self.loaded.outputs.status[slots] == SCORED]
         places = cells.positions(run_cases.id.take(slots // repeats), cases.id)
-        same_input = pc.equal(run_cases.input_hash.take(slots // repeats), cases.input_hash.take(np.maximum(places, 0)))
+        same_input = pc.equal(
+            self.loaded.contract.output_keys.take(slots // repeats),
+            self.contract.output_keys.take(np.maximum(places, 0)),
+        )
         slots, places = (column[(places >= 0) & cells.mask(same_input)] for column in (slots, places))
         outputs = self.loaded.outputs.value.take(slots)
         keys = item_keys(self.grader, cases, places, outputs)
@@ -106,7 +109,7 @@ class ReviewSample:
         if not source.whole or source.fingerprint == run.fingerprint or source.version == DRAFT:
             return source.whole and source.fingerprint == run.fingerprint
         diff = suite.diff(suite.by_run(source), self.loaded.contract)
-        return not (len(diff.added) or diff.input_changed.any())
+        return not (len(diff.added) or diff.needs_new_output.any())
 
     def draw(self, among: Indices, drawn: Indices, size: int) -> Indices:
         """Extend the sample `drawn` to `size` cases, taking every n-th in order of slices and verdict.

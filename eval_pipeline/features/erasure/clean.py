@@ -14,7 +14,9 @@ from eval_pipeline.core.store.files import MARKER, Entry, Files
 from eval_pipeline.core.store.records import Record
 from eval_pipeline.core.store.scratch import sweep
 
-_FOLDERS = "draws|outputs|verdicts|runs|grades|bridges|nights|bundles|alerts|reasons|annotations|reviews|sheets|pool"
+_FOLDERS = (
+    "draws|turns|outputs|verdicts|runs|grades|bridges|nights|bundles|alerts|reasons|annotations|reviews|sheets|pool"
+)
 _KINDS: dict[Kind, str] = {
     "staging": rf"(({_FOLDERS})/(.+/)?)?{STAGING}",
     "grades": r"grades/[^/]+/[0-9a-f]{32}\.parquet",
@@ -26,7 +28,7 @@ _KINDS: dict[Kind, str] = {
 def clean(*, older_than: float = 24, dry_run: bool = False, project: Where = None) -> CleanResult:
     """Remove half-written files, grades and bundles that no record cites, and idle locks.
 
-    They must not have changed for `older_than` hours. Outputs, verdicts, journals and cases always stay.
+    They must not have changed for `older_than` hours. Outputs, turns, verdicts, journals and cases always stay.
     """
     if not 1 <= older_than < float("inf"):
         raise PlainError("--older-than must be at least 1 hour, or a running command could lose what it is writing.")

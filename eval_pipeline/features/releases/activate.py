@@ -155,7 +155,7 @@ def _bridge(
     for source in sources:
         score_under_both(trial, source, old, new)
     calls = trial.runner.meter.calls
-    if calls.system or calls.judge:
+    if calls.paid:
         require_consent(yes, f"Activating {new.name} needs a bridge, which would make {calls_made(calls)}.")
     scoring = RunRecorder.of(suite, new, settings, dry=False)
     sources = scoring.check_and_save_draws(gradable(old, new), lambda: choose(scoring))

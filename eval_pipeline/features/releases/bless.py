@@ -129,7 +129,7 @@ def _measure_noise(first: LoadedRun, draws: int | None, yes: Consent, settings: 
     source = _source(trial, first)
     trial.check_and_save_draws([contract], lambda: [source])
     draw_baseline(trial, contract, source, run, plan)
-    if ((calls := trial.runner.meter.calls).system or calls.judge) and draws is None:
+    if (calls := trial.runner.meter.calls).paid and draws is None:
         require_consent(
             yes,
             f"The claim `suite` needs the baseline's noise. Measuring it takes {counted(len(plan), 'more draw')} of "

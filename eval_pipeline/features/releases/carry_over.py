@@ -215,7 +215,7 @@ class CarryOver:
         """Outputs that were committed stay so, and those for new inputs join them."""
         measured.outputs = self.baseline.measured.outputs
         diff, old_run = self._diff, self.baseline.measured.run
-        has_new = (diff.input_changed & ~self._lacking[diff.new_core]).any() or (~self._lacking[diff.added]).any()
+        has_new = (diff.needs_new_output & ~self._lacking[diff.new_core]).any() or (~self._lacking[diff.added]).any()
         if measured.outputs and (has_new or old_run.unscored or diff.component_changed("runner")):
             try:
                 table = outputs_to_commit(self.suite, self.new, [loaded.draw for loaded in self.regraded])
@@ -241,7 +241,7 @@ def complete_baseline(
     def attempt() -> None:
         if carry.plan(trial := RunRecorder.of(suite, carry.new, settings, dry=True)):
             suite.project.person(settings.by)  # known before any call
-            if (calls := trial.runner.meter.calls).system or calls.judge:
+            if (calls := trial.runner.meter.calls).paid:
                 require_consent(yes, f"Restating the baseline under {carry.new.name} would make {calls_made(calls)}.")
             (source,) = recorder.check_and_save_draws([carry.new], lambda: [carry.source(recorder)])
             carry.regrade(recorder, source, recorder.restated(carry.new, source))

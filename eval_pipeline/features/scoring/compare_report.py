@@ -17,6 +17,7 @@ CAUSES = {
     "grader": "the grader changed",
     "reference": "references (labels) changed",
     "inputs": "inputs were edited",
+    "environment": "the environment changed",
     "added": "cases were added",
     "unattributed": "cannot be told apart",
     "system": "the system changed",

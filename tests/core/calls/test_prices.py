@@ -116,7 +116,7 @@ def test_returned_usage_is_counted_capped_and_hidden_from_graders(repo):
     each = listed("gpt-4o", input_tokens=400_000, output_tokens=10)
     capped = repo.run("--max-cost", 3 * each + 0.6, status=4)
     assert capped["capped"] and (repo.root / "calls").read_text() == "..."
-    assert capped["calls"] == {"system": 3, "judge": 0, "python_grader": 2}
+    assert capped["calls"] == {"system": 3, "judge": 0, "python_grader": 2, "user": 0, "tool": 0}
     assert (capped["usage"]["system_cost"], capped["usage"]["judge_cost"]) == approx((3 * each, 0.5))
     assert row(repo.run())["estimate"] == 1
     assert set(repo.sql("SELECT served_model, input_tokens FROM outputs")) == {("gpt-4o", 400_000)}

@@ -230,7 +230,13 @@ def test_a_dry_run_counts_exactly_the_calls_that_the_real_one_makes(repo, endpoi
 
     assert planned_then_made("run", "qa", "--system", "s") == (10, 10, None)
     repo.draft(echo_cases(13, wrong=2), graders=graders)
-    assert repo.json("status", "qa")["rows"][0]["bridge_calls"] == {"system": 3, "judge": 5, "python_grader": 0}
+    assert repo.json("status", "qa")["rows"][0]["bridge_calls"] == {
+        "system": 3,
+        "judge": 5,
+        "python_grader": 0,
+        "user": 0,
+        "tool": 0,
+    }
     new = repo.freeze("correction")
     assert planned_then_made("bridge", old, new) == (3, 5, pytest.approx(0.16))
     repo.draft(echo_cases(14, wrong=2), graders=graders)

@@ -64,6 +64,7 @@ def expected_effects(story, graders, topic):
         "grader": ((a01 - a00) + (a11 - a10)) / 2,
         "reference": ((a10 - a00) + (a11 - a01)) / 2,
         "inputs": new_core - a11,
+        "environment": 0,
         "added": new_full - new_core,
         "unattributed": 0,
     }

@@ -32,7 +32,7 @@ class FunctionBudget:
     """One function's spending. What a call costs is known only once it has returned."""
 
     def __init__(self, title: str, role: str, meter: Meter, price: Price | None = None) -> None:
-        self._title, self._role, self.meter, self._price = title, role, meter, price
+        self._title, self.role, self.meter, self._price = title, role, meter, price
         self.answered = 0
         self.stopped: str | None = None
         self._dearest: float | None = None  # None until a call has reported its usage
@@ -40,7 +40,7 @@ class FunctionBudget:
 
     def take(self, value: Any) -> Answer | None:
         """Count a returned value's usage. The answer has the value without it, and is None if there is none."""
-        rest, usage = split_usage(value) if self._role == "system" else _split(value)
+        rest, usage = split_usage(value) if self.role == "system" else _split(value)
         if usage is None and self._price is None:
             return None if rest is value else Answer(rest, None, Tokens())
         answer = answer_with_usage(rest, usage or {})
@@ -48,7 +48,7 @@ class FunctionBudget:
             answer.cost = answer.tokens.cost_at(price)
         self._dearest = max(self._dearest or 0, answer.cost or 0)
         self._has_unpriced |= answer.cost is None
-        self.meter.charge(answer.tokens.input, answer.tokens.output, answer.cost, 0, self._role)
+        self.meter.charge(answer.tokens.input, answer.tokens.output, answer.cost, 0, self.role)
         return answer
 
     def room(self, in_flight: int, concurrency: int) -> int:

@@ -51,7 +51,8 @@ class Function:
     retries: int
     concurrency: int | None = None
     arguments: dict[str, Any] = field(default_factory=dict)  # passed by keyword in every call
-    columns: list[str] | None = None  # for a grader, the metadata columns that a case may have
+    columns: list[str] | None = None  # where it takes a case first, the metadata columns that a case may have
+    hosts_tools: bool = False  # `name` is a class of tools, and the jobs are those of `tool_host.py`
     remedy: str = "Fix the function, or `call`."
     quiet: bool = False  # drop what it prints, which may be a holdout's text
     files: Callable[[], dict[Path, bytes]] | None = None  # all that was hashed of it, for another machine
@@ -155,6 +156,7 @@ class _WorkerProcess:
             "timeout": function.timeout,
             "concurrency": concurrency,
             "columns": function.columns,
+            "hosts_tools": function.hosts_tools,
             "limits": LIMITS,
             "outages": FUNCTION_OUTAGES,
             "repository": str(function.repository),

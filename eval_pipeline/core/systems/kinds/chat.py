@@ -10,7 +10,7 @@ import msgspec
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.http.address import Address, chat_address, gateway_url
 from eval_pipeline.core.calls.http.exchange import Request
-from eval_pipeline.core.calls.providers.provider import Message, Provider, UnsupportedError
+from eval_pipeline.core.calls.providers.provider import Provider, UnsupportedError
 from eval_pipeline.core.calls.providers.registry import PROVIDERS, provider_for
 from eval_pipeline.core.calls.replies import Answer
 from eval_pipeline.core.common.cells import text_of
@@ -18,7 +18,8 @@ from eval_pipeline.core.common.json_values import as_json
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import check_chat, names_function
 from eval_pipeline.core.contracts.source_files import FrozenCode, absolute, freeze_code
-from eval_pipeline.core.systems.kinds.endpoint import BadInputError, EndpointSpec, EndpointSystem, input_template
+from eval_pipeline.core.systems.dialogue import BadInputError, Dialogue, as_messages
+from eval_pipeline.core.systems.kinds.endpoint import EndpointSpec, EndpointSystem, input_template
 from eval_pipeline.core.systems.system import SuiteContext, System, SystemSpec
 
 _encode = msgspec.json.Encoder().encode
@@ -120,21 +121,28 @@ class LoadedChatSystem(EndpointSystem):
         return chat_address(self.title, self.spec, self.spec.provider, self.spec.base_url)
 
     def request(self, value: Any, repeat: int, address: Address) -> Request:
-        settings = self.spec.settings
+        return self.next_request(Dialogue("", value, repeat, [], []), address)
+
+    def next_request(self, dialogue: Dialogue, address: Address) -> Request:
+        settings, value, repeat = self.spec.settings, dialogue.input, dialogue.repeat
         is_conversation = isinstance(value, dict) and value.keys() <= {"messages", "tools"}
         if self._user:
             # A test from promptfoo may bring text to go around the prompt.
             around = value if isinstance(value, dict) else {}
             prompt = f"{around.get('__prefix', '')}{self._user.render({'input': value})}{around.get('__suffix', '')}"
             turns = [{"role": "user", "content": prompt}]
-        elif is_conversation and (given := _messages(value.get("messages"))):
+        elif is_conversation and (given := as_messages(value.get("messages"))):
             turns = given
             settings = settings | {"tools": value["tools"]} if value.get("tools") else settings
         else:
-            turns = _messages(value) or [{"role": "user", "content": text_of(value)}]
+            turns = as_messages(value) or [{"role": "user", "content": text_of(value)}]
         if self._instructions:
             instructions = "\n\n".join(template.render({"input": value}) for template in self._instructions)
             turns = [{"role": "system", "content": instructions}, *turns]
+        # Some servers refuse a message with nothing in it.
+        turns = [*turns, *(one for one in dialogue.later if one["content"] or one.keys() & {"tool_calls", "name"})]
+        if dialogue.tools:
+            settings = settings | {"tools": [*self.spec.settings.get("tools", ()), *dialogue.tools]}
         if repeat and isinstance(settings.get("seed"), int):  # or every repeat would be the same sample
             settings = settings | {"seed": settings["seed"] + repeat}
         try:
@@ -151,17 +159,3 @@ class LoadedChatSystem(EndpointSystem):
             with suppress(ValueError):  # broken JSON is the system's answer, for the grader to see
                 answer.value = as_json(answer.value)
         return answer
-
-
-def _messages(value: Any) -> list[Message] | None:
-    """The input as a list of messages, if it is one."""
-    if isinstance(value, list) and value and all(isinstance(turn, list) and _messages(turn) for turn in value):
-        if len(value) > 1:  # a list of messages for each turn of the user
-            raise BadInputError(
-                "it holds several lists of messages, and one request takes one. Name one with a path, as in "
-                "`cases.input: question[0]`"
-            )
-        value = value[0]
-    if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
-        return value
-    return None

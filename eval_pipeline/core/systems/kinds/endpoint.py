@@ -7,11 +7,9 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from eval_pipeline.core.calls.http.address import Address
 from eval_pipeline.core.calls.http.exchange import Request
@@ -27,6 +25,7 @@ from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.store.ledger import Append
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.store.store import Store
+from eval_pipeline.core.systems.dialogue import BadInputError, Dialogue
 from eval_pipeline.core.systems.system import (
     Arrival,
     Assignment,
@@ -39,11 +38,9 @@ from eval_pipeline.core.systems.system import (
 )
 
 if TYPE_CHECKING:
+    from eval_pipeline.core.calls.callers import Caller
+    from eval_pipeline.core.calls.http.client import EndpointClient
     from eval_pipeline.core.sandbox.templates import Template
-
-
-class BadInputError(Exception):
-    """No request can be made from a case's input."""
 
 
 def input_template(text: str, where: str, escape: Callable[[str], str] = str) -> "Template":
@@ -75,6 +72,10 @@ class EndpointSystem(System, ABC):
     def request(self, value: Any, repeat: int, address: Address) -> Request:
         """The request for one input. Raises RenderError or BadInputError."""
 
+    def next_request(self, dialogue: Dialogue, address: Address) -> Request:
+        """The request for its next reply in a conversation."""
+        return self.request(dialogue.as_input(), dialogue.repeat, address)
+
     @abstractmethod
     def read(self, body: bytes, content_type: str) -> Answer:
         """Raises CallError."""
@@ -87,10 +88,15 @@ class EndpointSystem(System, ABC):
 
         address = self.address(contract)
         address.check()
+        environment = contract.spec.environment
+        user_starts = environment and environment.user and environment.user.starts
         for number, batch in enumerate(cells.batches(contract.cases.input.take(places))):
             for index, value in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
                 try:
-                    self.request(value, 0, address)
+                    if environment:
+                        self.next_request(Dialogue("", "Hello." if user_starts else value, 0, [], []), address)
+                    else:
+                        self.request(value, 0, address)
                 except (RenderError, BadInputError) as error:
                     raise EvalError(
                         f"{self.title} cannot make a request for the case {contract.cases.id[places[index]]}: "
@@ -102,26 +108,43 @@ class EndpointSystem(System, ABC):
         with assignment.appending() as append:
             yield _EndpointCalls(assignment, append, self)
 
+    @contextmanager
+    def caller(self, assignment: Assignment) -> Iterator["Caller[Dialogue]"]:
+        from eval_pipeline.core.calls.callers import EndpointCaller
+
+        client = self.client(assignment)
+        request = partial(_declining, partial(self.next_request, address=client.address))
+        yield EndpointCaller[Dialogue](client, "system", assignment.contract.spec.runner, request, self.read)
+
+    def client(self, assignment: Assignment) -> "EndpointClient":
+        from eval_pipeline.core.calls.http.client import EndpointClient
+
+        # Two entries of one identity may differ in their key or price.
+        if (key := self.identity + self.name) not in assignment.clients:
+            address, shared = self.address(assignment.contract), assignment.limits.get(self.spec.host)
+            assignment.clients[key] = EndpointClient(
+                self.title, self.endpoint, address, assignment.meter, "system", shared
+            )
+        return assignment.clients[key]
+
+
+def _declining(request: Callable[..., Request], *arguments: Any) -> Request:
+    from eval_pipeline.core.sandbox.templates import RenderError
+
+    try:
+        return request(*arguments)
+    except (RenderError, BadInputError) as error:  # it passed the check before the run, so it is close to a limit
+        raise CallError("declined", f"no request could be made: {error}") from None
+
 
 class _EndpointCalls(Generation):
     """A request for each job. It is the handler of a `RequestQueue`."""
 
     def __init__(self, assignment: Assignment, append: Append, system: EndpointSystem) -> None:
-        from eval_pipeline.core.calls.http.client import EndpointClient
-
         super().__init__(assignment, append)
-        # Two entries of one identity may differ in their key or price.
-        clients, key, limits = assignment.clients, system.identity + system.name, assignment.limits
-        if key not in clients:
-            shared = limits.get(system.spec.host)
-            clients[key] = EndpointClient(
-                system.title, system.endpoint, system.address(assignment.contract), self._meter, "system", shared
-            )
-        self._system, self._client, self.read = system, clients[key], system.read
+        self._system, self._client, self.read = system, system.client(assignment), system.read
         self._has_answered = answer_count(assignment.stored) > 0
-        # Unless someone vouches for the system, a reply from any other model is from another system.
-        is_trusted = assignment.is_vouched or system.spec.revision
-        self._models = set() if is_trusted else _served_models(assignment.stored)
+        self._expect_models(system, assignment)
 
     def run(self) -> Generator[list[Arrival]]:
         from eval_pipeline.core.calls.http.retries import RequestQueue
@@ -135,22 +158,11 @@ class _EndpointCalls(Generation):
                 yield self._take_arrivals()
 
     def request(self, job: int) -> Request:
-        from eval_pipeline.core.sandbox.templates import RenderError
-
-        value = cells.decode_value(self._inputs[job].as_py())
-        try:
-            return self._system.request(value, self._slots[job] % self._runner.repeats, self._client.address)
-        except (RenderError, BadInputError) as error:  # it passed the check before the run, so it is close to a limit
-            raise CallError("declined", f"no request could be made: {error}") from None
+        value, repeat = cells.decode_value(self._inputs[job].as_py()), self._slots[job] % self._runner.repeats
+        return _declining(self._system.request, value, repeat, self._client.address)
 
     def accept(self, job: int, answer: Answer) -> None:
-        if self._models and answer.model not in self._models:
-            self.other_model = answer.model or "an unnamed model"
-            raise CallError(
-                "fatal",
-                f"the endpoint now serves {answer.model}, and the stored outputs are from "
-                f"{', '.join(sorted(self._models))}. Use `run --fresh`, or vouch for it with --same-system.",
-            )
+        self._require_same_model(answer)
         self._append([self._answer_row(job, answer, self._client.address.secrets)])
 
     def fail(self, job: int, error: CallError) -> None:
@@ -161,7 +173,3 @@ class _EndpointCalls(Generation):
 
     def adapt(self, job: int, request: Request) -> bool:
         return False
-
-
-def _served_models(stored: pa.Table) -> set[str]:
-    return set(pc.unique(stored["served_model"]).drop_null().to_pylist())

@@ -10,11 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from eval_pipeline.core.calls.callers import Caller, WorkerCaller
+from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.worker import check_signature
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.settings import stated
 from eval_pipeline.core.store.records import Draw
+from eval_pipeline.core.systems.dialogue import Dialogue
 from eval_pipeline.core.systems.kinds.python import FunctionCalls
 from eval_pipeline.core.systems.system import Assignment, Generation, SuiteContext, System, SystemSpec
 
@@ -50,10 +53,18 @@ class LoadedInProcessSystem(System):
 
     @contextmanager
     def generate(self, assignment: Assignment) -> Iterator[Generation]:
-        runner, quiet = assignment.contract.spec.runner, bool(assignment.store.sealed)
-        function = InProcessFunction(self.title, self._function, runner.timeout, runner.retries, quiet)
-        with assignment.appending() as append:
+        with self._called(assignment) as function, assignment.appending() as append:
             yield FunctionCalls(assignment, append, function)
+
+    @contextmanager
+    def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
+        with self._called(assignment) as function:
+            yield WorkerCaller(function, FunctionBudget(self.title, "system", assignment.meter), Dialogue.as_input)
+
+    @contextmanager
+    def _called(self, assignment: Assignment) -> Iterator[InProcessFunction]:
+        runner, quiet = assignment.contract.spec.runner, bool(assignment.store.sealed)
+        yield InProcessFunction(self.title, self._function, runner.timeout, runner.retries, quiet)
         self._variables, _called[self.identity] = _variables(self._function), self
         if len(_called) > _MOST_REMEMBERED:
             del _called[next(iter(_called))]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from eval_pipeline.core.calls.callers import Caller, WorkerCaller
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.function import Function, check_function
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
@@ -27,6 +28,7 @@ from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.store.ledger import Append
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.store.store import Store
+from eval_pipeline.core.systems.dialogue import Dialogue
 from eval_pipeline.core.systems.files_read import ReadRecorder
 from eval_pipeline.core.systems.outputs import timeout_reason
 from eval_pipeline.core.systems.system import (
@@ -112,16 +114,23 @@ class LoadedPythonSystem(System):
         check_function(replace(self.function(contract.spec.runner), quiet=contract.spec.role == "holdout"))
 
     @contextmanager
-    def generate(self, assignment: Assignment) -> Iterator[Generation]:
+    def _watched(self, assignment: Assignment) -> Iterator[Function]:
         recorder = ReadRecorder(assignment.store, assignment.draw, self.folder)
         named = sources.named_files(self.files, self._root)
-        with (
-            recorder.watching(self.title, named, vouched=assignment.is_vouched) as observe,
-            assignment.appending() as append,
-        ):
+        with recorder.watching(self.title, named, vouched=assignment.is_vouched) as observe:
             function = self.function(assignment.contract.spec.runner)
-            function = replace(function, quiet=bool(assignment.store.sealed), observe=observe)
+            yield replace(function, quiet=bool(assignment.store.sealed), observe=observe)
+
+    @contextmanager
+    def generate(self, assignment: Assignment) -> Iterator[Generation]:
+        with self._watched(assignment) as function, assignment.appending() as append:
             yield FunctionCalls(assignment, append, function, self.spec.price)
+
+    @contextmanager
+    def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
+        with self._watched(assignment) as function:
+            budget = FunctionBudget(function.title, "system", assignment.meter, self.spec.price)
+            yield WorkerCaller(function, budget, Dialogue.as_input)
 
 
 class FunctionCalls(Generation):

@@ -1,0 +1,43 @@
+"""What a system is given for one reply in a conversation, and how an input is read as messages."""
+
+from typing import Any, NamedTuple
+
+from eval_pipeline.core.calls.providers.provider import Message
+from eval_pipeline.core.common.cells import text_of
+
+
+class BadInputError(Exception):
+    """No request can be made from a case's input."""
+
+
+class Dialogue(NamedTuple):
+    id: str  # the same throughout a conversation, and after a kill
+    input: Any  # the case's, or the first message of a user who starts
+    repeat: int
+    later: list[Message]  # those after the input
+    tools: list[dict[str, Any]]
+
+    def as_input(self) -> dict[str, Any]:
+        """For a function or an `http` system."""
+        messages = [*opening_messages(self.input), *self.later]
+        return {"id": self.id, "input": self.input, "messages": messages, "tools": self.tools}
+
+
+def opening_messages(value: Any) -> list[Message]:
+    """An input as a list of messages: those that it holds, or else one from the user."""
+    is_wrapped = isinstance(value, dict) and value.keys() <= {"messages", "tools"}
+    return as_messages(value.get("messages") if is_wrapped else value) or [{"role": "user", "content": text_of(value)}]
+
+
+def as_messages(value: Any) -> list[Message] | None:
+    """The value as a list of messages, if it is one."""
+    if isinstance(value, list) and value and all(isinstance(turn, list) and as_messages(turn) for turn in value):
+        if len(value) > 1:  # a list of messages for each turn of the user
+            raise BadInputError(
+                "it holds several lists of messages, and one request takes one. Name one with a path, as in "
+                "`cases.input: question[0]`"
+            )
+        value = value[0]
+    if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
+        return value
+    return None
