@@ -6,7 +6,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY datasets/support-triage datasets/support-triage
 COPY eval_pipeline eval_pipeline
 RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt '.[dask]'
+    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt '.[dask,postgres,s3]'
 
 FROM python:${PYTHON}-slim
 # Runs record the commit that they were made at.
@@ -19,7 +19,7 @@ COPY constraints.txt /opt/constraints.txt
 ENV PATH=/opt/venv/bin:$PATH
 ARG VERSION
 # The build fails where the tag would name another version than the one inside.
-RUN test "$(eval-pipeline --version)" = "$VERSION" && python -c 'import distributed'
+RUN test "$(eval-pipeline --version)" = "$VERSION" && python -c 'import dagster_postgres, distributed, obstore'
 LABEL org.opencontainers.image.title=eval-pipeline org.opencontainers.image.version=$VERSION
 USER 10001
 WORKDIR /home/eval

@@ -50,9 +50,10 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """CI installs all that the tests need, so there a skip is a failure. Only public data and a model may be absent."""
+    """CI installs all that the tests need, so there a skip is a failure. Only those that a variable enables may be."""
     report = yield
-    excused = any(name in str(report.longrepr) for name in ("EVAL_PIPELINE_DATA", "EVAL_PIPELINE_TEST_ENDPOINT"))
+    optional = ("EVAL_PIPELINE_DATA", "EVAL_PIPELINE_TEST_ENDPOINT", "EVAL_PIPELINE_TEST_IMAGE")
+    excused = any(name in str(report.longrepr) for name in optional)
     if report.skipped and os.environ.get("EVAL_PIPELINE_TEST_NO_SKIPS") and not excused:
         report.outcome, report.longrepr = "failed", f"{item.nodeid} may not be skipped here: {report.longrepr[2]}"
     return report

@@ -26,12 +26,12 @@ def check(
 
     Exits 1 on an edited snapshot, an unfrozen change or a missing approval.
     """
-    from eval_pipeline.core.render.document import to_markdown
+    from eval_pipeline.core.render.comment import comment
     from eval_pipeline.features.audit.report import check_report
     from eval_pipeline.features.releases.junit import check_junit
 
     result = api.check(base, approvals=approvals)
-    write_report(markdown, lambda: to_markdown(check_report(result)))
+    write_report(markdown, lambda: comment(check_report(result)))
     write_report(junit, lambda: check_junit(result))
     return finish(result, as_json, check_report)
 

@@ -60,7 +60,7 @@ def leakage(
     Exits 1 on a leak.
     """
     from eval_pipeline.core.project.git_ignored import keep_from_git
-    from eval_pipeline.core.render.document import to_markdown
+    from eval_pipeline.core.render.comment import comment
     from eval_pipeline.features.leakage.report import leakage_report
 
     result = api.leakage(
@@ -82,5 +82,5 @@ def leakage(
     )
     if markdown and result.matches and not result.holdout:
         keep_from_git([markdown])
-    write_report(markdown, lambda: to_markdown(leakage_report(result)))
+    write_report(markdown, lambda: comment(leakage_report(result)))
     return finish(result, as_json, leakage_report)

@@ -99,14 +99,14 @@ def bless(
 def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | None, flips: int | None = None) -> None:
     from eval_pipeline.core.project.git_ignored import has_private_text, keep_from_git
     from eval_pipeline.core.project.project import Project
-    from eval_pipeline.core.render.document import to_markdown
+    from eval_pipeline.core.render.comment import comment
     from eval_pipeline.features.releases.gate_report import gate_report
     from eval_pipeline.features.releases.junit import gate_junit
 
     if markdown and result.flips and has_private_text(Project.find().suite(result.suite)):
         flips = flips or 0  # it is posted where the repository is read, and a flip quotes its case
         keep_from_git([markdown] if flips else [])
-    write_report(markdown, lambda: to_markdown(gate_report(result, MARKDOWN_FLIPS if flips is None else flips)))
+    write_report(markdown, lambda: comment(gate_report(result, MARKDOWN_FLIPS if flips is None else flips)))
     write_report(junit, lambda: gate_junit(result))
 
 

@@ -83,13 +83,13 @@ def run(
 
 
 def _write_reports_of_several(result: RankedRuns, markdown: Path | None, junit: Path | None) -> None:
-    from eval_pipeline.core.render.document import to_markdown
+    from eval_pipeline.core.render.comment import comment
     from eval_pipeline.core.render.leaderboard import leaderboard_report
     from eval_pipeline.features.releases.junit import gates_junit
     from eval_pipeline.features.scoring.run_report import gates_report
 
     gated = [run for run in result.runs if isinstance(run, GatedRun)]
-    write_report(markdown, lambda: to_markdown(gates_report(gated) + leaderboard_report(result)))
+    write_report(markdown, lambda: comment(gates_report(gated) + leaderboard_report(result)))
     write_report(junit, lambda: gates_junit({run.system: run.gate for run in gated}))
 
 

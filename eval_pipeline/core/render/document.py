@@ -23,6 +23,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str
+    deciding: int = 0  # so many of the first rows decide a verdict, and are the last to be left out
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ Block = Heading | Table | Cards | str
 Document = list[Block]
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> Document:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str, deciding: int = 0) -> Document:
     """A table without its empty columns, cut off after MOST_ROWS rows."""
     if not rows:
         return []
@@ -78,6 +79,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> D
         [header[place] for place in filled_columns if header],
         [[row[place] for place in filled_columns] for row in rows[:MOST_ROWS]],
         "".join(align[place] for place in filled_columns),
+        deciding,
     )
     return [shown] if len(rows) <= MOST_ROWS else [shown, f"{len(rows) - MOST_ROWS:,} more rows{IN_JSON}"]
 

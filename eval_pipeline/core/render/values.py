@@ -19,7 +19,7 @@ def readable(value: Any) -> str:
         return value or ""
     if _is_chat(value):
         return "\n".join(f"{message['role']}: {text_of(message['content'])}" for message in value)
-    if conversation := transcript_text(value):
+    if isinstance(value, list) and (conversation := transcript_text(value)):
         return conversation
     if isinstance(value, dict) and value:
         return "\n".join(f"{name}: {_field(item)}" for name, item in _question_first(value).items())

@@ -137,7 +137,10 @@ def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> 
             "interval",
             "margin",
         ]
-        document += [Heading(f"{metric} ({scale.unit})"), *table(header, lines, "lllrrrrrrr")] if lines else []
+        leading = [row for row in rows if row.metric == metric and (row.blocks or row.slice in (ALL, ADDED))]
+        deciding = len(leading) if any(row.blocks for row in leading) else 0
+        if lines:
+            document += [Heading(f"{metric} ({scale.unit})"), *table(header, lines, "lllrrrrrrr", deciding)]
     return document
 
 

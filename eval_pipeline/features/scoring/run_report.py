@@ -40,7 +40,7 @@ def gates_report(gated: list[GatedRun]) -> Document:
     notes = list(dict.fromkeys(note for run in gated for note in run.gate.notes))
     return [
         Heading(f"Gate: {sum(run.verdict == 'pass' for run in gated)} of {len(gated)} pass"),
-        *table(["system", "run", "verdict", "why"], verdicts, "llll"),
+        *table(["system", "run", "verdict", "why"], verdicts, "llll", deciding=len(verdicts)),
         *paragraph([*notes, "For a run's slices and flipped cases: eval-pipeline gate RUN"]),
     ]
 

@@ -1,6 +1,7 @@
 """`check`, the example workflow and the pre-commit hook."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -150,6 +151,10 @@ def test_markdown_and_junit(suite):
     assert text.startswith("### Eval check FAILED: 1 problem") and "| qa | (the suite) | reference |" in text
 
 
+WORKFLOW = read_yaml(ROOT / "examples/eval-gate.yml")
+JOB = WORKFLOW["jobs"]["evals"]
+
+
 def shell(repo, command, **variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | variables | {"PATH": path}
@@ -166,14 +171,43 @@ def test_the_workflow_judges_a_pull_request_in_a_fresh_clone(repo, tmp_path, wro
     git(repo, "switch", "--create", "mine")
     repo.record(production=answers(151, range(wrong)))
     commit(repo)
-    runner, workflow = clone(repo, tmp_path / "runner"), read_yaml(ROOT / "examples/eval-gate.yml")
-    steps = [step["run"] for step in workflow["jobs"]["gate"]["steps"] if "reports/" in step.get("run", "")]
-    variables = workflow["env"] | {"SUITE": "qa", "GITHUB_BASE_REF": "main", "NUMBER": "1"}
-    check, gate, comment = (shell(runner, f"gh() {{ cat; }}; {step}", **variables) for step in steps)
+    runner, summary = clone(repo, tmp_path / "runner"), tmp_path / "summary.md"
+    variables = WORKFLOW["env"] | {"SUITE": "qa", "BASE": "main", "NUMBER": "1", "COMMIT": "abc"}
+    variables |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(summary)}
+    steps = {step["name"].split()[0]: step["run"] for step in JOB["steps"] if "name" in step}
+
+    def step(name):
+        return shell(runner, f'gh() {{ cat "$5"; }}; {steps[name]}', **variables)
+
+    check, gate, _, comment = map(step, ("Check", "Gate", "Summarize", "Comment"))
     assert (check.returncode, gate.returncode) == (0, status), check.stderr + gate.stderr
     assert "| qa | production | system | production.jsonl |" in comment.stdout
     assert f"\n\n### Gate: {verdict} (quick tier)" in comment.stdout
     assert ElementTree.parse(runner.root / "reports/gate.xml").find("testsuite").get("failures") == str(status)
+    assert summary.read_text() == comment.stdout
+    assert (step("Say").returncode, step("Summarize").returncode) == (0, 0)
+    assert "### Gate: NOT RUN" in summary.read_text() and " abc:refs/heads/reviewed/1\n" in summary.read_text()
+
+
+@pytest.mark.parametrize(
+    ("event", "actor", "author", "source", "job"),
+    [
+        ("pull_request", "ana", "ana", "us/app", "gate"),
+        ("push", "ana", None, None, "gate"),
+        ("pull_request", "ana", "bo", "bo/app", "check only"),
+        ("pull_request", "ana", "bo", None, "check only"),  # the fork was deleted
+        ("pull_request", "dependabot[bot]", "dependabot[bot]", "us/app", "check only"),
+        ("pull_request", "ana", "dependabot[bot]", "us/app", "check only"),  # she only updated the branch
+    ],
+)
+def test_only_trusted_code_gets_secrets_and_reports_as_the_gate(event, actor, author, source, job):
+    context = {"event_name": event, "actor": actor, "repository": "us/app"}
+    context |= {"event.pull_request.user.login": author, "event.pull_request.head.repo.full_name": source}
+    (expression,) = JOB["strategy"]["matrix"]["job"]
+    python = re.sub(r"github\.([\w.]+)", lambda match: repr(context[match[1]]), expression.strip("${} "))
+    assert eval(python.replace("&&", "and").replace("||", "or")) == job
+    assert "if" not in JOB and set(WORKFLOW["on"]) == {"pull_request", "push"}  # a skipped job would count as a pass
+    assert [step["if"] for step in JOB["steps"] if "secrets." in str(step.get("env"))] == ["matrix.job == 'gate'"]
 
 
 def test_the_hook_wants_a_freeze_and_no_approval(suite):
