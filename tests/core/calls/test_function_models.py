@@ -104,3 +104,34 @@ def test_a_judges_function_is_frozen(repo):
 def test_a_judge_that_could_not_be_called_is_not_frozen(repo, changes, message):
     repo.draft(echo_cases(1), graders={"judged": JUDGE | changes})
     assert message in repo.refused("freeze", "qa", "--reason", "a test", "--by", "author")
+
+
+CONVERSATION = """
+THINKING = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+
+def agent(request):
+    if len(turns := request["messages"]) == 1:
+        use = {"type": "tool_use", "id": "t1", "name": request["tools"][0]["name"], "input": {}}
+        return {"content": [THINKING, use], "stop_reason": "tool_use"}
+    assert turns[1]["content"][0] == THINKING
+    return turns[2]["content"][0]["content"] if len(turns) == 3 else turns[-1]["content"]
+
+def customer(request):
+    return {"text": "You said " + request["input"][-1]["content"], "usage": {"cost": 2}}
+
+class Tools:
+    def look(self):
+        return "found"
+"""
+
+
+def test_functions_play_both_sides_of_a_conversation_and_thinking_goes_back_signed(repo):
+    repo.write("sides.py", CONVERSATION)
+    user = {"model": "sides.py:customer", "api": "responses", "prompt": "Be a customer.", "max_turns": 2}
+    cases = [{"id": "a", "input": "Hello", "reference": "You said found"}]
+    environment = {"user": user, "tools": "sides.py:Tools"}
+    repo.start(cases, {"kind": "anthropic", "model": "sides.py:agent"}, environment=environment)
+    repo.write("sides.py", CONVERSATION.replace("You said", "The draft's"))
+    result = repo.run()
+    assert (row(result)["estimate"], result["calls"]["user"], result["usage"]["cost"]) == (1, 1, 2)
+    assert "signed" not in repo.sql("SELECT output FROM outputs")[0][0]
