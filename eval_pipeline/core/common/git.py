@@ -165,9 +165,19 @@ def would_add(root: Path, path: Path) -> bool:
     return path.resolve().is_relative_to(repository.top if repository else root) and not ignored(root, [path])
 
 
-def ignore(path: Path) -> None:
-    """Have git ignore a file in every clone, through the .gitignore beside it."""
-    _add_rule(path.parent / ".gitignore", path.name)
+def untracked(root: Path, paths: set[Path]) -> list[Path]:
+    """Those of these files that git neither tracks nor ignores."""
+    return sorted(paths.intersection(_working_files(root, "--others"))) if paths else []
+
+
+def tracked(root: Path, paths: set[Path]) -> list[Path]:
+    return sorted(paths.intersection(_working_files(root, "--cached"))) if paths else []
+
+
+def ignore(*paths: Path) -> None:
+    """Have git ignore files in every clone, through the .gitignore beside each."""
+    for folder in {path.parent for path in paths}:
+        _add_rules(folder / ".gitignore", *(path.name for path in paths if path.parent == folder))
 
 
 def exclude(path: Path) -> bool:
@@ -176,26 +186,29 @@ def exclude(path: Path) -> bool:
     repository = locate(path.parent)
     if not repository or path.is_relative_to(repository.folder) or not os.access(repository.folder, os.W_OK):
         return False
-    return _add_rule(repository.folder / "info" / "exclude", path.relative_to(repository.top).as_posix())
+    return _add_rules(repository.folder / "info" / "exclude", path.relative_to(repository.top).as_posix())
 
 
-def _add_rule(rules: Path, name: str) -> bool:
+def _add_rules(rules: Path, *names: str) -> bool:
     # No rule can hold a line break, so a wildcard stands for one.
-    rule = os.fsencode("/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", name)))
+    wanted = {os.fsencode("/" + re.sub(r"[\r\n]", "?", re.sub(r"[\\*?\[ ]", r"\\\g<0>", name))) for name in names}
     content = rules.read_bytes() if rules.exists() else b""
-    if rule in content.splitlines():
+    if not (new := sorted(wanted.difference(content.splitlines()))):
         return False
-    publish(rules, content + b"\n" * (content[-1:] not in (b"", b"\n")) + rule + b"\n")
+    publish(rules, content + b"\n" * (content[-1:] not in (b"", b"\n")) + b"\n".join(new) + b"\n")
     return True
 
 
 def committable_files(root: Path) -> list[Path]:
     """The files of the whole working tree that `git add --all` would have in the next commit."""
+    return [path for path in _working_files(root, "--cached", "--others") if path.is_file() and not path.is_symlink()]
+
+
+def _working_files(root: Path, *kinds: str) -> list[Path]:
     if not locate(root) and not shutil.which("git"):
         return []
     with _working_tree(root) as (top, options):
-        listing = _run(top, *options, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    return [path for path in dict.fromkeys(_paths(top, listing)) if path.is_file() and not path.is_symlink()]
+        return list(dict.fromkeys(_paths(top, _run(top, *options, "ls-files", "-z", *kinds, "--exclude-standard"))))
 
 
 def staged(root: Path) -> Iterator[tuple[Path, bytes]]:

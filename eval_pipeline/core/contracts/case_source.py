@@ -11,6 +11,7 @@ class CaseSource(Settings, frozen=True, kw_only=True):
     input: str | list[str] = "input"
     reference: str | None = None
     family: str | None = None
+    files: list[str] = []  # columns that name files, whose content is part of the case
     json: list[str] | None = None
     split: dict[str, str] = {}  # for each column of joined lists, its separator
     encoding: str | None = None

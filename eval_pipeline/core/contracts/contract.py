@@ -13,6 +13,7 @@ import pyarrow as pa
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_each, hash_value
 from eval_pipeline.core.common.record_format import FORMAT
+from eval_pipeline.core.contracts.case_files import LISTING, CaseFiles, ListedFile, load_listing
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.environment import ENVIRONMENT, FROZEN_FILE, FrozenEnvironment
 from eval_pipeline.core.contracts.metrics import Metric
@@ -20,6 +21,7 @@ from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.contracts.tombstones import Tombstone
 from eval_pipeline.core.results.authoring import Proposal
 from eval_pipeline.core.results.base import ChangeClass
+from eval_pipeline.core.results.case_scores import Indices
 
 DRAFT = "draft"
 
@@ -60,6 +62,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     files: dict[str, str] = {}  # each file of the snapshot's folder
     sources: dict[str, str] = {}  # the path that the settings use for a file, and the name of its copy
     stored: dict[str, str] = {}  # like `files`, for those that are kept in the store and not in git
+    case_files_in_store: bool | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass(eq=False)
@@ -71,6 +74,30 @@ class Contract:
     masked: bool = False  # a holdout for those without access: hashes stand in for its text
     tombstones: dict[str, Tombstone] = field(default_factory=dict)  # by case
     root: Path | None = None  # the project that it belongs to, whose other files a grader may not read
+    case_files: CaseFiles = field(default_factory=CaseFiles, repr=False)
+
+    def __post_init__(self) -> None:
+        if LISTING in self.sources:
+            self.case_files.add_listing(self.sources[LISTING])
+
+    @cached_property
+    def listed_files(self) -> list[ListedFile]:
+        """The files of its cases, except those of erased ones."""
+        return [file for file in load_listing(self.sources.get(LISTING, b"")) if file.id not in self.tombstones]
+
+    @property
+    def file_sizes(self) -> dict[str, int]:
+        """The size of each of those files, by key."""
+        return {file.key: file.size for file in self.listed_files}
+
+    def require_files(self, places: Indices | None) -> None:
+        """Refuse unless the files of these cases, or of all, are here and unchanged."""
+        ids = None if places is None or not self.listed_files else set(self.cases.id.take(places).to_pylist())
+        self.case_files.require(file.key for file in self.listed_files if ids is None or file.id in ids)
+
+    def for_people(self, name: str, places: Indices) -> pa.Array:
+        """As `Cases.some`, with the names of any files."""
+        return self.case_files.named(self.cases.some(name, places))
 
     @cached_property
     def cases(self) -> Cases:

@@ -12,13 +12,15 @@ from eval_pipeline.core.common.files import read_text
 from eval_pipeline.core.common.hashing import hash_bytes, hash_value
 from eval_pipeline.core.contracts import source_files
 from eval_pipeline.core.contracts.calibration_sets import dump_items, file_of, read_items
+from eval_pipeline.core.contracts.case_files import LISTING, CaseFiles, listing_of
 from eval_pipeline.core.contracts.cases import ALL, Cases
 from eval_pipeline.core.contracts.conditions import names_in
 from eval_pipeline.core.contracts.contract import Contract, GraderEntry
 from eval_pipeline.core.contracts.environment import ENVIRONMENT, check_columns, read_environment
 from eval_pipeline.core.contracts.fingerprints import draft_manifest
 from eval_pipeline.core.contracts.graders import GraderDraft, read_schema
-from eval_pipeline.core.contracts.load_cases import load_cases, read_case_table
+from eval_pipeline.core.contracts.load_cases import case_ids, load_cases, read_case_table
+from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.provenance import EarlierCases
 from eval_pipeline.core.contracts.side_files import SideFileReader
 from eval_pipeline.core.contracts.spec import SuiteSpec, read_spec
@@ -31,7 +33,11 @@ from eval_pipeline.core.tables.reader import Table
 
 
 def read_draft(
-    folder: Path, root: Path, home: Callable[[str], Path] | None = None, versions: EarlierCases = tuple
+    folder: Path,
+    root: Path,
+    home: Callable[[str], Path] | None = None,
+    versions: EarlierCases = tuple,
+    case_files: CaseFiles | None = None,
 ) -> Contract:
     """The draft as a contract. `home` gives the folder of a data file, which for a holdout is the sealed one."""
     spec, home = read_spec(folder / "suite.yaml"), home or (lambda _: folder)
@@ -39,8 +45,13 @@ def read_draft(
     if environment:
         spec = msgspec.structs.replace(spec, environment=environment.settings)
     table = read_case_table(home(spec.cases.file), spec.cases, check_spelling=True)
-    cases = load_cases(table, spec, versions, check_spelling=True)
+    named, case_files = name_files(table, spec.cases), case_files or CaseFiles()
+    cases = load_cases(table, spec, versions, check_spelling=True, files=named)
     files: dict[str, bytes] = {}
+    if spec.cases.files:
+        _check_files(table, named, spec)
+        files[LISTING] = listing_of(named.found, case_ids(table, spec.cases).to_pylist())
+        case_files.originals |= {file.key: file.path for file in named.found}
     rubric, schema = b"", None
     if spec.rubric:
         rubric = files[_name(folder, spec.rubric)] = read_text(folder / spec.rubric).encode()
@@ -65,7 +76,7 @@ def read_draft(
         files |= environment.files
     if spec.role == "holdout":
         _check_public_names(table, spec)
-    del table, draft
+    del table, named, draft
     check_thresholds(spec, cases)
     hashes = {"rubric": hash_bytes(rubric), "schema": hash_value(schema)}
     hashes |= {ENVIRONMENT: environment.hash} if environment else {}
@@ -73,11 +84,33 @@ def read_draft(
         items = read_items(home(source.file), source, name, side_files, f"calibration.{name}.{{}}")
         content = files[file_of(name)] = dump_items(items)
         hashes[f"calibration:{name}"] = hash_value([hash_bytes(content), source.pass_at, source.margin])
-    return Contract(draft_manifest(folder.name, spec, cases, graders, hashes), spec, files, lambda: cases, root=root)
+    manifest = draft_manifest(folder.name, spec, cases, graders, hashes)
+    return Contract(manifest, spec, files, lambda: cases, root=root, case_files=case_files)
 
 
 def _name(folder: Path, path: str) -> str:
     return source_files.relative(source_files.absolute(folder, path), folder)
+
+
+def _check_files(table: Table, named: NamedFiles, spec: SuiteSpec) -> None:
+    """Refuse a column of files that nothing would open, and a holdout's file that could not be sealed with it."""
+    source, graders = spec.cases, spec.graders.values()
+    reference = source.reference or "reference"
+    read = [*source.inputs, reference, *(column for grader in graders for column in grader.columns_read)]
+    by_rule = [one.reference_column or reference for one in graders if one.scored_by == "rule" and one.needs_reference]
+    for column in source.files:
+        where = f"suite.yaml, key 'cases.files': '{column}'"
+        if _overlaps(column, by_rule):
+            raise PlainError(f"{where} is the reference of a grader that opens no files. Use a judge, or Python.")
+        if not _overlaps(column, read) and all(grader.scored_by != "code" for grader in graders):
+            raise PlainError(f"{where} would reach no system and no grader. Add it to `cases.input`.")
+    for file in named.found if spec.role == "holdout" else ():
+        written = source_files.absolute(table.files_of(file.row)[0].parent.resolve(), file.name)
+        if Path(file.name).is_absolute() or str(written) != file.path or ".." in Path(file.name).parts:
+            raise EvalError(
+                f"{table.where(file.row)}: '{file.name}' could not be sealed with its case. Put the file itself "
+                "beside the holdout's cases, or in a folder there, and write its path from there."
+            )
 
 
 def _check_public_names(table: Table, spec: SuiteSpec) -> None:

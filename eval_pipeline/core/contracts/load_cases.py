@@ -17,6 +17,7 @@ from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.contracts.case_source import CaseSource
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.conditions import refuse_empty_flags, rows_where
+from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.provenance import FACTS, EarlierCases, inherited_families
 from eval_pipeline.core.contracts.spec import Slice, SuiteSpec, Weights
 from eval_pipeline.core.contracts.spellings import Spellings
@@ -32,6 +33,7 @@ BLANK = "(empty)"
 def read_case_rows(folder: Path, source: CaseSource) -> Table:
     """Every row of the case files, whether or not `cases.where` makes it a case."""
     table = read_table(folder, source.file, source.header, source.encoding)
+    table.folder = folder
     table.parse_json(source.json or [], "cases.json")
     table.split(source.split, "cases.split")
     return without_blank_lines(table)
@@ -63,7 +65,14 @@ def _spellings(table: Table, source: CaseSource) -> Spellings:
     return Spellings(table, {table.find(name) or name for name in source.case_sensitive})
 
 
-def load_cases(table: Table, spec: SuiteSpec, versions: EarlierCases = tuple, *, check_spelling: bool = False) -> Cases:
+def load_cases(
+    table: Table,
+    spec: SuiteSpec,
+    versions: EarlierCases = tuple,
+    *,
+    check_spelling: bool = False,
+    files: NamedFiles | None = None,
+) -> Cases:
     """The cases of a table. Commands that could fix a spelling load them without `check_spelling`."""
     source = spec.cases
     inputs = {name: table.require(name, "cases.input") for name in source.inputs}
@@ -82,7 +91,8 @@ def load_cases(table: Table, spec: SuiteSpec, versions: EarlierCases = tuple, *,
             "`json: []` for text."
         )
 
-    given = input_cells(table, inputs, several=not isinstance(source.input, str))
+    with_files = (files or name_files(table, source)).table
+    given = input_cells(with_files, inputs, several=not isinstance(source.input, str))
     input_hash = hash_each(given)
     if roles["id"]:
         ids = table.ids(roles["id"])
@@ -91,10 +101,10 @@ def load_cases(table: Table, spec: SuiteSpec, versions: EarlierCases = tuple, *,
         table.refuse_repeats(given, "input", "Remove one, or add an id column to tell them apart.")
         ids = derived_ids(input_hash)
 
-    columns = table.columns | _numeric_references(table, spec, roles["reference"])
+    columns = with_files.columns | _numeric_references(table, spec, roles["reference"])
     reference = cells.filled(cells.NULL, len(table))
     if roles["reference"]:
-        column = columns.get(roles["reference"], table.columns[roles["reference"]])
+        column = columns.get(roles["reference"], with_files.columns[roles["reference"]])
         reference = pc.if_else(cells.is_empty(column), reference, column)
         if source.first_choice is not None:
             reference = choice_letters(reference, source.first_choice)
@@ -105,7 +115,7 @@ def load_cases(table: Table, spec: SuiteSpec, versions: EarlierCases = tuple, *,
     family = inherited_families(table, ids, family, spec.provenance, versions)
 
     used = {*inputs.values(), *roles.values()}
-    columns = {column: table.columns[column] for column in _named_metadata(table, spec)} | columns
+    columns = {column: with_files.columns[column] for column in _named_metadata(table, spec)} | columns
     metadata = {name: column for name, column in columns.items() if name not in used}
     # Slices and weights may name a column as the file does, or by its role.
     extra = {}
@@ -198,8 +208,9 @@ def _as_input(columns: dict[str, pa.Array], *, several: bool) -> pa.Array:
     return cells.objects(parts, len(first))
 
 
-def case_inputs(table: Table, source: CaseSource) -> pa.Array:
-    """Each row's input, in the file's order."""
+def case_inputs(table: Table, source: CaseSource, *, strict: bool = False) -> pa.Array:
+    """Each row's input, in the file's order. Unless `strict`, a file that is missing stands there as its path."""
+    table = name_files(table, source, strict=strict).table
     inputs = {name: table.require(name, "cases.input") for name in source.inputs}
     return input_cells(table, inputs, several=not isinstance(source.input, str))
 
@@ -209,7 +220,7 @@ def case_ids(table: Table, source: CaseSource) -> pa.Array:
     if column := _role(table, source, "id"):
         ids = table.ids(column)
     else:
-        ids = derived_ids(hash_each(case_inputs(table, source)))
+        ids = derived_ids(hash_each(case_inputs(table, source, strict=True)))
     table.refuse_repeats(ids, "id", "Give each case its own id.")
     return ids
 
@@ -223,6 +234,7 @@ def ids_of_rows(table: Table, source: CaseSource) -> pa.Array:
 
 def inputs_of_rows(table: Table, source: CaseSource) -> pa.Array:
     """As `case_inputs`, and an input may be empty."""
+    table = name_files(table, source, strict=False).table
     columns = {name: table.columns[table.require(name, "cases.input")] for name in source.inputs}
     return _as_input(columns, several=not isinstance(source.input, str))
 

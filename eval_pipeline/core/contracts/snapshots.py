@@ -13,6 +13,7 @@ from eval_pipeline.core.common import record_format
 from eval_pipeline.core.common.errors import EvalError, PlainError
 from eval_pipeline.core.common.files import publish, publishing_folder, read_normalized, reading, shown
 from eval_pipeline.core.common.hashing import hash_bytes, hash_chunks, hash_value, hash_without
+from eval_pipeline.core.contracts.case_files import FOLDER, LISTING, CaseFiles
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract, Manifest
 from eval_pipeline.core.contracts.fingerprints import is_typed
@@ -65,7 +66,7 @@ def _branch(first: Manifest, versions: list[Manifest]) -> list[Manifest]:
     return branch
 
 
-def _require_file(path: Path) -> Path:
+def require_file(path: Path) -> Path:
     if not path.is_file():
         raise PlainError(
             f"{shown(path)} is missing from its snapshot. Restore it from git, and check that no .gitignore hides it."
@@ -76,7 +77,7 @@ def _require_file(path: Path) -> Path:
 def _read_copy(path: Path, expected: str) -> bytes:
     """The frozen bytes, whether or not a checkout has changed the line ends."""
     with reading(path):
-        content = _require_file(path).read_bytes()
+        content = require_file(path).read_bytes()
     # Normalising a second time can change a file again: CR CR LF became CR LF when it was frozen.
     return content if hash_bytes(content) == expected else read_normalized(path)
 
@@ -96,8 +97,7 @@ def read_manifest(path: Path) -> Manifest:
             "folder is left over from another branch, remove it."
         )
     content = read_normalized(path)
-    if b"\n<<<<<<< " in b"\n" + content:
-        raise PlainError(
+    if b"\n        raise PlainError(
             f"{shown(path)} has merge conflicts: two branches each froze this version, but versions cannot branch. "
             f"Keep both sets of edits in the draft, and freeze again with: eval-pipeline renumber "
             f"{snapshot.parent.name} --onto BRANCH"
@@ -129,12 +129,15 @@ class PartsStore(Protocol):
     def put_cases(self, hashed: str, cases: Cases) -> None: ...
     def source(self, hashed: str) -> bytes | None: ...
     def put_source(self, hashed: str, content: bytes) -> None: ...
+    def put_file(self, key: str, read: Callable[[str], bytes]) -> None: ...
     def key(self) -> str: ...
 
 
 def holds_case_text(name: str) -> bool:
     """Whether a file of a snapshot quotes cases or outputs. Erasing may rewrite these, and no others."""
-    return name in (CASES, CHANGELOG) or (name.startswith(("verdicts/", "calibration/")) and name.endswith(".jsonl"))
+    return name in (CASES, CHANGELOG, LISTING) or (
+        name.startswith(("verdicts/", "calibration/")) and name.endswith(".jsonl")
+    )
 
 
 def cases_in_git(folder: Path, manifest: Manifest) -> Cases | None:
@@ -144,7 +147,8 @@ def cases_in_git(folder: Path, manifest: Manifest) -> Cases | None:
 
 
 def load_snapshot(
-    folder: Path, manifest: Manifest, parts: PartsStore, tombstones: dict[str, Tombstone], *, whole: bool = True
+<<<<<<< HEAD
+    folder: Path, manifest: Manifest, parts: PartsStore, tombstones: dict[str, Tombstone], case_files: CaseFiles, *, whole: bool = True
 ) -> Contract:
     """A snapshot's contract. An edited snapshot is refused, and its cases are read only when first used.
 
@@ -152,12 +156,12 @@ def load_snapshot(
     """
     snapshot, files, in_store = snapshot_folder(folder, manifest.version), manifest.files, manifest.stored
     masked = HASHES in files and not parts.has_cases(in_store[CASES])
-    case_files = files.keys() & {CASES, HASHES} if whole or not parts.has_cases((files | in_store)[CASES]) else set()
+    of_cases = files.keys() & {CASES, HASHES} if whole or not parts.has_cases((files | in_store)[CASES]) else set()
     contents = {name: _read_copy(snapshot / name, files[name]) for name in files.keys() - {CASES, HASHES} if whole}
     if whole and in_store.keys() - {CASES} and parts.has_cases(in_store[CASES]):
         contents |= {name: parts.source(in_store[name]) or b"" for name in in_store.keys() - {CASES}}
     hashes = {name: hash_bytes(content) for name, content in contents.items()}
-    hashes |= {name: hash_chunks(case_chunks(_require_file(snapshot / name))) for name in case_files}
+    hashes |= {name: hash_chunks(case_chunks(require_file(snapshot / name))) for name in of_cases}
     for name in sorted(hashes):
         rewritten = [tombstone.files.get(name) for tombstone in tombstones.values() if holds_case_text(name)]
         if hashes[name] not in ((files | in_store)[name], *rewritten):
@@ -176,7 +180,7 @@ def load_snapshot(
         return without_erased(cases or Cases.from_jsonl(case_chunks(snapshot / CASES)), tombstones)
 
     sources = {path: contents[copy] for path, copy in manifest.sources.items() if copy in contents}
-    return Contract(manifest, spec, sources, load_cases, masked, tombstones, root=folder.parent.parent)
+    return Contract(manifest, spec, sources, load_cases, masked, tombstones, folder.parent.parent, case_files)
 
 
 def without_erased(cases: Cases, tombstones: dict[str, Tombstone]) -> Cases:
@@ -227,6 +231,7 @@ def write_snapshot(
     contents[CHANGELOG] = "".join(changelog).encode()
     with publishing_folder(snapshot_folder(folder, manifest.version)) as staged:
         files = {} if case_file in in_store else {case_file: _write_cases(staged / case_file, public)}
+        _write_case_files(staged / FOLDER, draft, parts if manifest.case_files_in_store else None)
         for copy, content in contents.items():
             publish(staged / copy, content)
         files |= {copy: hash_bytes(contents[copy]) for copy in sorted(contents)}
@@ -236,6 +241,16 @@ def write_snapshot(
     if CASES in files:
         parts.put_cases(files[CASES], draft.cases)
     return manifest
+
+
+def _write_case_files(folder: Path, draft: Contract, store: PartsStore | None) -> None:
+    for key in draft.file_sizes:
+        if store:
+            store.put_file(key, draft.case_files.read)
+        else:
+            publish(folder / key, draft.case_files.read(key))
+    if folder.exists():
+        publish(folder / ".gitattributes", b"* -text\n")  # or a checkout may change their line ends
 
 
 def _write_cases(path: Path, cases: Cases) -> str:

@@ -35,12 +35,18 @@ def has_private_text(suite: Suite) -> bool:
     """Whether its reports can quote cases, outputs or labels that are kept out of git. A holdout's quote none."""
     if suite.is_holdout:
         return False
-    if any(manifest.stored for manifest in suite.versions):
+    if any(manifest.stored or manifest.case_files_in_store for manifest in suite.versions):
         return True
     if not (suite.folder / "suite.yaml").exists() or is_meant_for_git(suite):
         return False
     files = [path for pattern in data_patterns(suite) for path in matching(suite.folder, pattern)]
-    return bool(git.ignored(suite.project.root, files))
+    return bool(git.ignored(suite.project.root, files) or ignored_case_files(suite))
+
+
+def ignored_case_files(suite: Suite) -> list[Path]:
+    """The files that the draft's cases name, and that git would not take."""
+    paths = {Path(file.path) for file in suite.draft_files()}
+    return sorted(paths.difference(git.committable_files(suite.project.root))) if paths else []
 
 
 def ignored_sources(suite: Suite, draw: Draw) -> list[Path]:

@@ -14,9 +14,11 @@ from eval_pipeline.core.common.errors import EvalError, PlainError, suggest
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import DRAFT, Contract, Manifest
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.named_files import NamedFile, local_folder, name_files
 from eval_pipeline.core.contracts.snapshots import (
     MANIFEST,
     load_snapshot,
@@ -24,7 +26,7 @@ from eval_pipeline.core.contracts.snapshots import (
     read_versions,
     snapshot_folder,
 )
-from eval_pipeline.core.contracts.spec import SuiteSpec
+from eval_pipeline.core.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.core.project.decisions import Activation, Approval, Baseline, Break, Decisions, Erasure, heads
 from eval_pipeline.core.project.error_redaction import redacting_errors, showing_errors
 from eval_pipeline.core.project.holdout_guard import HoldoutGuard, create_sealed
@@ -135,6 +137,11 @@ class Suite(HoldoutGuard):
             self._draws,
             read=partial(self.last_read.read, parse=read_entries) if project.unattended else read_entries,
         )
+        self.case_files = CaseFiles(
+            self.folder,
+            local_folder(self.sealed_draft if self.is_holdout else project.root),
+            lambda key: self.store.snapshot_parts(name).file(key),
+        )
         self._contracts: dict[tuple[str, bool], Contract] = {}
         self._diffs: dict[tuple[str, str], Diff] = {}
 
@@ -181,7 +188,7 @@ class Suite(HoldoutGuard):
         self.draft_spec()
         # Callers catch these errors to report on several suites, and notebooks read a draft outside any verb.
         with redacting_errors() if self.is_holdout else showing_errors():
-            draft = read_draft(self.folder, self.project.root, self.data_folder, self.frozen_cases)
+            draft = read_draft(self.folder, self.project.root, self.data_folder, self.frozen_cases, self.case_files)
             check_graders(draft)
             if draft.spec.environment:
                 from eval_pipeline.core.conversations.parties import check_environment
@@ -195,6 +202,15 @@ class Suite(HoldoutGuard):
 
         spec = self.draft_spec()
         return load_cases(read_case_table(self.data_folder(spec.cases.file), spec.cases), spec, self.frozen_cases)
+
+    def draft_files(self) -> list[NamedFile]:
+        """Those of the files that the draft's cases name which are here."""
+        from eval_pipeline.core.contracts.load_cases import read_case_table
+
+        source = read_spec(self.folder / "suite.yaml").cases
+        if not (source.files and matching(home := self.data_folder(source.file), source.file)):
+            return []
+        return name_files(read_case_table(home, source), source, strict=False).found
 
     def frozen_cases(self) -> Iterator[Cases]:
         """The cases of each version, newest first."""
@@ -330,7 +346,7 @@ class Suite(HoldoutGuard):
             erased = [erasure for erasure in self.erasures if manifest.digest in erasure.tombstones]
             tombstones = {erasure.case: erasure.tombstones[manifest.digest] for erasure in erased}
             parts = self.store.snapshot_parts(self.name)
-            self._contracts[key] = load_snapshot(self.folder, manifest, parts, tombstones, whole=whole)
+            self._contracts[key] = load_snapshot(self.folder, manifest, parts, tombstones, self.case_files, whole=whole)
         return self._contracts[key]
 
     def contract(self, name: str) -> Contract:

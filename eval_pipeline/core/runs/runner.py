@@ -71,6 +71,7 @@ class Runner:
         """Check all that can be checked before the first call, so that a mistake costs nothing."""
         for contract in contracts:
             for cached in self.grading.callers(contract):
+                contract.require_files(chosen)
                 cached.check_before_calls()
         self._share_limits(sources)
         for source in sources:
@@ -85,6 +86,7 @@ class Runner:
                 places = np.arange(len(contract.cases)) if chosen is None else chosen
                 gaps = _gaps(stored_rows(stored, contract), contract, slots_of(places, contract.spec.runner.repeats))
                 if len(gaps):
+                    contract.require_files(np.unique(gaps // contract.spec.runner.repeats))
                     system.check_calls(contract, np.unique(gaps // contract.spec.runner.repeats))
                     if contract.spec.environment:
                         from eval_pipeline.core.conversations.parties import check_before_calls

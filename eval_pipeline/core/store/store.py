@@ -1,6 +1,7 @@
 """Opening a store, and where each kind of result lives in it. docs/store.md shows the layout."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 from eval_pipeline.core.common import cells, record_format
 from eval_pipeline.core.common.errors import EvalError, PlainError, needs_extra
 from eval_pipeline.core.common.hashing import hash_bytes
+from eval_pipeline.core.contracts.case_files import is_content_of
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.results.case_scores import (
     DETAILS,
@@ -28,7 +30,7 @@ from eval_pipeline.core.results.case_scores import (
     pick,
     slots_of,
 )
-from eval_pipeline.core.store.files import MARKER, Files
+from eval_pipeline.core.store.files import MARKER, Files, MissingError
 from eval_pipeline.core.store.labels import Labels
 from eval_pipeline.core.store.ledger import OUTPUTS, TURNS, VERDICTS, Ledger
 from eval_pipeline.core.store.records import Bridge, BridgeHead, Draw, GraderCheck, Night, Record, Run, RunHead, Sheet
@@ -84,6 +86,19 @@ class SnapshotParts:
 
     def put_source(self, hashed: str, content: bytes) -> None:
         self.files.write(self.source_name(hashed), content)
+
+    def file_name(self, key: str) -> str:
+        return f"cases/{self.suite}/files/{key}"
+
+    def file(self, key: str) -> bytes | None:
+        """A file that `cases.files` names."""
+        with suppress(MissingError):
+            return self.files.read(self.file_name(key))
+        return None
+
+    def put_file(self, key: str, read: Callable[[str], bytes]) -> None:
+        if (stored := self.file(key)) is None or not is_content_of(key, stored):
+            self.files.write(self.file_name(key), read(key))
 
     def names(self, hashed: str) -> list[str]:
         """The files that hold what has this hash."""

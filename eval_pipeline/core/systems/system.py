@@ -72,7 +72,7 @@ class Generation(ABC):
         self._append, self._meter = append, assignment.meter
         places = assignment.slots // self._runner.repeats
         self._slots: list[int] = assignment.slots.tolist()
-        self._inputs = cases.input.take(places)
+        self._inputs, self._case_files = cases.input.take(places), assignment.contract.case_files
         self._ids, self._hashes = (
             cases.id.take(places).to_pylist(),
             assignment.contract.output_keys.take(places).to_pylist(),

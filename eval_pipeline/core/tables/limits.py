@@ -11,6 +11,7 @@ FILE_BYTES = 4 * 10**9  # one table: all the files of a glob, and Parquet once i
 WORKBOOK_BYTES = 10**9  # unpacked
 WORKBOOK_CELLS = 100_000_000  # calamine's own limit
 ROW_BYTES = 64 * 10**6
+CASE_FILE_BYTES = 50 * 10**6  # one that `cases.files` names
 COLUMNS = 16_384  # as in Excel
 CELLS = 200_000_000
 DEPTH = 100

@@ -37,6 +37,7 @@ class Table:
     row_numbers: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     file_names: list[str] = field(default_factory=list)
     separators: dict[str, str] = field(default_factory=dict)  # of the columns that `split` has read
+    folder: Path | None = None  # for a draft's cases, the folder that its settings start from
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, Columns(value) if name == "columns" else value)
@@ -126,6 +127,19 @@ class Table:
             if root in self.separators and isinstance(by_column[root], list) and self.is_sheet:
                 by_column[root] = self.separators[root].join(map(cells.text_of, by_column[root]))
         return by_column
+
+    def put(self, column: str, values: list[Any]) -> None:
+        """Replace a column's values. Those of a path are also replaced in the column that holds them."""
+        root, steps = self._columns.split_path(column)
+        if root and column not in self.columns:
+            try:
+                pairs = zip(cells.decode(self.columns[root]), values, strict=True)
+                whole = [old if follow(old, steps) == new else with_part(old, steps, new) for old, new in pairs]
+            except ValueError:
+                raise PlainError(f"'{column}' leads to no single place in '{root}'. Name one, as with [0].") from None
+            self.columns[root] = cells.encode(whole)
+            self.find(column)
+        self.columns[column] = cells.encode(values)
 
     def ids(self, column: str) -> pa.Array:
         """A column of ids as plain text, each present."""

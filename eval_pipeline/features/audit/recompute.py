@@ -18,6 +18,7 @@ from eval_pipeline.core.comparison.bridge import bridge_rows, rank_changes
 from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.comparison.derived_grades import panels, with_derived
 from eval_pipeline.core.comparison.scores import SliceScores
+from eval_pipeline.core.contracts.case_files import FOLDER, is_content_of
 from eval_pipeline.core.contracts.cases import ALL, Cases
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.fingerprints import draft_manifest, graded_hashes
@@ -26,6 +27,7 @@ from eval_pipeline.core.contracts.snapshots import (
     MANIFEST,
     case_chunks,
     missing_from_store,
+    require_file,
     snapshot_folder,
     was_edited,
     without_erased,
@@ -234,13 +236,17 @@ def require_match(recorded: Any, computed: Any, where: str) -> None:
 def check_snapshot(folder: Path, snapshot: Contract) -> None:
     """Check what loading does not: that no file was added, and that the manifest's hashes match the cases."""
     manifest, path = snapshot.manifest, snapshot_folder(folder, snapshot.version)
+    in_folder = {} if manifest.case_files_in_store else {f"{FOLDER}/{key}": key for key in snapshot.file_sizes}
     for file in sorted(path.rglob("*")):
         name = file.relative_to(path).as_posix()
         ignored = file.name.startswith(".") or "__pycache__" in file.parts
-        if file.is_file() and not ignored and name not in (MANIFEST, *manifest.files):
+        if file.is_file() and not ignored and name not in (MANIFEST, *manifest.files) and name not in in_folder:
             raise PlainError(f"{shown(file)} was added to a frozen snapshot. Remove it.")
     if snapshot.masked:
         return
+    for name, key in in_folder.items():
+        if not is_content_of(key, require_file(path / name).read_bytes()):
+            raise was_edited(path / name)
     written = Cases.from_jsonl(case_chunks(path / CASES)) if CASES in manifest.files else snapshot.cases
     cases = without_erased(written, snapshot.tombstones)
     if not written.input.equals(cases.input):

@@ -89,6 +89,7 @@ class Audit:
                 suite = Suite(project, name)
                 with self.checking(None, name):
                     self.check_snapshots(suite)
+                    self._check_stored_files(suite)
                 decisions = self.check_decisions(suite)
                 self._check_records(suite)
                 self._check_holdout(suite)
@@ -126,6 +127,13 @@ class Audit:
         for manifest in suite.versions:
             with self.checking("snapshots", f"{suite.name}@{manifest.version}"):
                 recompute.check_snapshot(suite.folder, suite.load(manifest))
+
+    def _check_stored_files(self, suite: Suite) -> None:
+        """The cases' files that git does not have."""
+        in_store = (suite.load(manifest) for manifest in suite.versions if manifest.case_files_in_store)
+        if keys := sorted({key for snapshot in in_store for key in snapshot.file_sizes}):
+            self.checked["data files"] += len(keys)
+            suite.case_files.require(keys)
 
     def check_decisions(self, suite: Suite, merged: Container[Path] = ()) -> list[Decision]:
         """An abridged decision takes seconds to recompute, so a `merged` one is checked only by its hashes."""

@@ -13,6 +13,7 @@ from eval_pipeline.core.common.errors import EvalError, PlainError, some, sugges
 from eval_pipeline.core.common.files import read_normalized, shown
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.calibration_sets import file_of
+from eval_pipeline.core.contracts.case_files import LISTING
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.change_classes import CLASSES, next_version, objections, summarize
 from eval_pipeline.core.contracts.changelog import changelog
@@ -35,7 +36,12 @@ from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.store.lasting import cleaned_by_git
 from eval_pipeline.core.store.store import open_files
 from eval_pipeline.core.tables.reader import Table, read_table
-from eval_pipeline.features.authoring.private_files import back_up_ignored, check_copies, ignore_draft
+from eval_pipeline.features.authoring.private_files import (
+    back_up_ignored,
+    case_files_go_to_git,
+    check_copies,
+    ignore_draft,
+)
 from eval_pipeline.features.authoring.status import approve_step, first_run_step
 from eval_pipeline.features.holdouts.copies import refuse_open_copies
 from eval_pipeline.features.leakage.leakage import holdout_check
@@ -85,6 +91,8 @@ def freeze(
         leakage_note = holdout_check(target, draft)
     ignored = check_copies(target, draft)
     in_git = cases_go_to_git(draft, ignored=bool(ignored))
+    if draft.listed_files and not (in_git and case_files_go_to_git(target, draft)):
+        manifest.case_files_in_store = True
     changes = summary = None
     if target.versions:
         parent = target.versions[-1]
@@ -115,6 +123,7 @@ def freeze(
     if target.is_holdout:
         target.access.remember()
     notes += [] if in_git else [_storage_note(target, ignored)]
+    notes += [_files_note(target)] if in_git and manifest.case_files_in_store else []
     notes += _notes(target, draft, manifest, changes, reasons, stage)
     name = f"{target.name}@{manifest.version}"
     return FreezeResult(
@@ -147,6 +156,14 @@ def _storage_note(suite: Suite, ignored: list[Path]) -> str:
     if cleaned_by_git(project.root, project.sealed if suite.is_holdout else project.store_location):
         note += " `git clean -x` would delete it, so name a folder outside the repository."
     return note
+
+
+def _files_note(suite: Suite) -> str:
+    place = suite.store.files.shown(suite.store.snapshot_parts(suite.name).file_name(""))
+    return (
+        f"The cases' files are large or git ignores some, so the version has only their hashes. They are in {place}: "
+        "back that up. Another clone needs the same store to run them."
+    )
 
 
 def _notes(
@@ -288,12 +305,13 @@ def _partial_draft(parent: Contract, draft: Contract, stage: str) -> Contract:
     for side, path in ((grading, spec.rubric), (data, spec.schema)):
         files |= {name: content for name, content in side.sources.items() if path and name == posixpath.normpath(path)}
     files |= {file_of(metric): grading.sources[file_of(metric)] for metric in spec.calibration}
+    files |= {LISTING: data.sources[LISTING]} if LISTING in data.sources else {}
     if spec.environment:  # it goes with the cases, whose columns it reads
         files |= {name: data.sources[name] for name in (FROZEN_FILE, *data.frozen_environment.code_files)}
     of_data = data.manifest.components
     hashes = grading.manifest.components | {name: of_data[name] for name in of_data.keys() & {"schema", ENVIRONMENT}}
     manifest = draft_manifest(draft.suite, spec, data.cases, grading.manifest.graders, hashes)
-    return Contract(manifest, spec, files, lambda: data.cases, root=draft.root)
+    return Contract(manifest, spec, files, lambda: data.cases, root=draft.root, case_files=draft.case_files)
 
 
 def _check_readable(grading: Contract, cases: Cases) -> None:

@@ -11,10 +11,12 @@ from eval_pipeline.core.common.files import publish, read_normalized, shown
 from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.common.json_values import texts_in
 from eval_pipeline.core.common.key_search import find_key
+from eval_pipeline.core.contracts.case_files import FOLDER
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.snapshots import CASES, MANIFEST, SETTINGS, holds_case_text, snapshot_folder
+from eval_pipeline.core.contracts.snapshots import CASES, LARGE, MANIFEST, SETTINGS, holds_case_text, snapshot_folder
 from eval_pipeline.core.contracts.source_files import absolute
 from eval_pipeline.core.graders.kinds.recorded import recorded_graders
+from eval_pipeline.core.project.git_ignored import ignored_case_files, is_meant_for_git
 from eval_pipeline.core.project.project import Suite
 
 
@@ -47,6 +49,16 @@ def check_copies(suite: Suite, draft: Contract) -> list[Path]:
     return [] if suite.is_holdout or spec.keep_cases == "git" else sorted(data & ignored)
 
 
+def case_files_go_to_git(suite: Suite, draft: Contract) -> bool:
+    """Whether a version whose cases are in git has their files there too."""
+    if draft.spec.keep_cases == "git":
+        return True
+    # A stage may keep its parent's cases, whose files are no longer the draft's.
+    if draft.file_sizes.keys() - suite.case_files.originals.keys() and suite.versions[-1].case_files_in_store:
+        return False
+    return sum(draft.file_sizes.values()) <= LARGE and not ignored_case_files(suite)
+
+
 def _data_files(suite: Suite, draft: Contract) -> set[Path]:
     """The files of cases, verdicts and labels."""
     spec = draft.spec
@@ -63,8 +75,7 @@ def ignore_draft(suite: Suite, draft: Contract) -> list[Path]:
     root = suite.project.root
     exposed = [path for path in sorted(_data_files(suite, draft)) if git.would_add(root, path)]
     new = [path for path in exposed if not git.was_ever_tracked(root, path)]
-    for path in new:
-        git.ignore(path)
+    git.ignore(*new, *git.untracked(root, {Path(file.path) for file in suite.draft_files()}))
     return new
 
 
@@ -88,7 +99,8 @@ def refuse_uncommitted_copies(suite: Suite, ignored_data: list[Path]) -> None:
             continue
         code = ((name, copy) for name, copy in manifest.sources.items() if not holds_case_text(copy))
         copies = {absolute(suite.folder, name): folder / copy for name, copy in code}
-        ignored = git.ignored(root, copies) + ignored_data * (CASES in manifest.files)
+        ignored = ignored_case_files(suite) if (folder / FOLDER).exists() and not is_meant_for_git(suite) else []
+        ignored += git.ignored(root, copies) + ignored_data * (CASES in manifest.files)
         remedy = "Delete that version and freeze again."
         if ignored:
             raise PlainError(

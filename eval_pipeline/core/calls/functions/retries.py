@@ -15,23 +15,32 @@ from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.worker import ASYNC_CONCURRENCY
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.results.case_scores import Indices
 
 _FIRST_CALLS = 50  # if this many calls at the start are all outages, the key is wrong or the service is down
 
 
 def call_function(
-    function: Function | InProcessFunction, arguments: pa.Array, budget: FunctionBudget
+    function: Function | InProcessFunction, arguments: pa.Array, budget: FunctionBudget, files: CaseFiles
 ) -> Iterator[list[Reply]]:
     """Call once per JSON cell, and yield the replies as they come. An outage is tried again after a pause.
 
     A call for which the spending cap leaves no room gets no reply.
     """
+    with files.as_paths(arguments) as given:
+        # A cluster's workers could not open this machine's files.
+        yield from _with_retries(function, given, budget, dask_scheduler() if given is arguments else None)
+
+
+def _with_retries(
+    function: Function | InProcessFunction, arguments: pa.Array, budget: FunctionBudget, scheduler: str | None
+) -> Iterator[list[Reply]]:
     pending, tried, has_worked = np.arange(len(arguments)), np.zeros(len(arguments), np.bool_), False
     for attempt in range(function.retries + 1):
         outages: dict[int, Reply] = {}
         first = set(pending[: max(_FIRST_CALLS, function.concurrency or 0)].tolist())
-        with closing(_call_all(function, arguments, pending, budget)) as batches:
+        with closing(_call_all(function, arguments, pending, budget, scheduler)) as batches:
             for replies in batches:
                 _count(replies, budget)
                 if function.observe and (seen := [use for reply in replies if reply.seen for use in reply.seen]):
@@ -67,13 +76,17 @@ def _count(replies: list[Reply], budget: FunctionBudget) -> None:
 
 
 def _call_all(
-    function: Function | InProcessFunction, arguments: pa.Array, pending: Indices, budget: FunctionBudget
+    function: Function | InProcessFunction,
+    arguments: pa.Array,
+    pending: Indices,
+    budget: FunctionBudget,
+    scheduler: str | None,
 ) -> Generator[list[Reply]]:
     if isinstance(function, InProcessFunction):
         concurrency = ASYNC_CONCURRENCY if inspect.iscoroutinefunction(function.function) else 1
         yield from _in_rounds(partial(function.call_all, arguments), pending, budget, lambda: concurrency)
         return
-    if len(pending) and (scheduler := dask_scheduler()):
+    if len(pending) and scheduler:
         from eval_pipeline.core.calls.functions import on_dask
 
         # Each round starts new processes, so rounds double in size.

@@ -31,8 +31,14 @@ _UNLIMITED = 1_000_000  # the tokens to allow for where nothing sets a limit
 _TOKENS_PER_SECOND = 1000  # more than all but the fastest servers write
 # With these the server reads more than the request holds: files, pages, or the results of its own tools.
 _FETCHES = re.compile(
-    rb'"(?:url|file_id|web_search_options|plugins|mcp_servers)":|"type":"(?:web_|code_execution|openrouter:)|:online"'
+    rb'"(?:url|image_url)":"(?!data:image/)|"(?:file_id|web_search_options|plugins|mcp_servers)":|:online"'
+    rb'|"type":"(?:web_|code_execution|openrouter:)'
+    rb'|application/pdf|"input_audio"'  # their size sets no bound on their tokens
 )
+# A file in a request.
+_BASE64 = re.compile(rb'(?:;base64,|"data":")[A-Za-z0-9+/=]{100,}')
+_FILE_TOKENS = 1_500  # about what a picture or a page counts as
+_MOST_PICTURE_TOKENS = 50_000  # gpt-4o-mini counts the most, 48,169
 
 
 class EndpointClient:
@@ -173,7 +179,14 @@ class EndpointClient:
 
 
 def token_guess(request: Request) -> float:
-    return len(request.body or b"") / _BYTES_PER_TOKEN
+    text, files = _without_files(request)
+    return len(text) / _BYTES_PER_TOKEN + files * _FILE_TOKENS
+
+
+def _without_files(request: Request) -> tuple[bytes, int]:
+    """The body without its base64, which is not billed as text, and the number of files in it."""
+    body = request.body or b""
+    return _BASE64.subn(b"", body) if b"base64" in body or b'"input_audio"' in body else (body, 0)
 
 
 class CostEstimator:
@@ -202,9 +215,10 @@ class CostEstimator:
         return max(self._price.of(token_guess(request), self.stated_limit), self._highest_cost)
 
     def most(self, request: Request) -> float:
-        body = request.body or b""
+        body, files = _without_files(request)
+        is_bounded = self._provider and not _FETCHES.search(body)
         # No token is shorter than a byte.
-        input_tokens = len(body) + (self._added_input if self._provider and not _FETCHES.search(body) else _UNLIMITED)
+        input_tokens = len(body) + files * _MOST_PICTURE_TOKENS + (self._added_input if is_bounded else _UNLIMITED)
         output_tokens = self._limit or _UNLIMITED
         return max(
             self._price.of(input_tokens, output_tokens),
@@ -227,7 +241,7 @@ class CostEstimator:
             input_tokens, output_tokens = tokens_used(request, answer)
             charged = price.of(input_tokens, max(output_tokens, self.stated_limit))
         self._highest_cost = max(self._highest_cost, charged)
-        self._added_input = max(self._added_input, (tokens.input or 0) - len(request.body or b""))
+        self._added_input = max(self._added_input, (tokens.input or 0) - len(_without_files(request)[0]))
         if tokens.hidden or (tokens.output or 0) > (self._limit or _UNLIMITED):
             self._limit = None
         return charged

@@ -240,7 +240,7 @@ class CachedFunction(CachedGrader):
         """Infinite where it fails, and NaN where an outage or a time-out says nothing of it."""
         scores, reason = np.full(len(jobs), np.nan), ""
         with unpacked(self._contract, self._metric, cases, self._record_packages) as function:
-            for replies in call_function(function, jobs, self._budget):
+            for replies in call_function(function, jobs, self._budget, self._contract.case_files):
                 for reply in replies:
                     score, why = _verdict(reply, self.grader.range, function.timeout, part)
                     if reply.outcome in ("ok", "error"):
@@ -262,7 +262,7 @@ class CachedFunction(CachedGrader):
             tracking(Task(self._name, len(keys), self._meter.usage, scale)) as task,
             unpacked(self._contract, self._metric, cases, self._record_packages) as function,
         ):
-            for replies in call_function(function, jobs, self._budget):
+            for replies in call_function(function, jobs, self._budget, self._contract.case_files):
                 self._meter.count(self.role, len(replies))
                 at, rows, scores = self._now(), [], []
                 for reply in replies:

@@ -7,13 +7,13 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from eval_pipeline.core.calls.attachments import Attachments, as_prompt
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.http.address import Address, chat_address, gateway_url
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.providers.provider import Provider, UnsupportedError
 from eval_pipeline.core.calls.providers.registry import PROVIDERS, provider_for
 from eval_pipeline.core.calls.replies import Answer
-from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.json_values import as_json
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import check_chat, names_function
@@ -129,15 +129,17 @@ class LoadedChatSystem(EndpointSystem):
         if self._user:
             # A test from promptfoo may bring text to go around the prompt.
             around = value if isinstance(value, dict) else {}
-            prompt = f"{around.get('__prefix', '')}{self._user.render({'input': value})}{around.get('__suffix', '')}"
+            filled = self._user.render({"input": files.for_template(value)})
+            prompt = f"{around.get('__prefix', '')}{filled}{around.get('__suffix', '')}"
             turns = [{"role": "user", "content": prompt}]
         elif is_conversation and (given := as_messages(value.get("messages"))):
             turns = given
             settings = settings | {"tools": value["tools"]} if value.get("tools") else settings
         else:
-            turns = as_messages(value) or [{"role": "user", "content": text_of(value)}]
+            turns = as_messages(value) or [{"role": "user", "content": as_prompt(files.for_template(value))}]
         if self._instructions:
-            instructions = "\n\n".join(template.render({"input": value}) for template in self._instructions)
+            shown = files.for_template(value) if any(one.variables for one in self._instructions) else None
+            instructions = "\n\n".join(template.render({"input": shown}) for template in self._instructions)
             turns = [{"role": "system", "content": instructions}, *turns]
         # Some servers refuse a message with nothing in it.
         turns = [*turns, *(one for one in dialogue.later if one["content"] or one.keys() & {"tool_calls", "name"})]
@@ -146,7 +148,7 @@ class LoadedChatSystem(EndpointSystem):
         if repeat and isinstance(settings.get("seed"), int):  # or every repeat would be the same sample
             settings = settings | {"seed": settings["seed"] + repeat}
         try:
-            return Request(_encode(self.spec.provider.body(self.spec.model, turns, settings)))
+            return Request(_encode(self.spec.provider.body(self.spec.model, files.attach(turns), settings)))
         except UnsupportedError as error:
             raise BadInputError(str(error)) from None
         except (LookupError, TypeError, AttributeError) as error:

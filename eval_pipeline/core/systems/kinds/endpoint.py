@@ -69,7 +69,7 @@ class EndpointSystem(System, ABC):
     def address(self, contract: Contract) -> Address: ...
 
     @abstractmethod
-    def request(self, value: Any, repeat: int, address: Address) -> Request:
+    def request(self, value: Any, repeat: int, address: Address, files: Attachments) -> Request:
         """The request for one input. Raises RenderError or BadInputError."""
 
     def next_request(self, dialogue: Dialogue, address: Address) -> Request:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from eval_pipeline.core.calls.attachments import Attachments
 from eval_pipeline.core.calls.http.address import Address, http_address
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.replies import (
@@ -106,7 +107,8 @@ class LoadedHttpSystem(EndpointSystem):
     def address(self, contract: Contract) -> Address:
         return http_address(self.title, self.spec, self.spec.url)
 
-    def request(self, value: Any, repeat: int, address: Address) -> Request:
+    def request(self, value: Any, repeat: int, address: Address, files: Attachments) -> Request:
+        value = files.inlined(value)
         url = self._url_template(address.url).render({"input": value}) if self._url_varies else None
         return Request(_encode(self._body(value)) if self._body else None, url, self.spec.method)
 

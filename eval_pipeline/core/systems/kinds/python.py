@@ -145,7 +145,7 @@ class FunctionCalls(Generation):
         if allowed < len(self._slots):
             self._meter.stop(f"{function.title} was stopped: {self._meter.calls_spent}")
         secrets, timeout, yielded_at = Secrets(), self._runner.timeout, 0.0
-        for replies in call_function(function, self._inputs[:allowed], self._budget):
+        for replies in call_function(function, self._inputs[:allowed], self._budget, self._case_files):
             rows = []
             allowed -= len(replies)
             for reply in replies:

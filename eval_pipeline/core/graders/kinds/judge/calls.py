@@ -9,17 +9,19 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
+from eval_pipeline.core.calls.attachments import Attachments
 from eval_pipeline.core.calls.http.address import Address
 from eval_pipeline.core.calls.http.exchange import Request
-from eval_pipeline.core.calls.providers.provider import Message
+from eval_pipeline.core.calls.providers.provider import Message, UnsupportedError
 from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.calls.replies import SCHEMA_FAILED, Answer, CallError, paragraphs
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.common.errors import EvalError, PlainError
 from eval_pipeline.core.common.json_values import texts_in
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import names_function
+from eval_pipeline.core.contracts.file_types import PREFIX, keys_in, media_type
 from eval_pipeline.core.graders.cached import CachedEndpointGrader, GradingContext, Job, Verdict
 from eval_pipeline.core.graders.kinds.judge.replies import NoVerdictError, read_named, read_verdict, split_reply
 from eval_pipeline.core.graders.kinds.judge.settings import ChatGrader, JudgeSettings, frozen_brief
@@ -164,6 +166,21 @@ class CachedJudge(CachedEndpointGrader):
     def address(self) -> Address:
         return self._prompts.address()
 
+    def check_before_calls(self) -> None:
+        """Its protocol must carry each type of file that it will see."""
+        super().check_before_calls()
+        contract = self._contract
+        keys = keys_in(*self._judge.reads(contract.cases)) if contract.listed_files else []
+        for kind, key in {media_type(key): key for key in keys}.items():
+            asked = Attachments(contract.case_files).attach([{"role": "user", "content": PREFIX + key}])
+            try:
+                self._provider.body(self._judge.model, asked, {})
+            except UnsupportedError as error:
+                raise PlainError(
+                    f"{self.title} cannot be sent the cases' {kind} files: {error}. Give it another `api`, or leave "
+                    "the input out of its prompt."
+                ) from None
+
     def _as_read(self, outputs: pa.Array) -> pa.Array:
         return as_judged(outputs, self._prompts.brief.prompt)
 
@@ -181,8 +198,9 @@ class CachedJudge(CachedEndpointGrader):
         return dict(zip(sees, values, strict=False)), values[len(sees) :]
 
     def request(self, job: Job) -> Request:
+        files, (case, outputs) = Attachments(self._contract.case_files), self._case_and_outputs(job)
         try:
-            prompt = self._prompts.render(*self._case_and_outputs(job))
+            prompt = self._prompts.render(files.for_template(case), files.for_template(outputs))
         except RenderError as error:
             raise CallError("final", f"the judge's prompt does not fit this output: {error}") from None
         structured = self._wants_schema and (
@@ -190,7 +208,11 @@ class CachedJudge(CachedEndpointGrader):
         )
         (self._sent_with_schema.add if structured else self._sent_with_schema.discard)(job[0])
         settings = self._with_schema if structured else self._judge.settings
-        body = self._provider.body(self._judge.model, [*self._opening, {"role": "user", "content": prompt}], settings)
+        try:
+            asked = files.attach([{"role": "user", "content": prompt}])
+            body = self._provider.body(self._judge.model, [*self._opening, *asked], settings)
+        except UnsupportedError as error:
+            raise CallError("final", f"the judge cannot be sent this case: {error}") from None
         return Request(msgspec.json.encode(body), structured=structured)
 
     def adapt(self, job: Job, request: Request) -> bool:

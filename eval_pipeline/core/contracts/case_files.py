@@ -1,0 +1,125 @@
+"""The content of a suite's case files, wherever it is kept, and the list of them that each version has."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.core.common import cells
+from eval_pipeline.core.common.errors import EvalError, counted
+from eval_pipeline.core.common.hashing import hash_bytes
+from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, identify, keys_in
+from eval_pipeline.core.contracts.named_files import NamedFile, create_local_folder
+
+LISTING, FOLDER = "case-files.jsonl", "case-files"  # in a snapshot
+
+
+class ListedFile(msgspec.Struct, order=True, frozen=True, gc=False):
+    """A line of the listing. No component covers it, so a new name for the same content is no change."""
+
+    id: str  # of the case
+    key: str
+    name: str
+    size: int
+
+
+def dump_listing(files: Iterable[ListedFile]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(sorted(set(files)))
+
+
+load_listing = msgspec.json.Decoder(ListedFile).decode_lines
+
+
+def listing_of(found: list[NamedFile], ids: list[str]) -> bytes:
+    return dump_listing(ListedFile(ids[file.row], file.key, file.name, file.size) for file in found)
+
+
+def is_content_of(key: str, content: bytes) -> bool:
+    return key.startswith(hash_bytes(content)[:32])
+
+
+@dataclass
+class CaseFiles:
+    """One suite's files by key. Its contracts share it, since a bridge gives one's cases to another's graders."""
+
+    folder: Path | None = None  # the suite's
+    local_folder: Path | None = None
+    from_store: Callable[[str], bytes | None] = lambda key: None
+    originals: dict[str, str] = field(default_factory=dict)  # the paths of the draft's, once that is read
+    _listings: list[bytes] = field(default_factory=list)
+    _present: set[str] = field(default_factory=set)
+    _names: dict[str, str] = field(default_factory=dict)
+
+    def add_listing(self, listing: bytes) -> None:
+        self._listings.append(listing)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Of the files of every contract that has been loaded."""
+        while self._listings:
+            self._names |= {file.key: file.name for file in reversed(load_listing(self._listings.pop(0)))}
+        return self._names
+
+    def find(self, key: str) -> bytes | None:
+        """The content, from the first copy that still has the key's hash."""
+        return next((copy for copy in self._copies(key) if copy is not None and is_content_of(key, copy)), None)
+
+    def _copies(self, key: str) -> Iterator[bytes | None]:
+        with suppress(KeyError, OSError):
+            yield (identify(Path(self.originals[key])) or ("", None))[1]
+        for folder in self.folder.glob(f"v*/{FOLDER}") if self.folder else ():
+            with suppress(OSError):
+                yield (folder / key).read_bytes()
+        yield self.from_store(key)
+
+    def read(self, key: str) -> bytes:
+        if (content := self.find(key)) is None:
+            raise self._lacking([key])
+        return content
+
+    def require(self, keys: Iterable[str]) -> None:
+        wanted = [key for key in dict.fromkeys(keys) if key not in self._present]
+        if lacking := [key for key in wanted if self.find(key) is None]:
+            raise self._lacking(lacking)
+        self._present.update(wanted)
+
+    def _lacking(self, keys: list[str]) -> EvalError:
+        name = self.names.get(keys[0], keys[0])
+        if keys[0] in self.originals:
+            return EvalError(f"The file {name} has changed since the command began. Give the command again.")
+        others = f" and {counted(len(keys) - 1, 'other')}" * (len(keys) > 1)
+        return EvalError(
+            f"The frozen copy of the cases' file {name}{others} is missing here, or damaged. Files that are large or "
+            "that git ignores are not in git: point EVAL_PIPELINE_STORE at the store that they were frozen into. "
+            f"Restore any other from git, to the version's folder {FOLDER}."
+        )
+
+    def named(self, column: pa.Array) -> pa.Array:
+        """JSON cells for people to read, with each file's name and the start of its hash in place of its handle."""
+        if not self.names:
+            return column
+        return cells.texts([cell and self._named(cell) for cell in column.to_pylist()])
+
+    def _named(self, cell: str) -> str:
+        names = self.names
+        return HANDLE.sub(lambda key: cells.encode_value(f"{names.get(key[1], 'file')} ({key[1][:8]})")[1:-1], cell)
+
+    @contextmanager
+    def as_paths(self, column: pa.Array) -> Iterator[pa.Array]:
+        """JSON cells for the user's code, with the path of a temporary copy in place of each handle.
+
+        The code can then neither change the file, nor depend on its name, which may give the answer away.
+        """
+        if not (self.local_folder and self.names and (keys := keys_in(column))):
+            yield column
+            return
+        create_local_folder(self.local_folder)
+        with tempfile.TemporaryDirectory(dir=self.local_folder) as folder:
+            for key in filter(self.names.__contains__, keys):
+                Path(folder, key).write_bytes(self.read(key))
+            yield pc.replace_substring(column, PREFIX, cells.encode_value(f"{Path(folder).as_posix()}/")[1:-1])
