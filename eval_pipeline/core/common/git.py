@@ -174,19 +174,19 @@ def tracked(root: Path, paths: set[Path]) -> list[Path]:
     return sorted(paths.intersection(_working_files(root, "--cached"))) if paths else []
 
 
-def ignore(*paths: Path) -> None:
-    """Have git ignore files in every clone, through the .gitignore beside each."""
-    for folder in {path.parent for path in paths}:
-        _add_rules(folder / ".gitignore", *(path.name for path in paths if path.parent == folder))
+def ignore(path: Path) -> None:
+    """Have git ignore a file in every clone, through the .gitignore beside it."""
+    _add_rules(path.parent / ".gitignore", path.name)
 
 
-def exclude(path: Path) -> bool:
-    """Have git ignore a file in this clone, with no change to commit. Returns whether that took a new rule."""
+def exclude(path: Path, *beside: Path) -> bool:
+    """Have git ignore files of one folder in this clone, with no change to commit. Returns whether that took a rule."""
     path = path.resolve()
     repository = locate(path.parent)
     if not repository or path.is_relative_to(repository.folder) or not os.access(repository.folder, os.W_OK):
         return False
-    return _add_rules(repository.folder / "info" / "exclude", path.relative_to(repository.top).as_posix())
+    names = (one.resolve().relative_to(repository.top).as_posix() for one in (path, *beside))
+    return _add_rules(repository.folder / "info" / "exclude", *names)
 
 
 def _add_rules(rules: Path, *names: str) -> bool:

@@ -261,9 +261,10 @@ def flips_at(comparison: Comparison, places: Indices, before: Floats, improved: 
     if comparison.contracts.new.spec.role == "holdout" or not len(places):
         return []
     cases, (earlier, later) = comparison.contracts.new.cases, outputs(comparison, places)
-    inputs = cells.decode(cases.some("input", places))
-    metric = comparison.contracts.new.metrics[comparison.metric]
-    references = cells.decode(metric.graders[metric.first_grader].references(cases, places))
+    new = comparison.contracts.new
+    inputs = cells.decode(new.for_people("input", places))
+    metric = new.metrics[comparison.metric]
+    references = cells.decode(new.case_files.named(metric.graders[metric.first_grader].references(cases, places)))
     return [
         Flip(
             metric=comparison.metric,

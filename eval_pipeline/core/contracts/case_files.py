@@ -17,6 +17,7 @@ from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, identify, ke
 from eval_pipeline.core.contracts.named_files import NamedFile, create_local_folder
 
 LISTING, FOLDER = "case-files.jsonl", "case-files"  # in a snapshot
+SHOWN_DIGITS = 8  # of a file's hash, after its name
 
 
 class ListedFile(msgspec.Struct, order=True, frozen=True, gc=False):
@@ -107,7 +108,9 @@ class CaseFiles:
 
     def _named(self, cell: str) -> str:
         names = self.names
-        return HANDLE.sub(lambda key: cells.encode_value(f"{names.get(key[1], 'file')} ({key[1][:8]})")[1:-1], cell)
+        return HANDLE.sub(
+            lambda key: cells.encode_value(f"{names.get(key[1], 'file')} ({key[1][:SHOWN_DIGITS]})")[1:-1], cell
+        )
 
     @contextmanager
     def as_paths(self, column: pa.Array) -> Iterator[pa.Array]:

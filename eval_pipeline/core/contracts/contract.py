@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_each, hash_value
+from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.record_format import FORMAT
 from eval_pipeline.core.contracts.case_files import LISTING, CaseFiles, ListedFile, load_listing
 from eval_pipeline.core.contracts.cases import Cases
@@ -92,6 +93,8 @@ class Contract:
 
     def require_files(self, places: Indices | None) -> None:
         """Refuse unless the files of these cases, or of all, are here and unchanged."""
+        if self.spec.cases.files and LISTING not in self.sources:
+            raise PlainError(f"{self.name} is damaged, so its cases' files cannot be sent. Run: eval-pipeline verify")
         ids = None if places is None or not self.listed_files else set(self.cases.id.take(places).to_pylist())
         self.case_files.require(file.key for file in self.listed_files if ids is None or file.id in ids)
 

@@ -25,7 +25,6 @@ _BINARY = {
     "mp3": ("audio/mpeg", rb"ID3[\x02-\x04]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]"),
 }
 _TEXT = ("txt", "md", "csv", "tsv", "json", "jsonl", "xml", "html")
-SUFFIXES = (*_BINARY, "jpeg", *_TEXT)
 SUPPORTED = f"PNG, JPEG, GIF, WebP, PDF, WAV, MP3, or UTF-8 text named {', '.join('.' + name for name in _TEXT)}"
 KEY = rf"[0-9a-f]{{32}}\.(?:{'|'.join(sorted([*_BINARY, *_TEXT], key=len, reverse=True))})"
 HANDLE = re.compile(rf"\$file:({KEY})")

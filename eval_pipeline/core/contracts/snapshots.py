@@ -97,7 +97,8 @@ def read_manifest(path: Path) -> Manifest:
             "folder is left over from another branch, remove it."
         )
     content = read_normalized(path)
-    if b"\n        raise PlainError(
+    if b"\n<<<<<<< " in b"\n" + content:
+        raise PlainError(
             f"{shown(path)} has merge conflicts: two branches each froze this version, but versions cannot branch. "
             f"Keep both sets of edits in the draft, and freeze again with: eval-pipeline renumber "
             f"{snapshot.parent.name} --onto BRANCH"
@@ -147,8 +148,13 @@ def cases_in_git(folder: Path, manifest: Manifest) -> Cases | None:
 
 
 def load_snapshot(
-<<<<<<< HEAD
-    folder: Path, manifest: Manifest, parts: PartsStore, tombstones: dict[str, Tombstone], case_files: CaseFiles, *, whole: bool = True
+    folder: Path,
+    manifest: Manifest,
+    parts: PartsStore,
+    tombstones: dict[str, Tombstone],
+    case_files: CaseFiles,
+    *,
+    whole: bool = True,
 ) -> Contract:
     """A snapshot's contract. An edited snapshot is refused, and its cases are read only when first used.
 
@@ -175,7 +181,7 @@ def load_snapshot(
         if masked:
             return Cases.from_jsonl(case_chunks(snapshot / HASHES))
         cases = parts.cases((files | in_store)[CASES])
-        if cases is None and CASES not in case_files:
+        if cases is None and CASES not in of_cases:
             raise missing_from_store(manifest, CASES)
         return without_erased(cases or Cases.from_jsonl(case_chunks(snapshot / CASES)), tombstones)
 

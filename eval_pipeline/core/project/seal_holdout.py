@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from eval_pipeline.core.common import cells, git
-from eval_pipeline.core.common.errors import PlainError, some
+from eval_pipeline.core.common.errors import PlainError, counted, some
 from eval_pipeline.core.common.files import publish, shown
 from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.source_files import absolute
+from eval_pipeline.core.contracts.source_files import absolute, relative
 from eval_pipeline.core.project.case_removal import Removal, header_of, join_keys
 from eval_pipeline.core.project.draft_files import backups, data_patterns, new_set_aside_folder, recorded_systems
+from eval_pipeline.core.project.moved_files import copies_among, remove
 from eval_pipeline.core.project.pending_reasons import without_reasons
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.store.erasing import Eraser, drop_unfinished, ids_with_text
@@ -25,7 +26,28 @@ from eval_pipeline.core.tables.edit_rows import TEXT_FORMATS, rewrite
 
 def seal_draft(suite: Suite) -> list[str]:
     """Move the files of cases, verdicts, labels and outputs out of git's reach. Returns notes for the user."""
-    return _seal(suite, data_patterns(suite)) + _seal_stored(suite)
+    # The cases' files are copied first and deleted last, so that the draft is whole wherever its cases are.
+    for file in {file.path for file in suite.draft_files()}:
+        if (path := Path(file)).is_relative_to(suite.folder.resolve()):
+            suite.project.create_sealed_folder()
+            publish(suite.sealed_draft / relative(path, suite.folder.resolve()), path.read_bytes())
+    return _seal(suite, data_patterns(suite)) + _remove_sealed_files(suite) + _seal_stored(suite)
+
+
+def _remove_sealed_files(suite: Suite) -> list[str]:
+    """Delete from the suite's folder the cases' files that are sealed now."""
+    files, sealed = suite.draft_files(), suite.sealed_draft.resolve()
+    twins = {
+        suite.folder / relative(Path(file.path), sealed) for file in files if Path(file.path).is_relative_to(sealed)
+    }
+    if not (left := copies_among(sorted(twins), {file.key: file.size for file in files})):
+        return []
+    committed = git.tracked(suite.project.root, set(left))
+    remove(left)
+    return [
+        f"Moved {counted(len(left), 'file')} that the cases name to {shown(suite.sealed_draft)}."
+        + f" Git has seen {len(committed):,} of them." * bool(committed)
+    ]
 
 
 def seal_outputs(suite: Suite) -> list[str]:

@@ -33,8 +33,11 @@ USUAL_NAMES = (*_IDS, *_INPUTS, *_SURE_REFERENCES, *_REFERENCES, *_FAMILIES)
 Roles = dict[str, list[str]]
 
 
-def find_roles(table: Table, named: Mapping[str, Sequence[str]]) -> tuple[Roles, list[str]]:
-    """The columns of each role that has any, and notes for the user. `named` has the user's own choices."""
+def find_roles(table: Table, named: Mapping[str, Sequence[str]], files: Sequence[str] = ()) -> tuple[Roles, list[str]]:
+    """The columns of each role that has any, and notes for the user. `named` has the user's own choices.
+
+    The columns that name `files` join an input that the user has not chosen.
+    """
     roles = {role: [table.require(name, f"--{role}") for name in names] for role, names in named.items()}
     if both := [name for name in roles["reference"] if any(is_within(name, given) for given in roles["input"])]:
         raise EvalError(f"'{both[0]}' is both --input and --reference, so the system would see the answer. Drop one.")
@@ -50,7 +53,9 @@ def find_roles(table: Table, named: Mapping[str, Sequence[str]]) -> tuple[Roles,
 
     roles["id"] = roles["id"] or (free(_IDS) or [name for name in free(_IDS_IF_UNIQUE) if _is_key(table, name)])[:1]
     if not roles["input"]:
-        roles["input"] = _choose_input(table, free(_INPUTS) or nested(_INPUTS))
+        texts = free(_INPUTS) or nested(_INPUTS)
+        roles["input"] = _choose_input(table, texts) if texts or not free(files) else []
+        roles["input"] += free(files)
         letters = free(_CHOICE_COLUMNS)
         roles["input"] += free(_PARTS)
         if list(map(fold, letters[:2])) == ["a", "b"]:

@@ -69,7 +69,7 @@ def _differing(old: dict[str, Any], new: dict[str, Any]) -> Iterator[tuple[str, 
 
 def _of_cases(diff: Diff) -> Iterator[Edit]:
     changed = np.flatnonzero(diff.input_changed | diff.reference_changed | diff.metadata_changed)[:MOST_EDITS]
-    olds, news = _parts(diff.old.cases, diff.old_core[changed]), _parts(diff.new.cases, diff.new_core[changed])
+    olds, news = _parts(diff.old, diff.old_core[changed]), _parts(diff.new, diff.new_core[changed])
     for (_, old), (case, new) in zip(olds, news, strict=True):
         yield from _between(case, old, new)
 
@@ -77,7 +77,7 @@ def _of_cases(diff: Diff) -> Iterator[Edit]:
 def _comings_and_goings(diff: Diff) -> Iterator[Edit]:
     """Where ids are made from inputs, a reworded case is one removed and one added. Those are set side by side."""
     removed, added = diff.removed[:MOST_EDITS], diff.added[:MOST_EDITS]
-    olds, news = dict(enumerate(_parts(diff.old.cases, removed))), dict(enumerate(_parts(diff.new.cases, added)))
+    olds, news = dict(enumerate(_parts(diff.old, removed))), dict(enumerate(_parts(diff.new, added)))
     if olds and news:
         sides = (diff.old.cases, removed), (diff.new.cases, added), (diff.new.cases, diff.new_core[:MOST_EDITS])
         for pair in sorted(rewordings(*(_inputs(*side) for side in sides))):
@@ -93,12 +93,13 @@ def _inputs(cases: Cases, places: Indices) -> pa.Array:
     return cells.as_text(cases.some("input", places))
 
 
-def _parts(cases: Cases, places: Indices) -> list[tuple[str, dict[str, Any]]]:
+def _parts(contract: Contract, places: Indices) -> list[tuple[str, dict[str, Any]]]:
     """Each case's id, and its columns by name. An erased case has none."""
     if not len(places):
         return []
+    cases = contract.cases
     ids, families = (cases.some(name, places).to_pylist() for name in ("id", "family"))
-    values = (cells.decode(cases.some(name, places)) for name in ("input", "reference", "metadata"))
+    values = (cells.decode(contract.for_people(name, places)) for name in ("input", "reference", "metadata"))
     parts = []
     for case, family, asked, reference, metadata, erased in zip(
         ids, families, *values, cases.erased[places], strict=True

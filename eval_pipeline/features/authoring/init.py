@@ -28,10 +28,12 @@ from eval_pipeline.core.contracts.spec import NAME, read_spec, require_name
 from eval_pipeline.core.project.draft_edits import edits_drafts
 from eval_pipeline.core.project.project import Project, Where
 from eval_pipeline.core.results.authoring import InitResult
+from eval_pipeline.core.tables.column_paths import is_within
 from eval_pipeline.core.tables.csv_and_xlsx import fold
 from eval_pipeline.core.tables.reader import Table
 from eval_pipeline.features.authoring.benchmark_files import file_column, qualify_ids, read_pair, read_source
 from eval_pipeline.features.authoring.column_roles import Roles, find_roles
+from eval_pipeline.features.authoring.file_columns import DraftPaths, find_file_columns
 from eval_pipeline.features.authoring.match_rows import number_duplicates
 from eval_pipeline.features.authoring.schema import schema, schema_comment
 from eval_pipeline.features.authoring.suggest_grader import GraderSuggestion, suggest_grader
@@ -97,7 +99,13 @@ def init(
     table.parse_json(nested, "cases.json")
     separators = {table.require(name, "--split"): mark for name, mark in (split or {}).items()}
     table.split(separators, "--split")
-    roles, notes = find_roles(table, {role: list(filter(None, names)) for role, names in asked.items()})
+    found = find_file_columns(table)
+    roles, notes = find_roles(table, {role: list(filter(None, names)) for role, names in asked.items()}, found)
+    with_files = [name for name in found if any(is_within(given, name) for given in roles["input"])]
+    paths = DraftPaths(table, with_files, repository.root, folder)
+    table = paths.table
+    if with_files:
+        notes.append(f"The files that {some(with_files)} names are part of each case." + paths.note(folder))
     meaning = (
         " Any item of a list is a right answer. If the brackets are part of the answer, point `cases.file` at your "
         "own file and add `json: []`."
@@ -129,13 +137,14 @@ def init(
         )
     settings = _SUITE_YAML.format(
         decision=_yaml((decision or "").strip() or f"Is the system good enough on {suite} to release?"),
-        columns=_case_settings(columns, separators, suggestion.first_choice, where),
+        columns=_case_settings(columns, separators, suggestion.first_choice, where, with_files),
         graders="".join(f"  {name}: {grader}\n" for name, grader in suggestion.graders.items()),
         example=files or next((name for name in metadata if NAME.fullmatch(name) and name != ALL), "topic"),
     )
     with publishing_folder(folder) as staged:
         if ignored:
             (staged / ".gitignore").write_text("/cases.jsonl\n", encoding="utf-8")
+        paths.copy_to(staged, ignored=bool(ignored))
         (staged / "suite.yaml").write_text(schema_comment("suite") + settings, encoding="utf-8")
         systems = _systems_yaml(metadata, columns)
         (staged / "systems.yaml").write_text(schema_comment("systems") + systems, encoding="utf-8")
@@ -191,9 +200,15 @@ def _choose_grader(cases: Table, roles: Roles, notes: list[str]) -> GraderSugges
 
 
 def _case_settings(
-    columns: dict[str, str | list[str]], separators: dict[str, str], first_choice: int | None, where: str | None
+    columns: dict[str, str | list[str]],
+    separators: dict[str, str],
+    first_choice: int | None,
+    where: str | None,
+    files: list[str],
 ) -> str:
     lines = [f"{role}: {_yaml(names)}" for role, names in columns.items()]
+    if files:
+        lines.append(f"files: {_yaml(files)}    # columns that name files, from this folder")
     if separators:
         lines.append(f"split: {_yaml(separators)}    # lists joined in one cell")
     if first_choice is not None:

@@ -13,7 +13,7 @@ from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.common.key_search import find_key
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.case_source import CaseSource
-from eval_pipeline.core.contracts.load_cases import case_ids, input_cells, read_case_table
+from eval_pipeline.core.contracts.load_cases import case_ids, case_inputs, read_case_table
 from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.graders.kinds.judge.shown_output import as_compared
 from eval_pipeline.core.project.git_ignored import has_private_text, ignored_sources, is_meant_for_git
@@ -112,8 +112,7 @@ def _outputs(table: Table, source: CaseSource, ids: pa.Array, loaded: LoadedRun)
     cases, outputs = loaded.contract.cases, loaded.outputs
     answered = ((outputs.status == SCORED) & ~outputs.blank).reshape(len(cases), -1)
     places = cells.positions(ids, cases.id)
-    inputs = {name: table.require(name, "cases.input") for name in source.inputs}
-    hashes = hash_each(input_cells(table, inputs, several=not isinstance(source.input, str)))
+    hashes = hash_each(case_inputs(table, source))
     same_input = cells.mask(pc.equal(hashes, pick(cases.input_hash, places)).fill_null(False))
     if lacking := ids.filter(~(same_input & answered.any(axis=1)[places])).to_pylist():
         suite = loaded.suite.name

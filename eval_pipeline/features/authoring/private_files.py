@@ -75,8 +75,20 @@ def ignore_draft(suite: Suite, draft: Contract) -> list[Path]:
     root = suite.project.root
     exposed = [path for path in sorted(_data_files(suite, draft)) if git.would_add(root, path)]
     new = [path for path in exposed if not git.was_ever_tracked(root, path)]
-    git.ignore(*new, *git.untracked(root, {Path(file.path) for file in suite.draft_files()}))
+    for path in new:
+        git.ignore(path)
+    _ignore_case_files(root, {Path(file.path) for file in suite.draft_files()})
     return new
+
+
+def _ignore_case_files(root: Path, paths: set[Path]) -> None:
+    """Their names may be private too, so no rule that git would commit spells one."""
+    exposed = git.untracked(root, paths)
+    for folder in {path.parent for path in exposed}:
+        if paths.issuperset(folder.iterdir()):
+            publish(folder / ".gitignore", b"*\n")
+        else:
+            git.exclude(*(path for path in exposed if path.parent == folder))
 
 
 def back_up_ignored(suite: Suite, ignored_data: list[Path]) -> None:

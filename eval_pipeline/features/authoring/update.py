@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells, git
-from eval_pipeline.core.common.errors import EvalError, counted, some, suggest
+from eval_pipeline.core.common.errors import EvalError, PlainError, counted, some, suggest
 from eval_pipeline.core.common.files import publish, shown
 from eval_pipeline.core.common.hashing import hash_bytes
 from eval_pipeline.core.common.text import argument
@@ -34,6 +34,7 @@ from eval_pipeline.core.store.store import open_files
 from eval_pipeline.core.tables.edit_rows import rewrite
 from eval_pipeline.core.tables.reader import Table
 from eval_pipeline.features.authoring.benchmark_files import file_column, qualify_ids, read_source
+from eval_pipeline.features.authoring.file_columns import DraftPaths
 from eval_pipeline.features.authoring.match_rows import comparable, fresh_ids, match_unchanged, unclaimed
 
 ALL = "all"
@@ -64,7 +65,11 @@ def update(
         raise EvalError(
             f"--update writes ids to a column of their own, and `cases.id` is a path. Edit {old.name} itself."
         )
+    if target.is_holdout and spec.cases.files:
+        raise PlainError(f"--update cannot seal new files with a holdout's cases. Edit {old.name} itself.")
     new = _read_sheet(old, spec.cases, str(source), split or {}, encoding)
+    paths = DraftPaths(new, list(filter(new.find, spec.cases.files)), target.project.root, old.files[0].parent)
+    new = paths.table
     inputs = {name: old.require(name, "cases.input") for name in spec.cases.inputs}
     given = input_cells(new, inputs, several=not isinstance(spec.cases.input, str))
     given_ids = pc.utf8_trim_whitespace(cells.as_text(new.columns.pop(id_column, cells.filled(cells.NULL, len(new)))))
@@ -109,6 +114,7 @@ def update(
             )
         if ignored := git.ignored(target.project.root, new.files):
             refuse_copy(target, shown(ignored[0]), old.files[0])
+        paths.copy_to(old.files[0].parent, ignored=bool(git.ignored(target.project.root, old.files)))
         backup = _replace_draft(target, old.files[0], merged)
     missing = [name for name in old.columns if name not in new.columns and name != id_column]
     note = f"The draft keeps {counted(len(missing), 'column')} that the file lacks: {some(missing)}."

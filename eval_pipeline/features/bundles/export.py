@@ -19,7 +19,9 @@ from eval_pipeline.core.common.errors import EvalError, PlainError, counted, sug
 from eval_pipeline.core.common.files import publish, reading, shown
 from eval_pipeline.core.common.hashing import hash_bytes, hash_file
 from eval_pipeline.core.common.settings import stated
+from eval_pipeline.core.contracts.case_files import FOLDER
 from eval_pipeline.core.contracts.contract import Contract, Manifest
+from eval_pipeline.core.contracts.file_types import KEY
 from eval_pipeline.core.contracts.snapshots import MANIFEST, snapshot_folder
 from eval_pipeline.core.project.committed_outputs import output_files
 from eval_pipeline.core.project.decisions import Activation, Release
@@ -38,7 +40,9 @@ from eval_pipeline.features.releases.report import release_report
 INDEX, STORE = "bundle.json", "store"
 MAX_BYTES = 20 * 2**30
 MAX_NIGHTLY_CASES = 10_000_000  # bytes of the store's own cases that are copied every night
-_STORED_CASES = re.compile(r"cases/\w[\w.-]*/[0-9a-f]{32}(\.source|/[0-9a-f]{32}\.parquet(\.erased)?)")
+_STORED_CASES = re.compile(
+    r"cases/\w[\w.-]*/([0-9a-f]{32}(\.source|/[0-9a-f]{32}\.parquet(\.erased)?)|files/" + KEY + ")"
+)
 
 
 class Index(msgspec.Struct, kw_only=True):
@@ -140,8 +144,9 @@ def _large_cases(suite: Suite, names: list[str]) -> list[str]:
 
 def _committed_files(suite: Suite, versions: list[Manifest]) -> Iterator[Path]:
     for manifest in versions:
-        suite.load(manifest)
-        yield from (snapshot_folder(suite.folder, manifest.version) / name for name in (MANIFEST, *manifest.files))
+        keys, folder = suite.load(manifest).file_sizes, snapshot_folder(suite.folder, manifest.version)
+        yield from (folder / name for name in (MANIFEST, *manifest.files))
+        yield from () if manifest.case_files_in_store else (folder / FOLDER / key for key in keys)
     yield from sorted(suite.decisions.folder.glob("*.json"))
     yield from output_files(suite)
 
@@ -171,6 +176,9 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
         names |= set() if suite.is_holdout else set(run.outputs)
     for manifest in () if suite.is_holdout else suite.versions:
         names |= {name for part in manifest.stored.values() for name in store.snapshot_parts(suite.name).names(part)}
+        if manifest.case_files_in_store:
+            suite.case_files.require(keys := suite.load(manifest).file_sizes)
+            names |= set(map(store.snapshot_parts(suite.name).file_name, keys))
     if not only:
         names |= set(store.files.walk(f"annotations/{suite.name}"))
     if not (release or only):

@@ -154,7 +154,7 @@ def _needing_labels(purpose: Purpose, review: ReviewSample, items: pa.Table) -> 
 def _write(path: Path, review: ReviewSample, items: pa.Table, sheet: str, purpose: Purpose) -> None:
     form, cases = review.form, review.contract.cases
     keys, places = items["item"].to_pylist(), np.asarray(items["place"])
-    seen = {"input": cases.input.take(places), "reference": cases.reference.take(places)}
+    seen = {name: review.contract.for_people(name, places) for name in ("input", "reference")}
     if (case_criteria := review.grader.case_rubrics(cases)) is not None:
         seen["criteria"] = case_criteria.take(places)
     texts = {name: cells.as_text(column).to_pylist() for name, column in seen.items()}

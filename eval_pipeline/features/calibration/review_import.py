@@ -66,7 +66,8 @@ class _ExportedSheet:
         keys, ids, outputs = (cells.column_of(table, name) for name in ("item", "case_id", "output"))
         places = np.maximum(cells.positions(ids, cases.id), 0)
         current_keys = item_keys(self.contract.spec.graders[self.sheet.metric], cases, places, outputs)
-        columns = keys, ids, outputs, current_keys, cells.as_text(outputs), cells.as_text(cases.input.take(places))
+        inputs = self.contract.for_people("input", places)
+        columns = keys, ids, outputs, current_keys, cells.as_text(outputs), cells.as_text(inputs)
         rows = zip(*(column.to_pylist() for column in columns), output_texts(outputs), strict=True)
         # A draft's case may have changed since, and then its input is not the one that people saw. A sheet of release
         # 0.2.0 has a conversation as JSON.

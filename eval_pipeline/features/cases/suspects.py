@@ -40,7 +40,7 @@ def suspects(
     patches = Patches(history.suite, contract, metric)
     columns: list[list[Any]] = [
         cases.id.take(places).to_pylist(),
-        cells.decode(cases.some("input", places)),
+        cells.decode(contract.for_people("input", places)),
         cells.decode(contract.spec.graders[metric].references(cases, places)),
         cells.decode(given.take((rivals[places] - 1) * len(cases) + places)),
     ]

@@ -16,6 +16,7 @@ from eval_pipeline.core.common.files import publish, read_normalized, shown
 from eval_pipeline.core.common.hashing import hash_bytes, hash_each
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.calibration_sets import Item, file_of, load_items
+from eval_pipeline.core.contracts.case_files import LISTING, dump_listing, load_listing
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.changelog import changelog_without
 from eval_pipeline.core.contracts.contract import Contract
@@ -28,6 +29,7 @@ from eval_pipeline.core.project.case_removal import Removal, header_of, join_key
 from eval_pipeline.core.project.committed_outputs import without_case
 from eval_pipeline.core.project.decisions import Erasure
 from eval_pipeline.core.project.draft_edits import edits_drafts, locking_drafts
+from eval_pipeline.core.project.moved_files import copies_among
 from eval_pipeline.core.project.pending_reasons import with_reasons, without_reasons
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.erasure import EraseResult
@@ -35,6 +37,7 @@ from eval_pipeline.core.store.erasing import Eraser, ids_with_text, stored_texts
 from eval_pipeline.core.store.records import Night
 from eval_pipeline.core.tables.edit_rows import rewrite
 from eval_pipeline.features.bundles.export import store_night
+from eval_pipeline.features.erasure.case_files import FileErasure
 from eval_pipeline.features.erasure.remaining_text import (
     EraseLog,
     erase_logs,
@@ -84,18 +87,20 @@ def erase(
     inputs = [value for plan in plans for value in plan.inputs]
     answers = [value for plan in plans for value in plan.answers]
     search = search_for_case(inputs, answers, (column for plan in plans for column in plan.texts_of_others()))
-    holders = files_with_text(search, searched_files(project))
+    searched, files = searched_files(project), FileErasure(project, [plan.suite for plan in plans], case)
+    holders = [*files_with_text(search, searched), *copies_among(searched, files.unique)]
     log.add_holders(project, [*holders, *(earlier.unchanged(project) if earlier else ())])
     log.save(project)
     for plan in reversed(plans):  # the named suite leads to the others, so a second try needs it
-        plan.apply(person, reason.strip())
+        plan.apply(person, reason.strip(), files)
+    originals = files.remove_originals()
     records = (path for plan in plans for path in plan.suite.decisions.paths(Erasure))  # a reason may quote the case
     remaining = sorted({*log.unchanged(project), *files_with_text(search, {*holders, *records})})
     log.finished, log.holders = True, {}
     log.add_holders(project, remaining)
     log.save(project)
     notes = [_COPIES_NOTE] if all(plan.suite.is_holdout for plan in plans) else [_GIT_NOTE, _COPIES_NOTE]
-    notes += [note for plan in plans for note in plan.notes()]
+    notes += [*files.notes(), *(note for plan in plans for note in plan.notes())]
     notes += [
         f"The case {other_id} of {name} has the same input. If it is the same case: eval-pipeline erase {name} "
         f'{argument(other_id)} --reason "…"'
@@ -112,7 +117,7 @@ def erase(
         case=case,
         versions=[snapshot.version for snapshot in named.snapshots if snapshot.manifest.digest in named.tombstones],
         other_suites=names[1:],
-        changed=[shown(path) for plan in plans for path in plan.changed],
+        changed=list(map(shown, [*(path for plan in plans for path in plan.changed), *originals])),
         stored_files=sum(plan.stored_files for plan in plans),
         path=named.record_path,
         remaining=list(map(shown, remaining)),
@@ -250,13 +255,14 @@ class _SuiteErasure:
         changelog = read_normalized(snapshot_folder(self.suite.folder, snapshot.version) / CHANGELOG)
         return _without_case(snapshot, self.case, self._unique_inputs([self._inputs_of_others(snapshot)]), changelog)
 
-    def apply(self, person: str, reason: str) -> None:
+    def apply(self, person: str, reason: str, files: FileErasure) -> None:
         """Write the edits. Text by which other rows are found goes last, so that a retry finds them all."""
         suite, eraser = self.suite, Eraser(self.suite.store, self.suite.name, [self.case])
         suite.store.create()
         with suite.store.files.holding(suite.name):
             self._record(person, reason)  # first: it lets each file load both as it was and as it will be
             eraser.run()
+            self.changed += files.remove_copies(suite)
             forgotten = not suite.is_holdout and forget(suite, [self.case], self.hashes)
             if self.snapshots and _has(self.snapshots[-1].cases, self.case):
                 self.draft_edits |= with_reasons(suite.folder, {self.case: "erased"}, replace=True)
@@ -343,6 +349,8 @@ def _without_case(snapshot: Contract, case: str, inputs: set[str], changelog: by
         # In the same order, which the recorded scores follow.
         items = [_blank(item) if item.id == case else item for item in load_items(snapshot.sources[path])]
         files[path] = "".join(cells.encode_value(msgspec.to_builtins(item)) + "\n" for item in items).encode()
+    if LISTING in snapshot.sources:
+        files[LISTING] = dump_listing(file for file in load_listing(snapshot.sources[LISTING]) if file.id != case)
     files = {snapshot.manifest.sources[path]: new for path, new in files.items() if new != snapshot.sources[path]}
     if (new := changelog_without(changelog, [case])) != changelog:
         files[CHANGELOG] = new

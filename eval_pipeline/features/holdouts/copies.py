@@ -2,22 +2,25 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from eval_pipeline.core.common import cells, git
-from eval_pipeline.core.common.errors import PlainError, counted, some
+from eval_pipeline.core.common.errors import EvalError, PlainError, counted, some
 from eval_pipeline.core.common.files import reading, shown
 from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.cases import Cases
+from eval_pipeline.core.contracts.file_types import HANDLE, keys_in
 from eval_pipeline.core.project.decisions import Exposure
 from eval_pipeline.core.project.draft_files import data_patterns
 from eval_pipeline.core.project.exposure import exposed_cases
+from eval_pipeline.core.project.moved_files import copies_among, open_keys
 from eval_pipeline.core.project.pending_reasons import PENDING
-from eval_pipeline.core.project.project import Suite
+from eval_pipeline.core.project.project import Project, Suite
 from eval_pipeline.features.leakage.reviews import LeakReview
 from eval_pipeline.features.leakage.search.inputs import Input
 from eval_pipeline.features.leakage.search.literal import MIN_LENGTH, TextSearch, plain
@@ -28,7 +31,9 @@ _BACKGROUND = ("context", "document", "passage", "choice", "option")
 
 def refuse_open_copies(suite: Suite, cases: Cases, reasons: Sequence[str] | None = None) -> None:
     """Raise if git would take a copy. With `reasons`, from `freeze`, the files that it is about to seal pass."""
-    root, case_of_text = suite.project.root, _identifying_texts(suite, cases)
+    secret = cases.take(np.flatnonzero(~exposed_cases(cases, suite.decisions.all(Exposure)) & ~cases.erased))
+    _refuse_copied_files(suite, secret, is_sealing=reasons is not None)
+    root, case_of_text = suite.project.root, _identifying_texts(suite, secret)
     search = TextSearch(case_of_text)
     if not search.texts:
         return
@@ -58,22 +63,50 @@ def refuse_open_copies(suite: Suite, cases: Cases, reasons: Sequence[str] | None
     )
 
 
+def _refuse_copied_files(suite: Suite, secret: Cases, *, is_sealing: bool) -> None:
+    """A file that an open suite's case has too is no secret."""
+    if not (keys := set(keys_in(secret.input, secret.reference, secret.metadata))):
+        return
+    keys, drafted = keys - open_keys(suite.project), suite.draft_files()
+    sizes = {file.key: file.size for file in drafted} | {
+        key: size for manifest in suite.versions for key, size in suite.load(manifest).file_sizes.items()
+    }
+    to_seal = {Path(file.path) for file in drafted if is_sealing}
+    open_files = (path for path in git.committable_files(suite.project.root) if path not in to_seal)
+    if copies := copies_among(open_files, {key: size for key, size in sizes.items() if key in keys}):
+        raise PlainError(
+            f"Git would take {some(list(map(shown, copies)))}, with the content of a file of the holdout {suite.name}. "
+            "Move each out of the repository, or add it to .gitignore, or drop those cases from the holdout."
+        )
+
+
 def _questions(given: Any) -> list[str]:
     if isinstance(given, dict):
         given = {key: part for key, part in given.items() if not key.lower().startswith(_BACKGROUND)} or given
-    return Input.of(given).parts
+    return [part for part in Input.of(given).parts if not HANDLE.fullmatch(part)]
 
 
-def _identifying_texts(suite: Suite, cases: Cases) -> dict[bytes, str]:
-    """The texts that give a case away, with its id. Revealed cases and dismissed leakage matches are left out."""
+def _open_questions(project: Project) -> set[bytes]:
+    inputs = []
+    for suite in map(project.suite, project.suite_names()):
+        with suppress(EvalError):
+            if not suite.is_holdout and suite.draft_spec().cases.files:
+                inputs += [suite.draft_cases().input, *(cases.input for cases in suite.frozen_cases())]
+    return {plain(part) for column in inputs for given in cells.decode(column) for part in _questions(given)}
+
+
+def _identifying_texts(suite: Suite, secret: Cases) -> dict[bytes, str]:
+    """The texts that give a case away, with its id. Dismissed leakage matches are left out."""
     dismissed = {
         case
         for review in suite.decisions.all(LeakReview)
         if review.finding == "dismissed"
         for case in review.pairs.values()
     }
-    secret = cases.take(np.flatnonzero(~exposed_cases(cases, suite.decisions.all(Exposure)) & ~cases.erased))
     parts = [list(dict.fromkeys(map(plain, _questions(given)))) for given in cells.decode(secret.input)]
+    if keys_in(secret.input):  # a question that open cases ask of other files gives nothing away
+        asked = _open_questions(suite.project)
+        parts = [[part for part in of_case if part not in asked] for of_case in parts]
     uses = Counter(part for of_case in parts for part in of_case)
     case_of_text = {}
     for case, of_case, reference in zip(secret.id.to_pylist(), parts, secret.reference.to_pylist(), strict=True):

@@ -1,5 +1,7 @@
 """`retire`: a holdout's exposed families move to a development suite, where they can still be of use."""
 
+from pathlib import Path
+
 import numpy as np
 
 from eval_pipeline.core.common import cells
@@ -10,6 +12,7 @@ from eval_pipeline.core.contracts.load_cases import case_ids, read_case_table
 from eval_pipeline.core.project.decisions import Exposure
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.exposure import exposed_cases
+from eval_pipeline.core.project.moved_files import Copies, remove
 from eval_pipeline.core.project.pending_reasons import with_reasons
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.base import Done
@@ -40,14 +43,21 @@ def retire(suite: str, *, to: str, project: Where = None) -> Done:
             f"{target.suite.name} has other cases called {some(clashes)}. Rename those, or choose another suite."
         )
     table, path = read_case_table(holdout.data_folder(source.file), source), target.table.files[-1]
-    rows = [_row(target, moving, place) for place in np.flatnonzero(~already_moved).tolist()]
+    copies = Copies(draft.case_files, path.parent)
+    rows = [copies.with_paths(_row(target, moving, place)) for place in np.flatnonzero(~already_moved).tolist()]
     contents = {path: appended(path, rows, target.spec.cases.header, target.spec.cases.encoding)}
     contents |= with_reasons(target.suite.folder, dict.fromkeys(ids, f"exposed in {holdout.name}"))
     contents |= with_reasons(holdout.folder, dict.fromkeys(ids, f"exposed, and moved to {target.suite.name}"))
     places = cells.positions(moving.id, case_ids(table, source))
     contents |= edited_rows(table, dict.fromkeys(places.tolist()), source.header, source.encoding)
-    with editing(contents):
-        _ = [Suite(holdout.project, name).draft for name in (target.suite.name, holdout.name)]
+    sealed = holdout.draft_files()
+    with copies.written(), editing(contents):
+        grown, rest = (Suite(holdout.project, name).draft for name in (target.suite.name, holdout.name))
+        if copies.names.keys() - grown.file_sizes.keys():
+            raise PlainError(
+                f"{target.suite.name} would lose the cases' files. Give it the `cases.files` of {holdout.name}."
+            )
+    remove({Path(file.path) for file in sealed if file.key not in rest.file_sizes})
     steps = f'eval-pipeline freeze {holdout.name} --class refresh --reason "…", and freeze {target.suite.name} too'
     return Done(message=f"Moved {counted(len(ids), 'exposed case')} to {shown(path)}.\nNext: {steps}", path=shown(path))
 

@@ -110,6 +110,6 @@ def _case(contract: Contract, run: LoadedRun | None, place: int) -> RevealedCase
         table = table.filter(pc.equal(table["case_id"], cases.id[place])).select(RevealedGrade.__struct_fields__)
         grades = [RevealedGrade(**row) for row in table.to_pylist()]
     texts = ("input", "reference", "metadata")
-    values = {name: cells.decode_value(getattr(cases, name)[place].as_py()) for name in texts}
+    values = {name: cells.decode(contract.for_people(name, np.array([place])))[0] for name in texts}
     values |= {"id": cases.id[place].as_py(), "family": cases.family[place].as_py()}
     return RevealedCase(outputs=outputs, grades=grades, **values)

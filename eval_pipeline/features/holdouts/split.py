@@ -28,6 +28,7 @@ from eval_pipeline.core.contracts.load_cases import case_ids, inputs_of_rows, re
 from eval_pipeline.core.contracts.spec import read_spec, require_name
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.draft_files import aligned_systems, data_patterns
+from eval_pipeline.core.project.moved_files import Copies, open_keys, remove
 from eval_pipeline.core.project.project import Suite, Where
 from eval_pipeline.core.project.seal_holdout import remove_moved_cases, seal_draft
 from eval_pipeline.core.results.case_scores import Indices, Mask
@@ -184,16 +185,17 @@ def _public_cases(draft: GrowingDraft) -> Mask:
     for path in (path.resolve() for path in draft.table.files) if git.commit(root, "HEAD") else ():
         if path.is_relative_to(root) and git.files(root, "HEAD", path):
             try:
-                seen |= cells.mask(pc.is_in(cases.input, _committed_inputs(root, path, draft.spec.cases)))
+                seen |= cells.mask(pc.is_in(cases.input, _committed_inputs(suite, path, draft.spec.cases)))
             except EvalError:  # it cannot be told which git has, so it may have any
                 seen[:] = True
     return seen
 
 
-def _committed_inputs(root: Path, path: Path, source: CaseSource) -> pa.Array:
+def _committed_inputs(suite: Suite, path: Path, source: CaseSource) -> pa.Array:
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / path.name).write_bytes(git.read(root, "HEAD", path))
+        (Path(folder) / path.name).write_bytes(git.read(suite.project.root, "HEAD", path))
         table = read_case_rows(Path(folder), msgspec.structs.replace(source, file=path.name))
+    table.files, table.folder = [path], suite.folder  # where the files that it names are
     return inputs_of_rows(table, source)
 
 
@@ -203,6 +205,7 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
     The plan goes first and the cases leave last, so that the same command finishes a split that was cut short."""
     table, suite, folder = draft.table, draft.suite, draft.suite.project.datasets / plan.holdout
     columns = {name: column.take(rows) for name, column in (table.columns | table.file_columns()).items()}
+    copies = _file_copies(draft, plan, rows, columns)
     if draft.spec.provenance and draft.facts.get("parent") in columns and "family" in draft.roles:
         columns[draft.roles["family"]] = cells.quote(draft.cases.family.take(places))  # a parent may have been dropped
     lines, holdout_exists = cells.objects(columns, len(rows)), (folder / "suite.yaml").exists()
@@ -220,7 +223,7 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
         contents[suite.folder / "suite.yaml"] = development
     contents |= edited_rows(table, dict.fromkeys(rows.tolist()), draft.spec.cases.header, draft.spec.cases.encoding)
     try:
-        with editing(contents):
+        with editing({suite.folder / RECORD: contents.pop(suite.folder / RECORD)}), copies.written(), editing(contents):
             _ = Suite(suite.project, suite.name).draft
             # An error about a holdout is redacted, which is needless while all its cases come from this draft.
             _ = Suite(suite.project, plan.holdout).draft if holdout_exists else read_draft(folder, suite.project.root)
@@ -232,7 +235,24 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
             f"Nothing was split, because one side would not be a valid suite. {error} If a slice or group fell wholly "
             "to one side, try --stratify COLUMN."
         ) from None
+    if copies.names:  # the holdout has its own copies now
+        moved = copies.names.keys() - open_keys(suite.project)
+        remove(sorted({Path(file.path) for file in draft.files.found if file.key in moved}))
     return notes
+
+
+def _file_copies(draft: GrowingDraft, plan: _SplitPlan, rows: Indices, columns: dict[str, pa.Array]) -> Copies:
+    """The files of these rows, on their way to the holdout. Their paths in `columns` become those of the copies."""
+    suite, holdout = draft.suite, Suite(draft.suite.project, plan.holdout)
+    folder = holdout.folder
+    if draft.files.found and (folder / "suite.yaml").exists():
+        file = holdout.draft_spec().cases.file
+        folder = matching(holdout.data_folder(file), file)[-1].parent
+    copies = Copies(suite.draft.case_files if draft.files.found else suite.case_files, folder)
+    for name, column in draft.files.table.columns.items():
+        if not column.equals(draft.table.columns[name]):
+            columns[name] = cells.map_values(column.take(rows), copies.with_paths)
+    return copies
 
 
 def _finish(suite: Suite, plan: _SplitPlan, secrets: dict[str, bool]) -> tuple[Cases, list[str]]:

@@ -58,7 +58,7 @@ function listCases(box) {
   }
 
   paged(box, "cases", 5, find, (places) => {
-    const cards = places.map(card);
+    const cards = places.map(card).map(showPictures);
     box.querySelector(".listed").replaceChildren(...cards);
     return cards;
   });

@@ -17,13 +17,21 @@ from eval_pipeline.core.render.numbers import Scale, minute
 from eval_pipeline.core.runs.report import panel_lines
 from eval_pipeline.features.calibration.report import calibration_report, review_tables
 from eval_pipeline.features.html_report import cases, charts, flips, movements, ranking, slices, texts
+from eval_pipeline.features.html_report.pictures import pictures
 from eval_pipeline.features.html_report.report_data import ReportData, SizeBudget
 from eval_pipeline.features.html_report.verdict import Verdict, verdict
 from eval_pipeline.features.releases.report import release_report
 
 MAX_BYTES = 9_500_000
 MAX_VERSIONS, MAX_CHANGED, MAX_RECORDS = 100, 100, 30
-_SCRIPTS = ("directions.js", "conversations.js", "filters.js", "cases.js", "report.js")  # each uses those before it
+_SCRIPTS = (
+    "directions.js",
+    "conversations.js",
+    "filters.js",
+    "pictures.js",
+    "cases.js",
+    "report.js",
+)  # each uses those before it
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,8 @@ def _render(data: ReportData, budget: SizeBudget) -> Page:
     if data.holdout:
         budget.left_out.append("Every case, output and flip: this suite is a holdout, so only aggregates are shown.")
     cards, case_list = flips.cards(data, budget), cases.case_list(data, budget)
+    named_in = [*(card.input for card in cards), case_list.json if case_list else ""]
+    shown_pictures = pictures(data.contract, named_in, budget)
     metrics = [
         {
             "name": name,
@@ -84,6 +94,7 @@ def _render(data: ReportData, budget: SizeBudget) -> Page:
         metrics=metrics,
         cards=cards,
         case_list=case_list,
+        pictures=shown_pictures,
         ranking_notes=ranking.notes(data),
         steps=[(step, step.cases[:max_changed], movements.bridge_charts(step)) for step in steps],
         releases=release_documents,
@@ -91,7 +102,7 @@ def _render(data: ReportData, budget: SizeBudget) -> Page:
         reviews=[review_tables([row]) for row in data.reviews],
         left_out=budget.left_out,
         policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'; "
-        "form-action 'none'",
+        "form-action 'none'" + "; img-src data:" * bool(shown_pictures),
         style=Markup(style),
         script=Markup(script),
     )

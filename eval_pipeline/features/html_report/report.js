@@ -10,6 +10,7 @@ for (const menu of document.querySelectorAll("[data-slice-menu]")) {
 for (const part of document.querySelectorAll(".controls, [data-key=metric]")) part.hidden = false;
 document.querySelector("[data-without-script]")?.remove();
 
+document.querySelectorAll("#flips .flip").forEach(showPictures);
 document.querySelectorAll("[data-list]").forEach(searchable);
 if (caseData) listCases(document.getElementById("case-list"));
 view(["metric"], () => {

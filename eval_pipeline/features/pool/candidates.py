@@ -8,6 +8,7 @@ from typing import Any, get_args
 from eval_pipeline.core.common.errors import EvalError, PlainError, counted, some, suggest
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.load_cases import load_cases, read_case_table
+from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.provenance import DATES, FACTS, Provenance, inferred_provenance
 from eval_pipeline.core.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.core.project.project import Project, Suite, Where
@@ -41,7 +42,11 @@ class GrowingDraft:
 
     @cached_property
     def cases(self) -> Cases:
-        return load_cases(self.table, self.spec, self.suite.frozen_cases)
+        return load_cases(self.table, self.spec, self.suite.frozen_cases, files=self.files)
+
+    @cached_property
+    def files(self) -> NamedFiles:
+        return name_files(self.table, self.spec.cases)
 
     def column(self, name: str) -> str:
         """A column's name as the case file spells it, or unchanged if the file lacks it."""

@@ -1,7 +1,7 @@
 """Extracting the text to compare from an input, which may be plain text, JSON or chat messages."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
+from eval_pipeline.core.contracts.file_types import HANDLE
 from eval_pipeline.core.results.case_scores import Indices, Mask
 from eval_pipeline.core.tables.column_paths import parse_nested
 from eval_pipeline.features.leakage.search.arrays import offsets_of
@@ -65,9 +66,14 @@ class Input:
         return cls([text for text in parts if text not in shared] or parts or instructions, instructions, answer)
 
 
+def files_of(parts: Iterable[str]) -> str | None:
+    """The handles among an input's texts, as one text."""
+    return " ".join(sorted(set(filter(HANDLE.fullmatch, parts)))) or None
+
+
 def is_plain(texts: pa.Array) -> bool:
-    """Whether none of these strings holds JSON."""
-    return not pc.any(pc.match_substring_regex(texts, r"""^(\[[{'"]|\{")""")).as_py()
+    """Whether none of these strings holds JSON, or stands for a file."""
+    return not pc.any(pc.match_substring_regex(texts, r"""^(\$file:|\[[{'"]|\{")""")).as_py()
 
 
 def _common_lines(texts: pa.Array) -> str:
@@ -86,6 +92,7 @@ class CaseTexts:
     first_part: Indices  # of each case, and the end of the last
     shared: frozenset[str] = frozenset()
     frame: tuple[str, ...] = ()
+    files: pa.Array | None = None  # `files_of` each case
 
     @classmethod
     def plain(cls, texts: pa.Array) -> "CaseTexts":
@@ -111,6 +118,7 @@ class CaseTexts:
             cells.texts([text for case_parts in parts for text in case_parts]),
             offsets_of(np.array([len(case_parts) for case_parts in parts])),
             shared,
+            files=cells.texts([files_of(case.parts) for case in parsed]),
         )._unframed()
 
     def _unframed(self) -> "CaseTexts":

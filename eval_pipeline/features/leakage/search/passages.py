@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.features.leakage.search.inputs import Input, is_blank, is_plain
+from eval_pipeline.features.leakage.search.inputs import Input, files_of, is_blank, is_plain
 
 _BLOCK = 200_000  # characters of a document that are compared as one text
 _OVERLAP = 50  # lines that a block repeats of the last, for a run that crosses from one to the next
@@ -43,7 +43,7 @@ class Passages:
             self.records += int((~is_blank(texts)).sum())
             return self._table({"text": texts, **facts}, places, places)
         passages: list[tuple[str, int, int, int]] = []
-        answers, instructions = [], set(self.shared)
+        answers, files, instructions = [], [], set(self.shared)
         for row, value in enumerate(values):
             parsed, first = Input.of(value, self.shared), len(passages)
             pieces = parsed.parts + parsed.answer + [text for text in parsed.instructions if text not in instructions]
@@ -53,9 +53,12 @@ class Passages:
             if len(parsed.parts) > 1:
                 passages.append(("\n".join(parsed.parts), row, first, first + len(parsed.parts) - 1))
             answers.append("\n".join(parsed.answer) or None)
+            files.append(files_of(Input.of(value).parts if self.shared else parsed.parts))
         texts, owner, first_piece, last_piece = zip(*passages, strict=True)
         if "label" not in facts and any(answers):
             facts = facts | {"label": cells.encode(answers)}
+        if any(files):
+            facts = facts | {"files": cells.texts(files)}
         columns = {name: column.take(np.array(owner)) for name, column in facts.items()}
         return self._table({"text": cells.texts(texts), **columns}, np.array(first_piece), np.array(last_piece))
 

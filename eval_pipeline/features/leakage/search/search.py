@@ -93,10 +93,18 @@ class Index:
             words = Words.of(texts)
             fingerprints = words.fingerprints(texts)
             for kind, pairs in self._pairs(texts, words, fingerprints, strongest):
-                strongest.add(kind, pairs, first_row, fingerprints)
+                strongest.add(kind, self._of_same_files(pairs, batch), first_row, fingerprints)
             strongest.copy_passages(batch, first_row)
             first_row += len(batch)
         return strongest.hits()
+
+    def _of_same_files(self, pairs: Pairs, batch: pa.Table) -> Pairs:
+        """The same words about other files are another case."""
+        if self.texts.files is None or "files" not in batch.column_names:
+            return pairs
+        theirs = cells.column_of(batch, "files").take(pairs.text)
+        same = cells.mask(pc.equal(self.texts.files.take(pairs.case), theirs).fill_null(True))
+        return Pairs(pairs.case[same], pairs.text[same], pairs.similarity[same])
 
     def _comparable(self, table: pa.Table) -> pa.Table:
         texts = self.texts.without_frame(cells.column_of(table, "text"))
