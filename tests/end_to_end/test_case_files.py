@@ -159,6 +159,35 @@ def test_pictures_in_messages_are_never_text_and_never_priced_as_text(repo, endp
         assert not any("base64" in part.get("text", "") for part in parts)
 
 
+def test_a_conversation_stores_no_picture_and_every_party_gets_it(repo, endpoint):
+    endpoint.reply = lambda call: verdict(1) if call.body["model"] == "j" else "go on"
+    repo.write("code.py", "from pathlib import Path\n"
+        "class Tools:\n"
+        "    def __init__(self, case): self.state = Path(case['scan']).read_bytes().hex()\n"
+        "    def noop(self): return ''\n"
+        "def answer(given): return Path(given['input']['picture']).read_bytes().hex()[::-1]\n")  # fmt: skip
+    row = {"id": "c", "question": "What?", "picture": put(repo, "a.png", png(1)), "scan": put(repo, "b.pdf", PDF)}
+    user = {"model": "u", "base_url": endpoint.url, "prompt": "You hold {{ scan }}.", "max_turns": 2}
+    repo.draft(
+        [row],
+        cases=CASES | {"files": ["picture", "scan"]},
+        environment={"user": user, "tools": "code.py:Tools"},
+        graders={"j": endpoint.judge("{{ output }}")},
+    )
+    repo.write("systems.yaml", {"s": endpoint.system(), "f": {"kind": "python", "call": "code.py:answer"}})
+    repo.freeze()
+    assert repo.run()["rows"][0]["estimate"] == 1
+    assert [call.body["model"] for call in endpoint.calls] == list("mumj")
+    for call in endpoint.calls:
+        sent = json.dumps(call.body)
+        assert (url(PDF, "application/pdf") in sent) == (call.body["model"] == "u")
+        assert f'"url": "{url(png(1))}"' in sent and "$file" not in sent
+    output = repo.json("cases", repo.run(system="f")["run"])["rows"][0]["output"]
+    assert (output["text"], output["state"]) == (png(1).hex()[::-1], PDF.hex())
+    assert output["messages"][0]["content"].startswith("a.png (")
+    assert not any("base64" in text for (text,) in repo.sql("SELECT output::VARCHAR FROM outputs"))
+
+
 def test_bad_files_are_refused_before_any_call(repo, endpoint, tmp_path_factory):
     outside = tmp_path_factory.mktemp("outside") / "private.txt"
     outside.write_text("private")

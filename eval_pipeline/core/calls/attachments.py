@@ -2,9 +2,10 @@
 
 import base64
 import re
+from itertools import groupby
 from typing import Any
 
-from eval_pipeline.core.calls.providers.provider import Message, Part, UnsupportedError
+from eval_pipeline.core.calls.providers.provider import Message, Part
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.contracts.case_files import CaseFiles
@@ -40,6 +41,8 @@ class Attachments:
     def __init__(self, files: CaseFiles) -> None:
         self._files = files
         self._parts: dict[str, Part] = {}  # those that were set aside, by key
+        self._labels: dict[str, str] = {}
+        self._waiting: list[Part | str] = []  # labels and their files, for the user's next message
 
     def _content(self, key: str) -> str:
         """A text file's text, or else a data URL."""
@@ -89,57 +92,63 @@ class Attachments:
         return PREFIX + key
 
     def attach(self, messages: list[Message]) -> list[Message]:
-        """The messages with a content part wherever a handle stands."""
+        """The messages with content parts for their handles.
+
+        Only a user's message can hold a file. One that stands in another, or inside JSON, which it would cut in two,
+        gets a number there. It then goes at the start of the user's next message.
+        """
         if not (self._parts or self._files.names):
             return messages
-        sent = [one | {"content": self._attached(one["content"])} if one.get("content") else one for one in messages]
-        for given, content in ((one, new.get("content")) for one, new in zip(messages, sent, strict=True)):
-            if (
-                given["role"] in ("system", "developer")
-                and isinstance(given["content"], str)
-                and isinstance(content, list)
-            ):
-                raise UnsupportedError("a system prompt takes only text, so show the file in `prompt` instead")
+        sent = []
+        for message in messages:
+            content, is_users = message.get("content"), message["role"] == "user"
+            if not isinstance(content, str | list):
+                sent.append(message)
+                continue
+            items = content if isinstance(content, list) else [content]
+            pieces = [piece for item in items for piece in self._pieces(item, in_place=is_users)]
+            if is_users:
+                pieces, self._waiting = [*self._waiting, *pieces], []
+            is_text = isinstance(content, str) and all(isinstance(piece, str) for piece in pieces)
+            sent.append(message | {"content": "".join(map(str, pieces)) if is_text else _as_parts(pieces)})
         return sent
 
-    def _attached(self, content: Any) -> Any:
-        if isinstance(content, str):
-            parts = self._split(content)
-            return parts if any(map(_kind, parts)) else "".join(part["text"] for part in parts)
-        if not isinstance(content, list):
-            return content
-        texts = (item.get("text") if isinstance(item, dict) else item for item in content)
-        return [
-            part
-            for item, text in zip(content, texts, strict=True)
-            for part in (self._split(text) if isinstance(text, str) and PREFIX in text else [self.inlined(item)])
-        ]
+    def _pieces(self, item: Any, *, in_place: bool) -> list[Part | str]:
+        text = item.get("text") if isinstance(item, dict) else item
+        if not (isinstance(text, str) and PREFIX in text):
+            return [self.inlined(item)]
+        first, *rest = HANDLE.split(text)
+        pieces: list[Part | str] = [first]
+        for key, after in zip(rest[::2], rest[1::2], strict=True):
+            is_quoted = str(pieces[-1]).endswith('"') and after.startswith('"')
+            pieces += [self._piece(key, is_quoted=is_quoted, in_place=in_place), after]
+        return pieces
 
-    def _split(self, text: str) -> list[Part]:
-        """A file goes where its handle is. One inside JSON would cut that in two, so it goes first, under a number."""
-        numbers: dict[str, int] = {}
-        pieces: list[Part | str] = [""]
-        between = HANDLE.split(text)
-        for before, key, after in zip(between[::2], between[1::2], between[2::2], strict=False):
-            is_quoted = before.endswith('"') and after.startswith('"')
-            pieces[-1] = f"{pieces[-1]}{before}"
-            if key not in self._parts and key not in self._files.names:
-                pieces[-1] = f"{pieces[-1]}{PREFIX}{key}"
-            elif _is_text(key):
-                content = self._content(key)
-                pieces[-1] = f"{pieces[-1]}{cells.encode_value(content)[1:-1] if is_quoted else content}"
-            elif is_quoted:
-                pieces[-1] = f"{pieces[-1]}[file {numbers.setdefault(key, len(numbers) + 1)}]"
-            else:
-                pieces += [self._part(key), ""]
-        pieces[-1] = f"{pieces[-1]}{between[-1]}"
-        first = [piece for key, number in numbers.items() for piece in (f"[file {number}]", self._part(key))]
-        # Some servers refuse a part that is blank.
-        kept = [piece for piece in (*first, *pieces) if not isinstance(piece, str) or piece.strip()] or pieces
-        return [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in kept]
+    def _piece(self, key: str, *, is_quoted: bool, in_place: bool) -> Part | str:
+        if key not in self._parts and key not in self._files.names:
+            return PREFIX + key
+        if _is_text(key):
+            return cells.encode_value(self._content(key))[1:-1] if is_quoted else self._content(key)
+        if key not in self._labels:
+            if in_place and not is_quoted:
+                return self._part(key)
+            self._labels[key] = f"[file {len(self._labels) + 1}]"
+            self._waiting += [self._labels[key], self._part(key)]
+        return self._labels[key]
 
     def _part(self, key: str) -> Part:
         return self._parts.get(key) or _part_of(self._content(key))
+
+
+def _as_parts(pieces: list[Part | str]) -> list[Part]:
+    """Neighbouring texts become one part, unless that is blank, which some servers refuse."""
+    parts: list[Any] = []
+    for is_text, group in groupby(pieces, lambda piece: isinstance(piece, str)):
+        if not is_text:
+            parts += group
+        elif (text := "".join(map(str, group))).strip():
+            parts.append({"type": "text", "text": text})
+    return parts
 
 
 def as_prompt(value: Any) -> str:

@@ -14,6 +14,7 @@ from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.replies import Answer, CallError, Tokens
 from eval_pipeline.core.calls.worker import ASYNC_CONCURRENCY
 from eval_pipeline.core.common.secrets import Secrets
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.spec import Runner
 
 if TYPE_CHECKING:
@@ -90,9 +91,13 @@ class EndpointCaller(Generic[Q]):
 
 class WorkerCaller(Generic[Q]):
     def __init__(
-        self, function: Function | InProcessFunction, budget: FunctionBudget, argument: Callable[[Q], Any]
+        self,
+        function: Function | InProcessFunction,
+        budget: FunctionBudget,
+        argument: Callable[[Q], Any],
+        files: CaseFiles,
     ) -> None:
-        self.awaited, self._budget, self._argument = AwaitedFunction(function), budget, argument
+        self.awaited, self._budget, self._argument = AwaitedFunction(function, files), budget, argument
         self.concurrency, self.secrets = function.concurrency or ASYNC_CONCURRENCY, Secrets()
         self._in_flight, self._turn = 0, asyncio.Lock()
 

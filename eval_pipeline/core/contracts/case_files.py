@@ -1,19 +1,20 @@
 """The content of a suite's case files, wherever it is kept, and the list of them that each version has."""
 
+import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, counted
 from eval_pipeline.core.common.hashing import hash_bytes
-from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, identify, keys_in
+from eval_pipeline.core.contracts.file_types import HANDLE, identify
 from eval_pipeline.core.contracts.named_files import NamedFile, create_local_folder
 
 LISTING, FOLDER = "case-files.jsonl", "case-files"  # in a snapshot
@@ -112,17 +113,29 @@ class CaseFiles:
             lambda key: cells.encode_value(f"{names.get(key[1], 'file')} ({key[1][:SHOWN_DIGITS]})")[1:-1], cell
         )
 
-    @contextmanager
-    def as_paths(self, column: pa.Array) -> Iterator[pa.Array]:
-        """JSON cells for the user's code, with the path of a temporary copy in place of each handle.
 
-        The code can then neither change the file, nor depend on its name, which may give the answer away.
-        """
-        if not (self.local_folder and self.names and (keys := keys_in(column))):
-            yield column
-            return
-        create_local_folder(self.local_folder)
-        with tempfile.TemporaryDirectory(dir=self.local_folder) as folder:
-            for key in filter(self.names.__contains__, keys):
-                Path(folder, key).write_bytes(self.read(key))
-            yield pc.replace_substring(column, PREFIX, cells.encode_value(f"{Path(folder).as_posix()}/")[1:-1])
+class TemporaryCopies:
+    """Files for the user's code, which can then neither change one nor use its name, which may give the answer away."""
+
+    def __init__(self, files: CaseFiles) -> None:
+        self._files = files
+        self._folder: Path | None = None
+
+    def with_paths(self, cell: str) -> str:
+        """A JSON cell with the path of a copy in place of each handle."""
+        return HANDLE.sub(self._path, cell) if self._files.names else cell
+
+    def _path(self, handle: re.Match[str]) -> str:
+        if handle[1] not in self._files.names or not (home := self._files.local_folder):
+            return handle[0]
+        if self._folder is None:
+            create_local_folder(home)
+            self._folder = Path(tempfile.mkdtemp(dir=home))
+        if not (path := self._folder / handle[1]).exists():
+            path.write_bytes(self._files.read(handle[1]))
+        return cells.encode_value(str(path))[1:-1]
+
+    def close(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+        self._folder = None

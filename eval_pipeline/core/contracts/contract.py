@@ -11,8 +11,8 @@ import msgspec
 import pyarrow as pa
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.hashing import hash_each, hash_value
 from eval_pipeline.core.common.errors import PlainError
+from eval_pipeline.core.common.hashing import hash_each, hash_value
 from eval_pipeline.core.common.record_format import FORMAT
 from eval_pipeline.core.contracts.case_files import LISTING, CaseFiles, ListedFile, load_listing
 from eval_pipeline.core.contracts.cases import Cases

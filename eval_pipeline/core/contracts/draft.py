@@ -97,6 +97,7 @@ def _check_files(table: Table, named: NamedFiles, spec: SuiteSpec) -> None:
     source, graders = spec.cases, spec.graders.values()
     reference = source.reference or "reference"
     read = [*source.inputs, reference, *(column for grader in graders for column in grader.columns_read)]
+    read += spec.environment.columns if spec.environment else []
     by_rule = [one.reference_column or reference for one in graders if one.scored_by == "rule" and one.needs_reference]
     for column in source.files:
         where = f"suite.yaml, key 'cases.files': '{column}'"

@@ -14,6 +14,7 @@ from eval_pipeline.core.calls.providers.provider import NATIVE, Message, content
 from eval_pipeline.core.calls.replies import Answer, CallError, Tokens
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.secrets import Secrets
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.environment import STOP, Environment
 from eval_pipeline.core.conversations.parties import Heard, with_hint
 from eval_pipeline.core.conversations.turns import Begun, Party
@@ -45,6 +46,7 @@ class Parties:
     check_model: Callable[[Answer], None]
     secrets: Secrets
     schemas: list[dict[str, Any]]
+    files: CaseFiles
     is_stopped: bool = False  # by any party, so that none is paid while another cannot go on
 
 
@@ -137,7 +139,7 @@ class Conversation:
     async def _ask_system(self) -> tuple[Answer, Secrets]:
         parties = self._parties
         answer = await parties.system.call(
-            Dialogue(self._name, self._input, self._repeat, self._later, parties.schemas)
+            Dialogue(self._name, self._input, self._repeat, self._later, parties.schemas, parties.files)
         )
         parties.check_model(answer)
         answer.value = answer.message or _as_message(answer.value, self._step, runs_own_tools=not parties.tools)

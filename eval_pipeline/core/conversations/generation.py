@@ -66,9 +66,17 @@ class _Conversations(Generation):
         self._begun = {} if self._is_probe else begun_conversations(turns, contract, assignment.slots)
         self._expect_models(system, assignment, messages_of(turns, "system"))
         # The tools' instances live in one process, so they stay on this machine.
-        host = AwaitedFunction(tools, is_local=True) if tools else None
+        host = AwaitedFunction(tools, self._case_files, is_local=True) if tools else None
         self._parties = Parties(
-            contract.spec.environment, self._meter, caller, user, host, self._require_same_model, Secrets(), []
+            contract.spec.environment,
+            self._meter,
+            caller,
+            user,
+            host,
+            self._require_same_model,
+            Secrets(),
+            [],
+            self._case_files,
         )
         self._title, self._has_finished_one = system.title, answer_count(assignment.stored) > 0
         self._rejected: list[tuple[int, Conversation, CallError]] = []

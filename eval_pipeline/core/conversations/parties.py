@@ -1,7 +1,7 @@
 """The simulated user and the tools of a contract, ready to be called, and the checks that come before any call."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from eval_pipeline.core.calls.attachments import Attachments
 from eval_pipeline.core.calls.callers import Caller, EndpointCaller, WorkerCaller
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
@@ -24,6 +25,7 @@ from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.secrets import Secrets
+from eval_pipeline.core.contracts.case_files import TemporaryCopies
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint
 from eval_pipeline.core.contracts.environment import User
@@ -74,7 +76,9 @@ class _ModelUser:
         said = [{"role": _OTHER_SIDE[one["role"]], "content": one["content"] or "(no reply)"} for one in heard.messages]
         greeting = [] if said and said[0]["role"] == "user" else [{"role": "user", "content": self._frozen.greeting}]
         try:
-            messages = [{"role": "system", "content": self._template.render(heard.case)}, *greeting, *said]
+            files = Attachments(self._contract.case_files)
+            prompt = self._template.render(files.for_template(heard.case))
+            messages = files.attach([{"role": "system", "content": prompt}, *greeting, *said])
             return Request(msgspec.json.encode(self._provider.body(str(self._user.model), messages, settings)))
         except (RenderError, UnsupportedError) as error:
             raise CallError("final", f"its prompt does not fit the case: {error}") from None
@@ -101,7 +105,7 @@ def user_caller(assignment: Assignment) -> Iterator[Caller[Heard] | None]:
     elif user.call:
         with _user_function(contract, user) as function:
             budget = FunctionBudget(USER_TITLE, "user", meter, user.price)
-            yield WorkerCaller[Heard](function, budget, lambda heard: [heard.case, heard.messages])
+            yield WorkerCaller[Heard](function, budget, lambda heard: [heard.case, heard.messages], contract.case_files)
     else:
         from eval_pipeline.core.calls.http.client import EndpointClient
 
@@ -149,9 +153,9 @@ def check_environment(contract: Contract) -> None:
     if user and user.call:
         with _user_function(contract, user) as function:
             check_function(function)
-    with tools_function(contract) as tools:
+    with tools_function(contract) as tools, closing(TemporaryCopies(contract.case_files)) as copies:
         if tools and len(visible):
-            _try_tools(tools, cells.decode_value(visible[0].as_py()))
+            _try_tools(tools, cells.decode_value(copies.with_paths(visible[0].as_py())))
 
 
 def _try_tools(tools: Function, case: dict[str, Any]) -> None:

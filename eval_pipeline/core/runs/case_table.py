@@ -62,7 +62,7 @@ def slot_table(loaded: LoadedRun, metric: str, slots: Indices) -> pa.Table:
             "repeat": slots % repeats,
             "input": contract.for_people("input", cases),
             "reference": contract.case_files.named(grader.references(contract.cases, cases)),
-            "output": _as_listed(outputs.value, grader) if outputs else nothing,
+            "output": contract.case_files.named(_as_listed(outputs.value, grader)) if outputs else nothing,
             "score": pa.array(grades.score[slots], from_pandas=True),
             "status": cells.texts(STATUSES).take(grades.status[slots]),
             "reason": grades.reason.take(slots),

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from eval_pipeline.core.calls.attachments import Attachments, as_prompt
 from eval_pipeline.core.calls.providers.provider import Message
-from eval_pipeline.core.common.cells import text_of
+from eval_pipeline.core.contracts.case_files import CaseFiles
 
 
 class BadInputError(Exception):
@@ -16,17 +17,20 @@ class Dialogue(NamedTuple):
     repeat: int
     later: list[Message]  # those after the input
     tools: list[dict[str, Any]]
+    files: CaseFiles
 
     def as_input(self) -> dict[str, Any]:
         """For a function or an `http` system."""
-        messages = [*opening_messages(self.input), *self.later]
+        messages = Attachments(self.files).attach([*opening_messages(self.input), *self.later])
         return {"id": self.id, "input": self.input, "messages": messages, "tools": self.tools}
 
 
 def opening_messages(value: Any) -> list[Message]:
     """An input as a list of messages: those that it holds, or else one from the user."""
     is_wrapped = isinstance(value, dict) and value.keys() <= {"messages", "tools"}
-    return as_messages(value.get("messages") if is_wrapped else value) or [{"role": "user", "content": text_of(value)}]
+    return as_messages(value.get("messages") if is_wrapped else value) or [
+        {"role": "user", "content": as_prompt(value)}
+    ]
 
 
 def as_messages(value: Any) -> list[Message] | None:

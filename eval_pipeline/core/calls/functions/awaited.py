@@ -13,6 +13,7 @@ from eval_pipeline.core.calls.dask.setting import dask_scheduler
 from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.common import cells
+from eval_pipeline.core.contracts.case_files import CaseFiles, TemporaryCopies
 
 _POLL_SECONDS = 0.01
 
@@ -20,10 +21,13 @@ _POLL_SECONDS = 0.01
 class AwaitedFunction:
     """A thread passes the arguments on as they come. For an `InProcessFunction` the owner's thread calls `serve`."""
 
-    def __init__(self, function: Function | InProcessFunction, *, is_local: bool = False) -> None:
-        """`is_local` keeps the function in one process of this machine, even with a cluster."""
+    def __init__(
+        self, function: Function | InProcessFunction, files: CaseFiles | None = None, *, is_local: bool = False
+    ) -> None:
+        """`is_local` keeps the function in one process of this machine, even with a cluster. So do `files`."""
         self.function = function
-        self._scheduler = None if is_local else dask_scheduler()
+        self._copies = TemporaryCopies(files or CaseFiles())
+        self._scheduler = None if is_local or (files and files.names) else dask_scheduler()
         self._jobs: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
         self._count, self._is_closed = 0, False
@@ -40,6 +44,7 @@ class AwaitedFunction:
         self._is_closed = True
         if self._worker:
             self._thread.join(5)  # a worker that is still importing ends with this process
+        self._copies.close()
 
     async def call(self, argument: Any) -> Reply:
         """One attempt. Raises what kept the function from being called, such as an error in loading it."""
@@ -49,7 +54,7 @@ class AwaitedFunction:
         self._count += 1
         reply: asyncio.Future[Reply] = self._loop.create_future()
         self._waiting[index] = reply
-        self._jobs.put((index, cells.encode_value(argument)))
+        self._jobs.put((index, self._copies.with_paths(cells.encode_value(argument))))
         return await reply
 
     def serve(self, seconds: float) -> None:

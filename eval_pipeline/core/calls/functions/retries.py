@@ -15,7 +15,8 @@ from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.worker import ASYNC_CONCURRENCY
-from eval_pipeline.core.contracts.case_files import CaseFiles
+from eval_pipeline.core.common import cells
+from eval_pipeline.core.contracts.case_files import CaseFiles, TemporaryCopies
 from eval_pipeline.core.results.case_scores import Indices
 
 _FIRST_CALLS = 50  # if this many calls at the start are all outages, the key is wrong or the service is down
@@ -28,9 +29,13 @@ def call_function(
 
     A call for which the spending cap leaves no room gets no reply.
     """
-    with files.as_paths(arguments) as given:
-        # A cluster's workers could not open this machine's files.
-        yield from _with_retries(function, given, budget, dask_scheduler() if given is arguments else None)
+    if not files.names:
+        yield from _with_retries(function, arguments, budget, dask_scheduler())
+        return
+    with closing(TemporaryCopies(files)) as copies:  # which a cluster's workers could not open
+        yield from _with_retries(
+            function, cells.texts(list(map(copies.with_paths, arguments.to_pylist()))), budget, None
+        )
 
 
 def _with_retries(

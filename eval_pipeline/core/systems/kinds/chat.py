@@ -15,6 +15,7 @@ from eval_pipeline.core.calls.providers.provider import Provider, UnsupportedErr
 from eval_pipeline.core.calls.providers.registry import PROVIDERS, provider_for
 from eval_pipeline.core.calls.replies import Answer
 from eval_pipeline.core.common.json_values import as_json
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import check_chat, names_function
 from eval_pipeline.core.contracts.source_files import FrozenCode, absolute, freeze_code
@@ -120,11 +121,12 @@ class LoadedChatSystem(EndpointSystem):
             return function_address(self.title, self.spec.provider, with_code, self._code)
         return chat_address(self.title, self.spec, self.spec.provider, self.spec.base_url)
 
-    def request(self, value: Any, repeat: int, address: Address) -> Request:
-        return self.next_request(Dialogue("", value, repeat, [], []), address)
+    def request(self, value: Any, repeat: int, address: Address, files: CaseFiles) -> Request:
+        return self.next_request(Dialogue("", value, repeat, [], [], files), address)
 
     def next_request(self, dialogue: Dialogue, address: Address) -> Request:
         settings, value, repeat = self.spec.settings, dialogue.input, dialogue.repeat
+        files = Attachments(dialogue.files)
         is_conversation = isinstance(value, dict) and value.keys() <= {"messages", "tools"}
         if self._user:
             # A test from promptfoo may bring text to go around the prompt.

@@ -19,6 +19,7 @@ from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.settings import stated
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import PACING, Endpoint
 from eval_pipeline.core.results.case_scores import Indices
@@ -69,12 +70,12 @@ class EndpointSystem(System, ABC):
     def address(self, contract: Contract) -> Address: ...
 
     @abstractmethod
-    def request(self, value: Any, repeat: int, address: Address, files: Attachments) -> Request:
+    def request(self, value: Any, repeat: int, address: Address, files: CaseFiles) -> Request:
         """The request for one input. Raises RenderError or BadInputError."""
 
     def next_request(self, dialogue: Dialogue, address: Address) -> Request:
         """The request for its next reply in a conversation."""
-        return self.request(dialogue.as_input(), dialogue.repeat, address)
+        return self.request(dialogue.as_input(), dialogue.repeat, address, dialogue.files)
 
     @abstractmethod
     def read(self, body: bytes, content_type: str) -> Answer:
@@ -94,9 +95,10 @@ class EndpointSystem(System, ABC):
             for index, value in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
                 try:
                     if environment:
-                        self.next_request(Dialogue("", "Hello." if user_starts else value, 0, [], []), address)
+                        first = "Hello." if user_starts else value
+                        self.next_request(Dialogue("", first, 0, [], [], contract.case_files), address)
                     else:
-                        self.request(value, 0, address)
+                        self.request(value, 0, address, contract.case_files)
                 except (RenderError, BadInputError) as error:
                     raise EvalError(
                         f"{self.title} cannot make a request for the case {contract.cases.id[places[index]]}: "
@@ -159,7 +161,7 @@ class _EndpointCalls(Generation):
 
     def request(self, job: int) -> Request:
         value, repeat = cells.decode_value(self._inputs[job].as_py()), self._slots[job] % self._runner.repeats
-        return _declining(self._system.request, value, repeat, self._client.address)
+        return _declining(self._system.request, value, repeat, self._client.address, self._case_files)
 
     def accept(self, job: int, answer: Answer) -> None:
         self._require_same_model(answer)

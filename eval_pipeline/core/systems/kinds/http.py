@@ -24,6 +24,7 @@ from eval_pipeline.core.calls.replies import (
 )
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.json_values import ENVELOPE, UnusableError, select
+from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import VARIABLE, check_url, refuse_secrets
 from eval_pipeline.core.systems.kinds.endpoint import EndpointSpec, EndpointSystem, input_template
@@ -107,8 +108,8 @@ class LoadedHttpSystem(EndpointSystem):
     def address(self, contract: Contract) -> Address:
         return http_address(self.title, self.spec, self.spec.url)
 
-    def request(self, value: Any, repeat: int, address: Address, files: Attachments) -> Request:
-        value = files.inlined(value)
+    def request(self, value: Any, repeat: int, address: Address, files: CaseFiles) -> Request:
+        value = Attachments(files).inlined(value)
         url = self._url_template(address.url).render({"input": value}) if self._url_varies else None
         return Request(_encode(self._body(value)) if self._body else None, url, self.spec.method)
 

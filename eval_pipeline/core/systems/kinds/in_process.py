@@ -59,7 +59,8 @@ class LoadedInProcessSystem(System):
     @contextmanager
     def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
         with self._called(assignment) as function:
-            yield WorkerCaller(function, FunctionBudget(self.title, "system", assignment.meter), Dialogue.as_input)
+            budget = FunctionBudget(self.title, "system", assignment.meter)
+            yield WorkerCaller(function, budget, Dialogue.as_input, assignment.contract.case_files)
 
     @contextmanager
     def _called(self, assignment: Assignment) -> Iterator[InProcessFunction]:

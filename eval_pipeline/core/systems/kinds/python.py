@@ -130,7 +130,7 @@ class LoadedPythonSystem(System):
     def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
         with self._watched(assignment) as function:
             budget = FunctionBudget(function.title, "system", assignment.meter, self.spec.price)
-            yield WorkerCaller(function, budget, Dialogue.as_input)
+            yield WorkerCaller(function, budget, Dialogue.as_input, assignment.contract.case_files)
 
 
 class FunctionCalls(Generation):
