@@ -5,11 +5,15 @@ The replies and the expected bodies fit the types of OpenAI's and Anthropic's Py
 
 import json
 
+import msgspec
 import pytest
 from aiohttp import web
 
+from eval_pipeline.core.calls.http.client import CostEstimator
+from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.providers.provider import UnsupportedError
 from eval_pipeline.core.calls.providers.registry import PROVIDERS
+from eval_pipeline.core.contracts.endpoints import Endpoint, Price
 from tests.support.endpoint import echo_cases, error, message
 from tests.support.repo import row
 
@@ -131,6 +135,14 @@ def test_responses_serves_a_system_and_a_judge(repo, endpoint):
     assert grades == [(0,), (0,), (None,), (1,)] and row(result)["cut_off"] == 1
     assert repo.sql("SELECT DISTINCT reasoning FROM outputs") == [("Hm.",)]
     assert result["usage"]["system_cost"] == pytest.approx(4 * (4 * 10 + 6 * 1 + 4 * 100) / 1e6)
+
+
+@pytest.mark.parametrize(("tools", "is_bounded"), [(TOOLS, True), ([{"type": "file_search"}], False)])
+def test_a_cap_allows_for_what_the_servers_own_tools_read(tools, is_bounded):
+    provider, settings = PROVIDERS["responses"], {"tools": tools, "max_output_tokens": 10}
+    body = msgspec.json.encode(provider.body("m", [], settings))
+    costs = CostEstimator(Endpoint(settings=settings, price=Price(input=1, output=10)), provider)
+    assert (costs.most(Request(body)) < 0.001) == is_bounded
 
 
 def test_a_setting_of_chat_completions_is_refused_for_responses(repo, endpoint):

@@ -32,7 +32,8 @@ _TOKENS_PER_SECOND = 1000  # more than all but the fastest servers write
 # With these the server reads more than the request holds: files, pages, or the results of its own tools.
 _FETCHES = re.compile(
     rb'"(?:url|image_url)":"(?!data:image/)|"(?:file_id|web_search_options|plugins|mcp_servers)":|:online"'
-    rb'|"type":"(?:web_|code_execution|openrouter:)'
+    rb'|"(?:file_url|previous_response_id|conversation|prompt)":'  # what the Responses API keeps or fetches
+    rb'|"type":"(?:web_|code_|file_search|tool_search|mcp|shell|programmatic_|image_generation|openrouter:)'
     rb'|application/pdf|"input_audio"'  # their size sets no bound on their tokens
 )
 # A file in a request.
