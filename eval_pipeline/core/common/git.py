@@ -65,7 +65,7 @@ def user(root: Path) -> str | None:
 
 def state(root: Path) -> tuple[str | None, bool | None]:
     """The current commit, and whether the working tree is dirty. Both are None outside a repository."""
-    head = commit(root, "HEAD")
+    head = commit(root, "HEAD") if locate(root) or "GIT_DIR" in os.environ else None
     return (head, bool(_optional(root, "--no-optional-locks", "status", "--porcelain"))) if head else (None, None)
 
 
