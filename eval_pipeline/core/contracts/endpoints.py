@@ -129,6 +129,11 @@ def names_function(model: str) -> bool:
     return ".py:" in model or model.endswith(".py")
 
 
+def chat_service(api: str, model: str, base_url: str | None) -> str:
+    """The function, the URL or the provider that takes a model's calls, whichever protocol they use."""
+    return model if names_function(model) else base_url or ("openai" if api == "responses" else api)
+
+
 def check_chat(endpoint: Endpoint, model: str, base_url: str | None) -> None:
     settings, is_function = endpoint.settings, names_function(model)
     if is_function and (base_url or endpoint.headers or endpoint.api_key_env):

@@ -13,7 +13,7 @@ from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import Settings, stated
 from eval_pipeline.core.contracts.case_source import CaseSource
 from eval_pipeline.core.contracts.cases import Cases
-from eval_pipeline.core.contracts.endpoints import PACING, ApiName, Endpoint, check_chat, names_function
+from eval_pipeline.core.contracts.endpoints import PACING, ApiName, Endpoint, chat_service, check_chat, names_function
 from eval_pipeline.core.contracts.source_files import FrozenCode, freeze_code
 from eval_pipeline.core.tables.reader import Table
 
@@ -48,9 +48,7 @@ class User(Endpoint, frozen=True, kw_only=True, tag=False):
 
     @property
     def service(self) -> str | None:
-        if self.code:
-            return None if self.call else self.code
-        return self.base_url or ("openai" if self.api == "responses" else self.api)
+        return None if self.call else chat_service(self.api, self.model or "", self.base_url)
 
     @property
     def code(self) -> str | None:

@@ -17,7 +17,7 @@ from eval_pipeline.core.calls.replies import Answer
 from eval_pipeline.core.common.json_values import as_json
 from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.endpoints import check_chat, names_function
+from eval_pipeline.core.contracts.endpoints import chat_service, check_chat, names_function
 from eval_pipeline.core.contracts.source_files import FrozenCode, absolute, freeze_code
 from eval_pipeline.core.systems.dialogue import BadInputError, Dialogue, as_messages
 from eval_pipeline.core.systems.kinds.endpoint import EndpointSpec, EndpointSystem, input_template
@@ -65,7 +65,7 @@ class ChatSystem(EndpointSpec, frozen=True, kw_only=True):
 
     @property
     def service(self) -> str:
-        return self.model if self.has_code else self.base_url or str(self.__struct_config__.tag)
+        return chat_service(str(self.__struct_config__.tag), self.model, self.base_url)
 
     def _prompt_files(self) -> list[str]:
         from eval_pipeline.core.sandbox.templates import is_inline

@@ -17,7 +17,7 @@ from eval_pipeline.core.common.files import read_text, shown
 from eval_pipeline.core.common.settings import Settings, stated
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.endpoints import PACING, ApiName, check_chat, names_function
+from eval_pipeline.core.contracts.endpoints import PACING, ApiName, chat_service, check_chat, names_function
 from eval_pipeline.core.contracts.graders import FrozenGrader, GraderDraft, check_parts
 from eval_pipeline.core.contracts.source_files import FrozenCode, freeze_code
 from eval_pipeline.core.graders.grader import EndpointGrader
@@ -92,9 +92,7 @@ class ChatGrader(EndpointGrader, frozen=True, kw_only=True):
 
     @property
     def service(self) -> str:
-        if names_function(self.model):
-            return self.model
-        return self.base_url or ("openai" if self.api == "responses" else self.api)
+        return chat_service(self.api, self.model, self.base_url)
 
     @property
     def revision(self) -> int:
