@@ -15,7 +15,7 @@ from eval_pipeline.core.project.decisions import Release
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.render.comparison import label_matrix
 from eval_pipeline.core.render.document import Document, to_markdown
-from eval_pipeline.core.render.numbers import Scale
+from eval_pipeline.core.render.numbers import scale_of
 from eval_pipeline.core.render.svg import Chart
 from eval_pipeline.core.results.base import Spending
 from eval_pipeline.core.results.bridges import BridgeResult
@@ -83,9 +83,7 @@ def of_run(result: RunResult) -> Metadata:
     return details | {
         # Without the failures, since `erase` cannot reach a case's text in Dagster's database.
         "report": _report(run_report(msgspec.structs.replace(result, failures=[]))),
-        "chart": _image(
-            charts.intervals([row for row in result.rows if row.metric == first], Scale(result.ranges[first]))
-        ),
+        "chart": _image(charts.intervals([row for row in result.rows if row.metric == first], scale_of(result, first))),
         "snapshot": dg.MetadataValue.asset(snapshot_key(result.suite, result.version)),
         **_spending(result),
         "run": result.run,
@@ -112,7 +110,7 @@ def of_bridge(result: BridgeResult) -> Metadata:
             details |= _numbers(f"{row.metric}/effect/", {name: value for name, value in effects.items() if value})
     if split := next((row for row in result.rows if row.slice == ALL and row.effects), None):
         details["chart"] = _image(
-            charts.bridge_waterfall(split, result.ranges[split.metric], result.old_version, result.new_version)
+            charts.bridge_waterfall(split, scale_of(result, split.metric), result.old_version, result.new_version)
         )
     anchor = result.anchors[0].name
     return details | {
@@ -169,7 +167,7 @@ def of_night(night: NightResult, nights: list[NightResult]) -> Metadata:
     first, recent = night.rows[0].metric, [other for other in nights if other.at <= night.at][-90:]
     return details | {
         "report": _report(night_report(night)),
-        "chart": _image(charts.night_trend(recent, first, Scale(night.ranges[first]))),
+        "chart": _image(charts.night_trend(recent, first, scale_of(night, first))),
         "ran at": dg.MetadataValue.timestamp(datetime.datetime.fromisoformat(night.at)),
         "late": night.late,
         "snapshot": dg.MetadataValue.asset(snapshot_key(night.suite, night.version)),

@@ -42,7 +42,7 @@ Tier = tuple[tuple[str, str], ...]  # the settings that choose another price for
 class ListedPrice(Price, frozen=True, kw_only=True):
     """In US dollars. `of` also takes arrays, with an entry per call."""
 
-    source: str
+    source: str = ""
     hour_premium: float = 0.0  # what writing to an hour's cache costs beyond `cache_write`
     long_from: int = 0
     long: "ListedPrice | None" = None  # the price of a call with over `long_from` input tokens

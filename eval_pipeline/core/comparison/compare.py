@@ -76,6 +76,9 @@ class Comparison:
                 self._restate(row, index)
             elif row.n:
                 self._bridge(row, index, int(gaps[index]))
+            before = row.restated_baseline if row.label == "restated" else row.baseline
+            if contracts.new.metrics[self.metric].unit and before and row.delta is not None:
+                row.ratio = 1 + row.delta / before
             rows.append(row)
         return rows
 
@@ -219,10 +222,11 @@ class Comparison:
         contract, their baseline scores, and whether each improved.
 
         `mean_change` is each case's change over several draws. A flip that it does not bear out was only noise.
+        A measurement moves on every case, and has no flips.
         """
         contracts = self.contracts
         before = np.full(len(contracts.new.cases), np.nan)
-        for index, row in enumerate(self.rows):
+        for index, row in enumerate(() if contracts.new.metrics[self.metric].unit else self.rows):
             members = contracts.new_members[index]
             if row.label == "direct" and self.baseline:
                 before[members] = self.baseline[contracts.diff.old_core[contracts.cores[index]]].values
@@ -263,8 +267,8 @@ def flips_at(comparison: Comparison, places: Indices, before: Floats, improved: 
     cases, (earlier, later) = comparison.contracts.new.cases, outputs(comparison, places)
     new = comparison.contracts.new
     inputs = cells.decode(new.for_people("input", places))
-    metric = new.metrics[comparison.metric]
-    references = cells.decode(new.case_files.named(metric.graders[metric.first_grader].references(cases, places)))
+    grader = new.spec.graders[new.first_grader(comparison.metric)]
+    references = cells.decode(new.case_files.named(grader.references(cases, places)))
     return [
         Flip(
             metric=comparison.metric,

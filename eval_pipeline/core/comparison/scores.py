@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.comparison.derived_grades import NO_VERDICT
 from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.metrics import DerivedMetric
 from eval_pipeline.core.results.case_scores import (
     GRADER_ERROR,
     MISSING,
@@ -115,13 +116,15 @@ class SliceScores:
         for metric, graded in grades.items():
             for code in set(np.unique(graded.status[slots]).tolist()) - {SCORED}:
                 unscored = slots[graded.status[slots] == code]
-                if metric in self._contract.spec.metrics:  # its graders list all its other problems
+                if isinstance(self._contract.metrics[metric], DerivedMetric):  # its graders list all its other problems
                     unscored = unscored[cells.mask(pc.starts_with(graded.reason.take(unscored), NO_VERDICT))]
                 reasons = pc.dictionary_encode(graded.reason.take(unscored).fill_null("no reason was given"))
                 which = np.asarray(reasons.indices)
                 for index in np.argsort(-np.bincount(which), kind="stable")[:MAX_PROBLEMS]:
                     places = np.unique(unscored[which == index] // repeats)
                     owner, reason = metric if code == GRADER_ERROR else None, reasons.dictionary[index].as_py()
+                    if metric in self._contract.units and (code, None, reason) not in problems:
+                        owner = metric  # there is an output, and it lacks this measurement
                     ids = cases.id.take(places[:5]).to_pylist()
                     problem = Problem(status=STATUSES[code], metric=owner, reason=reason, count=len(places), ids=ids)
                     problems.setdefault((code, owner, reason), problem)

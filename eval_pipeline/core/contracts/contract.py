@@ -127,6 +127,15 @@ class Contract:
         return {name: metric.range for name, metric in self.metrics.items()}
 
     @property
+    def units(self) -> dict[str, str]:
+        """Of the metrics that are measurements."""
+        return {name: metric.unit for name, metric in self.metrics.items() if metric.unit}
+
+    def first_grader(self, metric: str) -> str:
+        """The one whose reference and reading of the output are shown beside a case's score."""
+        return next(iter(self.metrics[metric].graders or self.spec.graders))
+
+    @property
     def rubric(self) -> str:
         paths = [path for path in self.sources if self.spec.rubric and path == posixpath.normpath(self.spec.rubric)]
         return self.sources[paths[0]].decode() if paths else ""

@@ -164,7 +164,10 @@ def check_thresholds(spec: SuiteSpec, cases: Cases) -> None:
         shared = [] if of_metric and of_metric.minimum is not None else [gate]
         replaced = {name for name, rule in of_metric.slices.items() if rule.minimum is not None} if of_metric else set()
         of_slices = [rule for name, rule in gate.slices.items() if name not in replaced]
-        for rule in (*shared, *of_slices, *([of_metric, *of_metric.slices.values()] if of_metric else ())):
+        for rule in (
+            *([] if measured.unit else [*shared, *of_slices]),
+            *([of_metric, *of_metric.slices.values()] if of_metric else ()),
+        ):
             if rule.minimum is not None and not low <= rule.minimum <= high:
                 raise PlainError(
                     f"suite.yaml, key 'gate': the minimum {rule.minimum:g} is outside the range of '{metric}', "

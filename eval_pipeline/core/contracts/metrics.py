@@ -18,7 +18,7 @@ from eval_pipeline.core.common.settings import Settings, stated
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.graders import GraderSpec
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
-from eval_pipeline.core.stats.estimator import Estimator
+from eval_pipeline.core.stats.estimator import Estimator, MeanScore
 
 SlotScores = Mapping[str, Floats]  # each grader's score per slot, which is NaN where the slot is unscored
 
@@ -38,16 +38,20 @@ class Metric(ABC):
     @property
     def estimator(self) -> Estimator:
         """How its figure on a slice follows from `bounds`."""
-        return Estimator(self.range)
+        return MeanScore(self.range, self.sign)
 
     @property
     def best(self) -> float:
         return self.range[self.better == "higher"]
 
     @property
-    def first_grader(self) -> str:
-        """The one whose reference and reading of the output are shown beside a case's score."""
-        return next(iter(self.graders))
+    def unit(self) -> str:
+        """Only a measurement has one. It has no best score to fail or flip from, and its margin is relative."""
+        return ""
+
+    @property
+    def default_margin(self) -> float:
+        return 0.05
 
     @property
     def gives_pass_or_fail(self) -> bool:
@@ -103,7 +107,7 @@ class MetricSpec(Settings, frozen=True, kw_only=True, tag_field="kind"):
         """The metrics that its `of` names."""
         raise NotImplementedError
 
-    def build(self, name: str, parts: list[Metric], repeats: int) -> "DerivedMetric":
+    def build(self, name: str, parts: list[Metric], repeats: int) -> Metric:
         """Raises ValueError if the settings do not fit these parts or repeats."""
         raise NotImplementedError
 

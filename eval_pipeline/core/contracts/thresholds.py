@@ -8,7 +8,6 @@ from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.spec import SuiteSpec, Threshold
 
 Action = Literal["block", "review", "budget", "report"]
-DEFAULT_MARGIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,24 +43,32 @@ def row_limits(spec: SuiteSpec, metric: str, name: str) -> Limits:
     tables = (gate.slices, of_metric.slices if of_metric else {})
     of_slice = [table[key] for table in tables for key in dict.fromkeys((group, name)) if key in table]
     general: list[Threshold] = [gate, *filter(None, [of_metric])]
+    if (measured := spec.all_metrics[metric]).unit:
+        # Figures that were written for all metrics are shares of a range, and mean nothing in seconds or cost.
+        shared = (gate, *gate.slices.values())
+        general, of_slice = (
+            [Threshold(action=rule.action) if any(rule is one for one in shared) else rule for rule in rules]
+            for rules in (general, of_slice)
+        )
 
     def setting(key: str, among: list[Threshold]) -> float | None:
         return next((value for rule in reversed(among) if (value := getattr(rule, key)) is not None), None)
 
     all_rules = general + of_slice
-    margin = setting("margin", all_rules) or DEFAULT_MARGIN
+    margin = setting("margin", all_rules) or measured.default_margin
     action, budget = _action_and_budget(all_rules, margin)
     rule = spec.slices.get(group)
     gates = action != "report"
     must_pass = bool(rule and (gates if rule.must_pass is True else metric in (rule.must_pass or ())))
+    # A minimum for the whole set says nothing about a slice that is hard by design.
+    minimum = setting("minimum", all_rules if name == ALL else of_slice)
     return Limits(
         margin=margin,
         budget=float(budget),
-        # A minimum for the whole set says nothing about a slice that is hard by design.
-        minimum=setting("minimum", all_rules if name == ALL else of_slice),
+        minimum=minimum,
         action=action,
         required=gates and (name == ALL or bool(rule and rule.critical)),
-        must_pass=must_pass,
+        must_pass=must_pass and not (measured.unit and minimum is None),
     )
 
 

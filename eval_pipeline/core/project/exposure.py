@@ -33,7 +33,7 @@ def exposure_state(contract: Contract, exposures: Sequence[Exposure]) -> Exposur
     before, left = np.nan_to_num(
         groups_of(contract, [np.arange(len(cases)), np.flatnonzero(~spent)]).effective_families
     )
-    margin = min(row_limits(contract.spec, name, ALL).margin for name in contract.metrics)
+    margin = min(row_limits(contract.spec, name, ALL).margin for name in contract.metrics if name not in contract.units)
     needed = power.families_needed(margin) if lost else 0
     has_lost_power = bool(lost) and left < needed <= before
     replenish = lost if lost >= SPENT_SHARE * families else 0

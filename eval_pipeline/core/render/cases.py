@@ -1,12 +1,13 @@
 """Cases as cards: the question, the reference, and each answer with its score and reason."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.render.document import Card, Cards, Document, Field
+from eval_pipeline.core.render.numbers import case_score
 from eval_pipeline.core.render.transcripts import outline, step_fields
 from eval_pipeline.core.render.values import brief, readable
 from eval_pipeline.core.results.cases import CaseRow, PairedCaseRow
@@ -17,7 +18,12 @@ _STATUSES = {"system_error": "the system failed", "grader_error": "the grader fa
 
 
 def case_cards(
-    rows: Sequence[CaseRow], *, sides: Sequence[str] = (), name_metric: bool, whole: bool = False
+    rows: Sequence[CaseRow],
+    *,
+    sides: Sequence[str] = (),
+    name_metric: bool,
+    whole: bool = False,
+    units: Mapping[str, str] = {},
 ) -> Document:
     """A card for each case and metric. `sides` names the two runs of paired rows, and `whole` cuts no text."""
     cards, printed = [], set[str]()
@@ -25,11 +31,11 @@ def case_cards(
         attempts = list(group)
         direction = attempts[0].direction if isinstance(attempts[0], PairedCaseRow) else None
         title = "  ".join(filter(None, (case, metric if name_metric else "", direction)))
-        cards.append(Card(title, _fields(attempts, sides, whole, printed)))
+        cards.append(Card(title, _fields(attempts, sides, whole, printed, units.get(metric, ""))))
     return [Cards(cards, sides)] if cards else []
 
 
-def _fields(attempts: list[CaseRow], sides: Sequence[str], whole: bool, printed: set[str]) -> list[Field]:
+def _fields(attempts: list[CaseRow], sides: Sequence[str], whole: bool, printed: set[str], unit: str) -> list[Field]:
     """`printed` has the conversations that earlier cards show, and gains this card's."""
     prefixes = ("baseline_", "") if sides else ("",)
 
@@ -61,12 +67,12 @@ def _fields(attempts: list[CaseRow], sides: Sequence[str], whole: bool, printed:
 
     fields, shown = [shared("input"), shared("reference")], attempts if whole else _examples(attempts, prefixes)
     if len(attempts) > 1:
-        fields.append(Field("scores", [_scores(attempts, prefix) for prefix in prefixes]))
+        fields.append(Field("scores", [_scores(attempts, prefix, unit) for prefix in prefixes]))
     for row in shown:
         if len(attempts) > 1 or row.repeat:
             fields.append(Field("", [_attempt(row, attempts)]))
         fields += [field("reasoning", row, "reasoning"), *answer(row)]
-        fields.append(Field("score", [_outcome(row, prefix) for prefix in prefixes]))
+        fields.append(Field("score", [_outcome(row, prefix, unit) for prefix in prefixes]))
         fields.append(field("reason", row, "reason"))
     if len(shown) < len(attempts):
         fields.append(Field("", [f"and {counted(len(attempts) - len(shown), 'more answer')}"]))
@@ -92,14 +98,15 @@ def _attempt(row: CaseRow, attempts: list[CaseRow]) -> str:
     return ", ".join(filter(None, (draw, repeat))) + ":"
 
 
-def _scores(attempts: list[CaseRow], prefix: str) -> str:
+def _scores(attempts: list[CaseRow], prefix: str, unit: str) -> str:
     scores = [getattr(row, f"{prefix}score") for row in attempts if getattr(row, f"{prefix}status")]
-    return " ".join("?" if score is None else f"{score:.4g}" for score in scores)
+    return " ".join("?" if score is None else case_score(score, unit) for score in scores)
 
 
-def _outcome(row: CaseRow, prefix: str) -> str:
+def _outcome(row: CaseRow, prefix: str, unit: str) -> str:
     score, status, stop = (getattr(row, prefix + name) for name in ("score", "status", "stop_reason"))
     if status is None:
         return "not in this run"
-    remarks = "; ".join(filter(None, (_STATUSES.get(status), stop and f"stop reason: {stop}")))
-    return ("unscored" if score is None else f"{score:.4g}") + f" ({remarks})" * bool(remarks)
+    problem = None if unit and status == "missing" else _STATUSES.get(status)
+    remarks = "; ".join(filter(None, (problem, stop and f"stop reason: {stop}")))
+    return ("unscored" if score is None else case_score(score, unit)) + f" ({remarks})" * bool(remarks)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, covering, money, price_lines
+from eval_pipeline.core.render.numbers import Scale, covering, money, price_lines, scale_of, scales_of
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankChange, RankRow, Unranked
 
 _MOST_SLICES = 12
@@ -17,7 +17,7 @@ def leaderboard_report(board: Leaderboard) -> Document:
         by_slice[row.metric][row.slice].append(row)
     names, document = system_names(board), Document()
     for metric, slices in by_slice.items():
-        scale, shown = Scale(board.ranges[metric]), ALL if ALL in slices else next(iter(slices))
+        scale, shown = scale_of(board, metric), ALL if ALL in slices else next(iter(slices))
         rows = slices.pop(shown)
         unit = scale.unit + ", lower is better" * (metric in board.lower_is_better)
         where = counted(rows[0].n, "case") + f" of {shown}" * (shown != ALL)
@@ -58,7 +58,9 @@ def _ranking(rows: list[RankRow], scale: Scale, names: dict[str, str]) -> Docume
         )
         for row in rows
     ]
-    return table(["rank", "could be", "system", "score", "95% interval", "cost", "median", "p95"], lines, "rrlrrrrr")
+    header = ["rank", "could be", "system", "score", "95% interval", "cost", "median", "p95"]
+    shown = 5 if scale.symbol else len(header)  # those figures leave failed calls out, and a measurement does not
+    return table(header[:shown], [line[:shown] for line in lines], "rrlrrrrr"[:shown])
 
 
 def _leaders(slices: dict[str, list[RankRow]], scale: Scale, names: dict[str, str]) -> Document:
@@ -103,10 +105,10 @@ def _moved(change: RankChange) -> bool:
 
 def _rank_changes(board: Leaderboard) -> Document:
     document: Document = []
-    for metric, limits in board.ranges.items():
+    for metric, scale in scales_of(board).items():
         if not (changes := [change for change in board.rank_changes if change.metric == metric]):
             continue
-        scale, old = Scale(limits), covering(limits, *(change.previous_score for change in changes))
+        old = covering(scale, *(change.previous_score for change in changes))
         lines = [
             (
                 *(change.system, str(change.previous_rank), str(change.rank)),

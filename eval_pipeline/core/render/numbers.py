@@ -1,10 +1,14 @@
 """Numbers as people read them: a metric from 0 to 1 in percentage points, any other in its own unit, and costs."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.document import Document, Heading
 from eval_pipeline.core.results.base import Calls, Plan, PriceUsed, RunCost, Spending
+from eval_pipeline.core.results.case_scores import UNBOUNDED
 from eval_pipeline.core.results.leaderboard import RankedRuns
 from eval_pipeline.core.results.scoring import CompareRow
 
@@ -12,6 +16,7 @@ from eval_pipeline.core.results.scoring import CompareRow
 @dataclass(frozen=True)
 class Scale:
     range: tuple[float, float]
+    symbol: str = ""  # the unit of a measurement
 
     @property
     def percent(self) -> bool:
@@ -19,14 +24,31 @@ class Scale:
 
     @property
     def unit(self) -> str:
-        return "in %" if self.percent else f"from {self.range[0]:g} to {self.range[1]:g}"
+        return (
+            f"in {self.symbol or '%'}"
+            if self.percent or self.symbol
+            else f"from {self.range[0]:g} to {self.range[1]:g}"
+        )
+
+    def span(self, *values: float) -> float:
+        """What to judge a distance by: the range or, for a measurement, the size of these values."""
+        return (max(map(abs, values)) or 1) if self.symbol else self.range[1] - self.range[0]
 
     def _format(self, value: float | None, sign: str) -> str:
         if value is None:
             return ""
-        span = self.range[1] - self.range[0]
+        if self.symbol:
+            return f"{'-' if value < 0 else sign}{self._measured(abs(value))}"
+        span = self.span()
         digits = 1 if self.percent or span >= 100 else 2 if span >= 1 else 5
         return f"{value * 100 if self.percent else value:{sign}z.{digits}f}"
+
+    def _measured(self, amount: float) -> str:
+        """To three significant digits, and with no exponent."""
+        if amount > UNBOUNDED / 1e12:
+            return "∞"
+        digits = min(max(2 - math.floor(math.log10(amount)), 0), 9) if amount else 0
+        return f"${amount:,.{digits}f}" if self.symbol == "$" else f"{amount:,.{digits}f} {self.symbol}"
 
     def score(self, value: float | None) -> str:
         return self._format(value, "")
@@ -51,10 +73,36 @@ class Scale:
 PERCENT = Scale((0, 1))
 
 
-def covering(limits: tuple[float, float], *old_scores: float | None) -> Scale:
+class Scaled(Protocol):
+    """A result or a contract."""
+
+    @property
+    def ranges(self) -> Mapping[str, tuple[float, float]]: ...
+
+    @property
+    def units(self) -> Mapping[str, str]: ...
+
+
+def scale_of(source: Scaled, metric: str) -> Scale:
+    return Scale(source.ranges[metric], source.units.get(metric, ""))
+
+
+def scales_of(source: Scaled) -> dict[str, Scale]:
+    return {metric: scale_of(source, metric) for metric in source.ranges}
+
+
+def case_score(score: float, unit: str) -> str:
+    return Scale((0, UNBOUNDED), unit).score(score) if unit else f"{score:.4g}"
+
+
+def ratio_note(row: CompareRow, link: str) -> str:
+    return "" if row.ratio is None else f", {link} {row.ratio:,.2f} times the baseline's"
+
+
+def covering(scale: Scale, *old_scores: float | None) -> Scale:
     """A scale wide enough for the old scores too, so that one from 1 to 5 is not shown as a percentage."""
     old = [round(score, 9) for score in old_scores if score is not None]
-    return Scale((min([limits[0], *old]), max([limits[1], *old])))
+    return Scale((min([scale.range[0], *old]), max([scale.range[1], *old])), scale.symbol)
 
 
 def baseline_score(row: CompareRow) -> float | None:

@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 from eval_pipeline.core.common.text import clipped, printable
 from eval_pipeline.core.render.numbers import Scale
+from eval_pipeline.core.results.case_scores import UNBOUNDED
 
 _WIDTH, _EDGE, _LINE = 720, 20, 20  # of a chart that stands alone, in pixels
 Key = tuple[Markup, str]  # a mark, drawn around the origin, and what it means
@@ -47,9 +48,9 @@ class Axis:
     @classmethod
     def over(cls, values: Iterable[float], scale: Scale, steps: int = 4) -> "Axis":
         """An axis with round ticks that covers these values."""
-        points = [round(value, 12) for value in values] or list(scale.range)
-        low, high = min(points), max(points)
-        rough = max(high - low, (scale.range[1] - scale.range[0]) / 100) / steps
+        points = [round(value, 12) for value in values if abs(value) < UNBOUNDED]
+        low, high = (min(points), max(points)) if points else (0, 1) if scale.symbol else scale.range
+        rough = max(high - low, scale.span(low, high) / 100) / steps
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * size for size in (1, 2, 5, 10) if power * size >= rough * 0.75)
         first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
@@ -58,7 +59,8 @@ class Axis:
         return cls(first * step, last * step, step, scale)
 
     def share(self, value: float) -> float:
-        return (value - self.low) / (self.high - self.low)
+        """A limit that has no end runs to the edge."""
+        return (value - self.low) / (self.high - self.low) if abs(value) < UNBOUNDED else float(value > 0)
 
     def x(self, value: float) -> str:
         return percent(self.share(value))

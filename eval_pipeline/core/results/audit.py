@@ -100,6 +100,7 @@ class HistoryResult(Result, kw_only=True):
     events: list[Event]
     rows: list[TrendRow]
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     path: str | None = None  # where the rows were written
 
 

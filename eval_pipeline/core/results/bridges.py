@@ -109,6 +109,7 @@ class BridgeResult(Spending, kw_only=True):
     claims: list[Claim]
     subsets: list[SubsetRow] = []
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     unfinished: bool
     notes: list[str]
 

@@ -17,6 +17,13 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Statuses = NDArray[np.int8]
 
+UNBOUNDED = 1e30  # the upper end of a measurement. JSON has no infinity, and sums with this one stay numbers
+
+
+def capped(values: Floats) -> Floats:
+    """`UNBOUNDED`, with its sign, for whatever was worked out from it."""
+    return np.where(np.abs(values) > 1e18, np.copysign(UNBOUNDED, values), values)
+
 
 @dataclass(frozen=True)
 class Bounds:

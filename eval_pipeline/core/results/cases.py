@@ -80,6 +80,7 @@ class CasesResult(_Listing, kw_only=True):
     runs: list[str]
     names: list[str]  # of the runs, as SUITE@VERSION/SYSTEM
     metrics: list[str]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     filters: list[str]
     rows: list[CaseRow]
 

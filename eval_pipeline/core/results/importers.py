@@ -20,6 +20,7 @@ class ImportedVersion(Row, kw_only=True):
     change_class: ChangeClass | None
     cases: int
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     changes: str  # from its parent
     new: bool
 

@@ -65,6 +65,7 @@ class Leaderboard(Result, kw_only=True):
     judge_models: dict[str, list[str]]
     leaderboard: list[RankRow]  # by metric, slice and rank
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     lower_is_better: list[str]
     unranked: list[Unranked] = []
     previous_version: str | None = None

@@ -69,6 +69,7 @@ class LeakageResult(Result, kw_only=True):
     matches: list[Match]
     scores: list[LeakScore] = []
     ranges: dict[str, tuple[float, float]] = {}
+    units: dict[str, str] = {}  # of the metrics that are measurements
     notes: list[str] = []
 
     def to_pandas(self, part: str = "matches") -> "pd.DataFrame":

@@ -54,6 +54,7 @@ class NightResult(Spending, kw_only=True):
     gates: list[NightGate]
     drift: list[Drift]
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     commit: str | None
     bundle: str | None
     unfinished: bool

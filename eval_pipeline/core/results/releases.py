@@ -98,6 +98,7 @@ class GateResult(Result, kw_only=True):
     flips: list[Flip] = []
     flip_count: int = 0
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     notes: list[str] = []
 
     @property
@@ -135,6 +136,7 @@ class BlessResult(DecisionResult, kw_only=True):
     with_outputs: bool = False
     rows: list[ScoreRow]
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     notes: list[str]
 
 

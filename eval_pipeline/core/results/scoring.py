@@ -92,6 +92,7 @@ class RunResult(Spending, kw_only=True):
     unstable_count: int
     rows: list[ScoreRow]
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     problems: list[Problem]
     notes: list[str]
     resumed: bool = False
@@ -142,6 +143,7 @@ class CompareRow(AttributedRow, kw_only=True):
     candidate: float | None
     restated_baseline: float | None = None
     delta: float | None = None
+    ratio: float | None = None  # of a measurement: the candidate's over the baseline's
     lower: float | None = None
     upper: float | None = None
     effective_families: float | None = None
@@ -222,6 +224,7 @@ class CompareResult(Result, kw_only=True):
     flip_count: int
     lower_is_better: list[str]
     ranges: dict[str, tuple[float, float]]
+    units: dict[str, str] = {}  # of the metrics that are measurements
     unknown: list[str] = []  # what other tools' logs do not record of the ruler
     logs: list[LogRow] = []  # where two logs are compared
     carried_from: str | None = None  # the baseline's scores are carried over from this version, and not measured

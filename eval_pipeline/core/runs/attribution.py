@@ -5,10 +5,12 @@ import numpy as np
 from eval_pipeline.core.comparison.bridge import AnchorScores
 from eval_pipeline.core.comparison.causes import MixedScores
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
 from eval_pipeline.core.graders.grader import outdated_graders
 from eval_pipeline.core.graders.grading import GradingSession
 from eval_pipeline.core.results.case_scores import Bounds, Mask, slots_of
 from eval_pipeline.core.runs.history import LoadedRun, ruler_drift
+from eval_pipeline.core.runs.measurements import Measurements, at_prices
 
 
 def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun, new: LoadedRun) -> MixedScores:
@@ -25,7 +27,11 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
         # No access to the outputs, or a grader of which only the stored scores remain.
         if diff.old.masked or diff.new.masked or measured.graders.keys() & outdated_graders(like.contract):
             return known.with_cases(chosen, measured.unscored(cases, places[where]))
-        outputs = old.outputs.take(slots_of(diff.old_core[where], repeats))
+        slots = slots_of(diff.old_core[where], repeats)
+        if isinstance(measured, MeasuredMetric):
+            amounts = Measurements.of(old, {}).grades(measured, like.contract.spec.runner.timeout).score
+            return known.with_cases(chosen, measured.bounds({name: amounts[slots]}, repeats))
+        outputs = old.outputs.take(slots)
         places, served = np.repeat(places[where], repeats), like.run.judge_models
         graded = {
             grader: grading.grade(like.contract, grader, cases, places, outputs, served.get(grader, [])).score
@@ -51,6 +57,6 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
 
 
 def anchor_scores(grading: GradingSession, name: str, old: LoadedRun, new: LoadedRun) -> AnchorScores:
-    diff = old.suite.diff(old.contract, new.contract)
+    diff, new = old.suite.diff(old.contract, new.contract), at_prices(new, old.run.prices)
     mixed = {metric: score_mixes(grading, diff, metric, old, new) for metric in diff.metrics}
     return AnchorScores(name, new.run.identity, {metric: new.scores(metric) for metric in diff.new.metrics}, mixed)

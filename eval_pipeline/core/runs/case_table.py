@@ -53,7 +53,7 @@ def slot_table(loaded: LoadedRun, metric: str, slots: Indices) -> pa.Table:
     refuse_sealed(contract)
     repeats, grades = contract.spec.runner.repeats, slot_grades(loaded, metric)
     cases, outputs = slots // repeats, loaded.outputs.take(slots) if loaded.has_outputs else None
-    grader = graders_of(contract)[contract.metrics[metric].first_grader]
+    grader = graders_of(contract)[contract.first_grader(metric)]
     nothing = pa.nulls(len(slots), cells.TEXT)
     return pa.table(
         {
@@ -115,9 +115,9 @@ def slot_grades(loaded: LoadedRun, metric: str) -> Grades:
 
 
 def shortfall(scores: Floats, contract: Contract, metric: str) -> Floats:
-    """How far each score is from the best, from 0 to 1, and NaN where it is unknown. Above 0 is a failure."""
+    """How far each score is from the best, as a share of the range, and NaN where it is unknown."""
     measured = contract.metrics[metric]
-    low, high = measured.range
+    low, high = (0, 1) if measured.unit else measured.range  # a measurement is its own distance from 0
     return np.round((high - scores if measured.better == "higher" else scores - low) / (high - low), 12)
 
 

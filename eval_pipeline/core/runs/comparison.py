@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
+from eval_pipeline.core.common.errors import some
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.comparison.causes import MixedScores
 from eval_pipeline.core.comparison.compare import Comparison, Explained, listed_flips
 from eval_pipeline.core.comparison.contract_pair import ContractPair, user_drift
 from eval_pipeline.core.comparison.differences import dataset_changes, edited_system, grader_changes
 from eval_pipeline.core.comparison.same_outputs import MOVED, ScoredOutputs, moved_ruler
+from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.graders.kinds.imported import unknowns, without_scores
 from eval_pipeline.core.project.approval import steps_between, unfit_to_bridge
 from eval_pipeline.core.results.base import Calls
@@ -23,6 +25,7 @@ from eval_pipeline.core.results.case_scores import SCORED, Bounds, Floats, Indic
 from eval_pipeline.core.results.scoring import REPLY_COUNTS, CompareResult, CompareRow, Differs, Side
 from eval_pipeline.core.runs.attribution import score_mixes
 from eval_pipeline.core.runs.history import History, LoadedRun, ruler_drift
+from eval_pipeline.core.runs.measurements import at_prices, is_cost, priced_apart
 from eval_pipeline.core.runs.runner import Runner
 from eval_pipeline.core.store.records import BridgeHead, RunHead
 from eval_pipeline.core.systems.files_read import differences
@@ -42,7 +45,8 @@ class Pair:
     ) -> None:
         """Without `outputs`, only the scores are looked at."""
         self._history, self._suite, self._reads_outputs = history, history.suite, outputs
-        self.baseline, self.candidate = baseline, candidate
+        self.candidate = candidate = at_prices(candidate, baseline.run.prices)
+        self.baseline = baseline = at_prices(baseline, candidate.run.prices)
         diff = self._suite.diff(baseline.contract, candidate.contract)
         self.contracts = ContractPair(diff, ruler_drift(diff, baseline, candidate), narrow)
         self._moved: dict[str, str | None] = {}  # by grader
@@ -52,7 +56,7 @@ class Pair:
     def restated(self) -> LoadedRun | None:
         """The baseline's own outputs under the candidate's contract."""
         run = self._history.of_draw(self.candidate, self.baseline.run.draw)
-        return self._history.load(run, self.contracts.new) if run else None
+        return self._load(run, self.contracts.new) if run else None
 
     @cached_property
     def _anchor_runs(self) -> list[tuple[LoadedRun, LoadedRun]]:
@@ -65,7 +69,10 @@ class Pair:
                 before, after = (history.of_draw(side, anchor.draw) for side in (self.baseline, self.candidate))
                 if before and after:
                     by_system[before.identity] = before, after
-        return [(history.load(before, old), history.load(after, new)) for before, after in by_system.values()]
+        return [(self._load(before, old), self._load(after, new)) for before, after in by_system.values()]
+
+    def _load(self, run: RunHead, contract: Contract) -> LoadedRun:
+        return at_prices(self._history.load(run, contract), self.baseline.run.prices | self.candidate.run.prices)
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -113,8 +120,16 @@ class Pair:
             anchors=anchors,
             unfit=unfit_to_bridge(self._steps, self._suite.approved),
             command=self._command if crosses else "",  # it looks through every run, and a gate pairs thousands
-            moved_ruler=self._moved_ruler(metric, crosses) if self._reads_outputs else None,
+            moved_ruler=self._other_prices(metric)
+            or (self._moved_ruler(metric, crosses) if self._reads_outputs else None),
         )
+
+    def _other_prices(self, metric: str) -> str | None:
+        """Where neither run could be costed again."""
+        models = priced_apart(self.baseline.run.prices, self.candidate.run.prices)
+        if not (models and is_cost(self.contracts.new.metrics[metric])):
+            return None
+        return f"the price of {some(models)} has changed. Compare the runs where the store has the outputs of one."
 
     def _moved_ruler(self, metric: str, crosses: bool) -> str | None:
         """A derived metric has moved if a grader beneath it has."""
@@ -181,6 +196,7 @@ class Pair:
             flip_count=flip_count,
             lower_is_better=[name for name, metric in diff.new.metrics.items() if metric.better == "lower"],
             ranges=diff.new.ranges,
+            units=diff.new.units,
             unknown=unknowns(diff.old.spec.graders, diff.new.spec.graders),
         )
 

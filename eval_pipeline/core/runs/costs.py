@@ -1,6 +1,6 @@
 """What runs' outputs cost, for showing side by side: worked out from their stored tokens, at one price per model."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -14,81 +14,115 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.contracts.endpoints import Endpoint, Price
 from eval_pipeline.core.results.base import PriceUsed, RunCost
-from eval_pipeline.core.results.case_scores import Floats
+from eval_pipeline.core.results.case_scores import Floats, Mask, slots_of
 from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.systems.catalog import read_entries
 from eval_pipeline.core.systems.kinds.registry import kind_of
-from eval_pipeline.core.systems.outputs import stored_rows
+from eval_pipeline.core.systems.outputs import stored_rows, usage_at
 from eval_pipeline.core.systems.system import SystemSpec
 
 _COUNTED = ["input_tokens", "cost"]
+PriceFor = Callable[[str, str | None], Price | None]  # from a price's key, and the model that a function named
+
+
+def call_costs(system: str, spec: SystemSpec, usage: pa.Table, price_for: PriceFor) -> Floats:
+    """What each stored call cost, or NaN. `price_for` is asked once for each model."""
+    own = cells.mask(usage["own_cost"].fill_null(False))
+    costs = np.where(own, np.asarray(usage["cost"], np.float64), np.nan)
+    for key, model, rows in _by_price(system, spec, usage, ~own & cells.mask(usage["timed_out"].is_valid())):
+        if price := price_for(key, model):
+            costs[rows] = costs_at(price, usage.filter(rows))
+    return costs
+
+
+def _by_price(system: str, spec: SystemSpec, usage: pa.Table, among: Mask) -> Iterator[tuple[str, str | None, Mask]]:
+    """The calls that share a price, with its key and the model that a function named for them."""
+    named = pa.repeat("", len(usage)) if isinstance(spec, Endpoint) else usage["served_model"].fill_null("")
+    for model in pc.unique(named.filter(among)).to_pylist():
+        yield model or _key(system, spec), model or None, among & cells.mask(pc.equal(named, model))
+
+
+def own_price(spec: SystemSpec, model: str | None) -> Price | None:
+    return getattr(spec, "price", None) or _listed(spec, model)
+
+
+def _listed(spec: SystemSpec, model: str | None) -> ListedPrice | None:
+    return listed_price(spec) if isinstance(spec, Endpoint) else price_by_name(model) if model else None
 
 
 class Costs:
     """`of_runs` has an entry for each run, and `prices` says what they rest on."""
 
     def __init__(self, runs: Sequence[LoadedRun]) -> None:
-        self._runs, self._used = runs, dict[Hashable, PriceUsed]()
-        self._prices: dict[Hashable, tuple[Price, str] | None] = {}
+        self._used, self.by_key = dict[Hashable, PriceUsed](), dict[str, Price]()
+        self._newest = sorted(runs, key=lambda loaded: loaded.run.order, reverse=True)
+        self._answers = {loaded.run.id: _answers(loaded) for loaded in runs}
         self.of_runs = [self._cost(loaded) for loaded in runs]
         self.prices = list(self._used.values())
 
     def _cost(self, loaded: LoadedRun) -> RunCost:
         """The run's own `usage` will not do: that has the prices of its day, and no reused output."""
-        if (answers := _answers(loaded)) is None:
+        if (answers := self._answers[loaded.run.id]) is None:
             return RunCost()
-        costs, spec = np.full(len(answers), np.nan), _spec(loaded)
-        if (own := cells.mask(answers["own_cost"].fill_null(False))).any():
-            costs[own] = np.asarray(answers["cost"], np.float64)[own]
-            self._used[loaded.run.system, "own"] = PriceUsed(model=loaded.run.system, source="its own `usage`")
-        key = _key(loaded.run.system, spec)
-        if key not in self._prices:
-            self._prices[key] = self._price(key, spec)
-        if chosen := self._prices[key]:
-            name = str(getattr(spec, "model", loaded.run.system))
-            costs[~own] = self._priced(key, name, *chosen, answers.filter(~own))
-        elif not isinstance(spec, Endpoint):
-            for model in pc.unique(answers["served_model"].filter(~own)).drop_null().to_pylist():
-                if price := price_by_name(model):
-                    rows = ~own & cells.mask(pc.equal(answers["served_model"], model).fill_null(False))
-                    costs[rows] = self._priced(model, model, price, price.source, answers.filter(rows))
+        system, spec = loaded.run.system, spec_of(loaded.draw)
+        if pc.any(answers["own_cost"]).as_py():
+            self._used[system, "own"] = PriceUsed(model=system, source="its own `usage`")
+
+        def price_for(key: str, model: str | None) -> Price | None:
+            if key not in self.by_key and (chosen := self._price(key, spec, model)):
+                self.by_key[key], name = chosen[0], model or str(getattr(spec, "model", system))
+                rates = {rate: getattr(chosen[0], rate) for rate in Price.__struct_fields__}
+                self._used[key] = PriceUsed(model=name, source=chosen[1], **rates)
+            if (price := self.by_key.get(key)) and price.cached_input is not None:
+                self._used[key].cache_unknown |= answers["cached_tokens"].null_count > 0
+            return price
+
+        costs = call_costs(system, spec, answers, price_for)
         unpriced = int(np.isnan(costs).sum())
         total = None if unpriced == len(costs) else float(np.nansum(costs))
         return RunCost(calls=len(costs), cost=total, unpriced_calls=unpriced)
 
-    def _priced(self, key: Hashable, model: str, price: Price, source: str, answers: pa.Table) -> Floats:
-        if len(answers):
-            rates = {name: getattr(price, name) for name in Price.__struct_fields__}
-            used = self._used.setdefault(key, PriceUsed(model=model, source=source, **rates))
-            used.cache_unknown |= answers["cached_tokens"].null_count > 0 and price.cached_input is not None
-        return costs_at(price, answers)
-
-    def _price(self, key: Hashable, spec: SystemSpec) -> tuple[Price, str] | None:
+    def _price(self, key: str, spec: SystemSpec, model: str | None) -> tuple[Price, str] | None:
         """Today's `price` for this model. Without one the list's, unless only the runs still know the model."""
-        newest = sorted(self._runs, key=lambda loaded: loaded.run.order, reverse=True)
+        users = [loaded for loaded in self._newest if key in _keys(loaded)]
+        functions = {loaded.run.system for loaded in users if model}
         today: dict[str, SystemSpec] = {}
         with suppress(EvalError):  # stored runs can be compared while systems.yaml is being edited
-            entries = read_entries(newest[0].suite.systems.path).items()
-            today = {name: entry for name, entry in entries if _key(name, entry.with_environment()) == key}
-        names = [loaded.run.system for loaded in newest if loaded.run.system in today] + list(today)
-        for name in names:
+            for name, entry in read_entries(self._newest[0].suite.systems.path).items():
+                if name in functions or _key(name, entry.with_environment()) == key:
+                    today[name] = entry
+        for name in [loaded.run.system for loaded in self._newest if loaded.run.system in today] + list(today):
             if price := getattr(today[name], "price", None):
                 return price, f"the `price` of {name}"
-        listed: ListedPrice | None = listed_price(spec) if isinstance(spec, Endpoint) else None
-        for loaded in [] if listed and today else newest:
-            earlier = _spec(loaded)
-            if _key(loaded.run.system, earlier) == key and (price := getattr(earlier, "price", None)):
+        listed = _listed(spec, model)
+        for loaded in [] if listed and today else users:
+            if price := getattr(spec_of(loaded.draw), "price", None):
                 return price, f"the `price` that run {loaded.run.id} had"
         return (listed, listed.source) if listed else None
 
 
-def _spec(loaded: LoadedRun) -> SystemSpec:
-    return msgspec.convert(loaded.draw.definition, kind_of(loaded.draw))
+def spec_of(draw: Draw) -> SystemSpec:
+    return msgspec.convert(draw.definition, kind_of(draw))
 
 
-def _key(system: str, spec: SystemSpec) -> Hashable:
+def _key(system: str, spec: SystemSpec) -> str:
     """What has one price: a model on a server, or else a system."""
-    return (billed_model(spec) if isinstance(spec, Endpoint) else None) or (system,)
+    if isinstance(spec, Endpoint) and (billed := billed_model(spec)):
+        server, model, tier = billed
+        return " ".join((f"{model} at {server}", *map("=".join, tier)))
+    return f"the system {system}"
+
+
+def _keys(loaded: LoadedRun) -> list[str]:
+    spec = spec_of(loaded.draw)
+    return [_key(loaded.run.system, spec), *(() if isinstance(spec, Endpoint) else loaded.run.served_models)]
+
+
+def usage_by_slot(loaded: LoadedRun) -> pa.Table:
+    stored = loaded.suite.store.outputs(loaded.draw).read(loaded.run.outputs)
+    slots = slots_of(loaded.chosen, loaded.contract.spec.runner.repeats)
+    return usage_at(stored, stored_rows(stored, loaded.contract), slots)
 
 
 def _answers(loaded: LoadedRun) -> pa.Table | None:
@@ -97,8 +131,6 @@ def _answers(loaded: LoadedRun) -> pa.Table | None:
     with suppress(EvalError, OSError):  # a baseline in git brings no outputs, and a holdout's may be out of reach
         counts = store.texts.each(lambda part: store.texts.read_table(part, _COUNTED), parts)
         if any(column.null_count < len(column) for table in counts for column in table.columns):
-            stored = store.outputs(loaded.draw).read(parts)
-            rows = stored_rows(stored, loaded.contract).reshape(len(loaded.contract.cases), -1)[loaded.chosen]
-            used = stored.drop_columns(["output", "reasoning"]).take(rows[rows >= 0])
-            return used.filter(used["error"].is_null())
+            used = usage_by_slot(loaded)
+            return used.filter(pc.and_(used["timed_out"].is_valid(), used["error"].is_null()))
     return None

@@ -16,6 +16,7 @@ from eval_pipeline.core.results.leaderboard import Leaderboard, RankRow, Unranke
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.costs import Costs
 from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.core.runs.rank_changes import add_rank_changes
 from eval_pipeline.core.runs.ruler import by_ruler, latest_runs, newest_ruler, of_other_ruler
 from eval_pipeline.core.stats.intervals import Groups
@@ -89,6 +90,7 @@ def _board(
         judge_models={name: models for one in runs for name, models in one.run.judge_models.items() if models},
         leaderboard=[],
         ranges={name: contract.ranges[name] for name in metrics},
+        units={name: unit for name, unit in contract.units.items() if name in metrics},
         lower_is_better=[name for name in metrics if contract.metrics[name].better == "lower"],
         unranked=unranked,
         notes=carried_notes(runs),
@@ -100,6 +102,7 @@ def _board(
     if not np.isin(contract.cases.members[only.slice or ALL], shared).any():
         raise PlainError("These runs have no case in common there. Run each on the whole suite, or on the same slice.")
     costs = Costs(runs)
+    runs = at_one_price(runs, costs)
     board.leaderboard = _rows(history, contract, runs, shared, Selection(metrics, only.slice), costs)
     board.prices = costs.prices
     if len(shared) < len(contract.cases):
@@ -159,7 +162,8 @@ def _merits(metric: Metric, groups: Groups, scores: list[Bounds]) -> tuple[Bound
     """What `rank_systems` takes: a row per entry and a column per system, and each slice's leverage."""
     estimator = metric.estimator
     systems = [estimator.linear(groups, one).times(metric.sign) for one in scores]
-    unit = np.repeat(estimator.unit(estimator.limits(groups, scores[0])[0]), groups.sizes)[:, None]
+    typical = np.median([estimator.limits(groups, one)[0] for one in scores], axis=0) if metric.unit else groups.weight
+    unit = groups.by_entry(estimator.unit(typical))[:, None]
     low = np.column_stack([one.values.low for one in systems]) / unit
     all_scored = all(one.low is one.high for one in scores)
     high = low if all_scored else np.column_stack([one.values.high for one in systems]) / unit

@@ -5,9 +5,9 @@ from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.contracts.environment import SERVED_USER
 from eval_pipeline.core.render.cases import case_cards
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, calls_made, spending_lines
+from eval_pipeline.core.render.numbers import Scale, calls_made, scales_of, spending_lines
 from eval_pipeline.core.render.replies import reply_notes
-from eval_pipeline.core.results.scoring import Panel, RunResult, ScoreRow
+from eval_pipeline.core.results.scoring import Panel, Problem, RunResult, ScoreRow
 
 _STATUS = {
     "system_error": "system error, given the worst score",
@@ -59,10 +59,9 @@ def _failures(result: RunResult) -> Document:
     return [Heading(title), *cards, f"Read them all: eval-pipeline cases {result.run} --failed"]
 
 
-def score_tables(scores: list[ScoreRow], ranges: dict[str, tuple[float, float]]) -> Document:
+def score_tables(scores: list[ScoreRow], scales: dict[str, Scale]) -> Document:
     document: Document = []
-    for metric, limits in ranges.items():
-        scale = Scale(limits)
+    for metric, scale in scales.items():
         rows = [
             (
                 *(
@@ -83,11 +82,15 @@ def score_tables(scores: list[ScoreRow], ranges: dict[str, tuple[float, float]])
     return document
 
 
+def _status(problem: Problem) -> str:
+    return "unscored" if problem.metric and problem.status == "missing" else _STATUS[problem.status]
+
+
 def problem_lines(result: RunResult) -> list[str]:
     """Why some of the run's cases have no ordinary score."""
     problems = [
         f"{counted(p.count, 'case')} ({', '.join(p.ids)}{', …' * (p.count > len(p.ids))}): "
-        f"{p.metric + ': ' if p.metric else ''}{_STATUS[p.status]}: {clipped(p.reason, 300)}"
+        f"{p.metric + ': ' if p.metric else ''}{_status(p)}: {clipped(p.reason, 300)}"
         for p in result.problems[:8]
     ]
     problems += reply_notes(result.rows)
@@ -102,5 +105,5 @@ def run_report(result: RunResult) -> Document:
         Heading(f"{result.suite}@{result.version}/{result.system}{part}"),
         "\n".join([f"{result.run}, {calls_made(result.calls)}", *spending_lines(result), *_how(result)]),
     ]
-    document += score_tables(result.rows, result.ranges) + paragraph(panel_lines(result.panels))
+    document += score_tables(result.rows, scales_of(result)) + paragraph(panel_lines(result.panels))
     return document + _unstable(result) + paragraph(problem_lines(result)) + paragraph(result.notes) + _failures(result)

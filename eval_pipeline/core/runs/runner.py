@@ -30,7 +30,7 @@ from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.store.store import Store
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.core.systems.kinds.registry import kind_of
-from eval_pipeline.core.systems.outputs import Outputs, Reasons, line_up, stored_rows
+from eval_pipeline.core.systems.outputs import Outputs, Reasons, line_up, stored_rows, usage_at
 from eval_pipeline.core.systems.system import Assignment, Generation, System, answer_count, answered
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class OtherSystemError(UnfinishedError):
 @dataclass(frozen=True)
 class GradedDraw:
     outputs: Outputs
-    stored: pa.Table  # the draw's rows that these outputs came from
+    stored: pa.Table  # for each slot, the stored row that its output came from
     parts: list[str]  # the draw's files in the store
     grades: dict[str, Grades]
     outage: bool  # some outputs are missing that another try may get
@@ -166,10 +166,8 @@ class Runner:
             for metric in contract.spec.graders:
                 graded = self.grading.grade(contract, metric, contract.cases, slots // repeats, to_grade)
                 grades[metric] = graded if len(slots) == size else graded.spread(slots, size, MISSING)
-            rows = rows[slots]
-            used = stored.select(["seconds", "served_model", "user_model"]).take(rows[rows >= 0])
-            outage = STOPPED in reasons and bool((rows < 0).any())
-            return GradedDraw(outputs, used, ledger.parts(), grades, outage)
+            outage = STOPPED in reasons and bool((rows[slots] < 0).any())
+            return GradedDraw(outputs, usage_at(stored, rows, slots), ledger.parts(), grades, outage)
 
     def _count_saved(self, contract: Contract, draw: Draw, slots: Indices, gaps: int) -> None:
         saved = (

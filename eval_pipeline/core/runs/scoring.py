@@ -31,8 +31,10 @@ from eval_pipeline.core.project.seal_holdout import seal_outputs
 from eval_pipeline.core.results.base import Plan
 from eval_pipeline.core.results.case_scores import GRADER_ERROR, SCORED, Indices
 from eval_pipeline.core.results.scoring import RunResult
+from eval_pipeline.core.runs.costs import spec_of
 from eval_pipeline.core.runs.grader_recheck import recheck
 from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.measurements import Measurements, measured_metrics
 from eval_pipeline.core.runs.outdated_graders import stored_run
 from eval_pipeline.core.runs.repeats import latency, sampling, unstable_cases
 from eval_pipeline.core.runs.runner import ERASED, STOPPED, Runner
@@ -179,7 +181,13 @@ class RunRecorder:
         before = meter.reading()
         self._recheck_functions(suite.require_readable(contract))
         graded = self.runner.run(suite.require_readable(contract), source, chosen)
-        graded = replace(graded, grades=with_derived(contract, graded.grades))
+        spec = source.system.spec if source.system else spec_of(source.draw)
+        measurements, timeout = (
+            Measurements(source.name, spec, graded.outputs, graded.stored, {}),
+            contract.spec.runner.timeout,
+        )
+        measured = {metric.name: measurements.grades(metric, timeout) for metric in measured_metrics(contract)}
+        graded = replace(graded, grades=with_derived(contract, graded.grades | measured))
         calls, saved, usage = meter.since(before)
         if extending:  # what it paid for or found was found again just now, which saved nothing
             shorter = extending.run
@@ -245,6 +253,7 @@ class RunRecorder:
             unstable_count=unstable_count,
             rows=rows,
             problems=scorecard.problems(graded.grades),
+            prices=measurements.prices,
             panels=panels(contract, graded.grades),
         )
         for problem in run.problems:
@@ -280,4 +289,5 @@ class RunRecorder:
 def run_result(scored: LoadedRun, notes: list[str], stopped: list[str]) -> RunResult:
     run = scored.run
     shared = {name: getattr(run, name) for name in RunResult.__struct_fields__ if name in Run.__struct_fields__}
-    return RunResult(**shared, run=run.id, ranges=scored.contract.ranges, notes=notes, stopped=stopped)
+    shared |= {"ranges": scored.contract.ranges, "units": scored.contract.units}
+    return RunResult(**shared, run=run.id, notes=notes, stopped=stopped)

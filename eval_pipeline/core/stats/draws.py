@@ -103,6 +103,7 @@ class SuiteDifference:
     def interval(self, level: float) -> tuple[Floats, Floats]:
         (low, high), no_skew = self._bounds, np.zeros(self.groups.count)
         variance = self.candidate_noise + self.baseline_noise
-        lower = low - reach(no_skew, self.span + low, variance, self._concentration, level)
-        upper = high + reach(no_skew, self.span - high, variance, self._concentration, level)
+        below, above = self.difference.rooms(self.span + low, self.span - high)
+        lower = low - reach(no_skew, below, variance, self._concentration, level)
+        upper = high + reach(no_skew, above, variance, self._concentration, level)
         return np.maximum(lower, -self.span), np.minimum(upper, self.span)

@@ -1,7 +1,7 @@
 """How a metric gets from its cases to a figure for each slice, with an interval. By default it is the weighted mean."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from eval_pipeline.core.results.case_scores import Bounds, Floats
 from eval_pipeline.core.stats.draws import DrawScores, SuiteDifference
 from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, paired_scale
+
+_CLEAR_ERRORS = 3  # a change of this many standard errors is clear
+_ROOM_TIMES_LARGEST = 3
 
 
 class Term(NamedTuple):
@@ -53,8 +56,11 @@ class Estimator:
         self, groups: Groups, terms: Sequence[Term], scale: tuple[float, float], level: float = LEVEL
     ) -> Estimates:
         """A sum of figures on the same cases, each times its factor, which is known to lie within `scale`."""
+        return groups.estimate_linear(self._sum(groups, terms), scale, level)
+
+    def _sum(self, groups: Groups, terms: Sequence[Term]) -> Linear:
         parts = [estimator.linear(groups, scores).times(factor) for factor, estimator, scores in terms]
-        return groups.estimate_linear(sum(parts[1:], parts[0]), scale, level)
+        return sum(parts[1:], parts[0])
 
     def difference(self, groups: Groups, after: Bounds, before: Bounds, level: float = LEVEL) -> Estimates:
         """One system's figure minus another's, under one contract."""
@@ -66,6 +72,30 @@ class Estimator:
 
     def suite_difference(self, groups: Groups, candidate: DrawScores, baseline: DrawScores) -> SuiteDifference:
         """The difference on these very cases, where only the noise between draws is uncertain."""
-        difference = self.linear(groups, candidate.mean) + self.linear(groups, baseline.mean).times(-1)
+        difference = self._sum(groups, [Term(1, self, candidate.mean), Term(-1, self, baseline.mean)])
         noise = self.noise(groups, candidate), self.noise(groups, baseline)
         return SuiteDifference(groups, candidate, baseline, difference, *noise, self.range[1] - self.range[0])
+
+
+@dataclass(frozen=True)
+class MeanScore(Estimator):
+    """The mean of scores, in which a clear change of most cases does not drown in a wide range.
+
+    There the cases that the sample has missed may move a few times as far as any that it has. Towards the worse end
+    they may also move by as much as the scores lie above the bottom of the range, as a case does that fails.
+    """
+
+    sign: int
+
+    def _sum(self, groups: Groups, terms: Sequence[Term]) -> Linear:
+        change = super()._sum(groups, terms)
+        low, high = change.values.low, change.values.high
+        near = _ROOM_TIMES_LARGEST * groups.largest(np.maximum(np.abs(low), np.abs(high)))
+        may_narrow = (near < 2 * (self.range[1] - self.range[0])) & (groups.mean_of_entries(np.sign(low) ** 2) > 0.5)
+        if not may_narrow.any():  # as with passes and fails
+            return change
+        error = groups.standard_error(groups.residuals(low))
+        is_clear = may_narrow & (np.abs(groups.mean_of_entries(low)) > _CLEAR_ERRORS * error)
+        highest = groups.largest(np.max([scores.high[groups.cases] for *_, scores in terms], axis=0))
+        worse, better = (np.where(is_clear, room, np.inf) for room in (np.fmax(near, highest - self.range[0]), near))
+        return replace(change, most_room=(worse, better) if self.sign > 0 else (better, worse))

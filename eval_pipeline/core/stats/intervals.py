@@ -6,8 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
 from eval_pipeline.core.stats.bootstrap import Bootstrap
@@ -16,17 +18,20 @@ LEVEL = 0.95
 # For a question that is asked daily: a grader that is merely noisy raises about one false alarm a year.
 ALARM_LEVEL = 1 - 1 / 365
 
-_has_floor = ContextVar("has_floor", default=True)
+_is_revised = ContextVar("is_revised", default=True)
 
 
 @contextmanager
 def intervals_of_format(record_format: int) -> Iterator[None]:
-    """Compute intervals as a record of this format did, in order to check it. Format 1 had no variance floor."""
-    token = _has_floor.set(record_format > 1)
+    """Compute intervals as a record of this format did, in order to check it.
+
+    Format 1 had no variance floor, and always took its room from the range.
+    """
+    token = _is_revised.set(record_format > 1)
     try:
         yield
     finally:
-        _has_floor.reset(token)
+        _is_revised.reset(token)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,13 @@ class Linear:
 
     values: Bounds
     leverage: Floats  # per slice, how many times as far as in a plain mean a single family can move the figure
+    most_room: tuple[Floats, Floats] | None = None  # how far below and above the figure a missed family may lie
+
+    def rooms(self, below: Floats, above: Floats) -> tuple[Floats, Floats]:
+        """From the room that the range leaves on each side."""
+        if self.most_room is None or not _is_revised.get():
+            return below, above
+        return np.fmin(below, self.most_room[0]), np.fmin(above, self.most_room[1])
 
     def times(self, factor: float) -> "Linear":
         low, high = (self.values.low, self.values.high)[:: 1 if factor > 0 else -1]
@@ -95,6 +107,20 @@ class Groups:
     def mean_of_entries(self, entries: Floats) -> Floats:
         return self._sum(entries * self._weight) / self.weight
 
+    def by_entry(self, of_slices: NDArray[Any]) -> NDArray[Any]:
+        return of_slices[self._slice]
+
+    def largest(self, entries: Floats) -> Floats:
+        most = np.full(self.count, np.nan)
+        if len(entries):
+            most[self.sizes > 0] = np.maximum.reduceat(entries, self._starts)
+        return most
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each entry's share of its slice's weight."""
+        return self._weight / self.weight[self._slice]
+
     def tally(self, flags: Mask) -> Indices:
         return np.bincount(self._slice[flags[self.cases]], minlength=self.count)
 
@@ -124,7 +150,7 @@ class Groups:
 
     def residuals(self, entries: Floats) -> Floats:
         """What each entry adds to its slice's error: its share of the weight, times its distance from the mean."""
-        return self._weight / self.weight[self._slice] * (entries - self.mean_of_entries(entries)[self._slice])
+        return self.shares * (entries - self.mean_of_entries(entries)[self._slice])
 
     def standard_error(self, residuals: Floats) -> Floats:
         by_family = np.bincount(self._clusters[0], residuals, len(self._share))
@@ -132,7 +158,7 @@ class Groups:
 
     def squared_family_sums(self, entries: Floats) -> Floats:
         """Per slice, the sum over its families of the square of what each adds to the weighted mean of these."""
-        parts = self._weight / self.weight[self._slice] * entries
+        parts = self.shares * entries
         return self._per_slice(np.bincount(self._clusters[0], parts, len(self._share)).astype(np.float64) ** 2)
 
     def estimate(self, values: Bounds, scale: tuple[float, float], level: float = LEVEL) -> Estimates:
@@ -142,15 +168,15 @@ class Groups:
     def estimate_linear(self, linear: Linear, scale: tuple[float, float], level: float = LEVEL) -> Estimates:
         """The lower limit takes every unscored case at its lowest, and the upper limit at its highest."""
         values = linear.values
-        at_least, lower, upper, methods = self._interval(values.low, linear.leverage, scale, level)
+        at_least, lower, upper, methods = self._interval(values.low, linear, scale, level)
         at_most = at_least
         if values.high is not values.low:
-            at_most, _, upper, upper_methods = self._interval(values.high, linear.leverage, scale, level)
+            at_most, _, upper, upper_methods = self._interval(values.high, linear, scale, level)
             methods = [a if a == b else f"{a} and {b}" for a, b in zip(methods, upper_methods, strict=True)]
         return Estimates(at_least, at_most, lower, upper, methods)
 
     def _interval(
-        self, entries: Floats, leverage: Floats, scale: tuple[float, float], level: float
+        self, entries: Floats, linear: Linear, scale: tuple[float, float], level: float
     ) -> tuple[Floats, Floats, Floats, list[str]]:
         lo, hi = scale
         cluster, slices, weight = self._clusters
@@ -164,15 +190,16 @@ class Groups:
         concentration = 1 / self.effective_families
         with np.errstate(divide="ignore", invalid="ignore"):
             variance = self._per_slice(squared / (1 - self._share))
-            if _has_floor.get():
+            if _is_revised.get():
                 # A few heavy families may agree by chance, so the spread of the light ones counts for them too.
                 floor = concentration / (1 - concentration) * self._per_slice(squared / self._share)
                 variance = np.where(floor > variance * (1 + 1e-9), floor, variance)  # never by rounding alone
-            concentration = concentration * leverage
+            concentration = concentration * linear.leverage
             skew = np.nan_to_num(self._per_slice(squared * error) / (concentration * self._per_slice(squared)))
 
         down, up = (
-            reach(s * skew, room, variance, concentration, level) for s, room in ((-1, mean - lo), (1, hi - mean))
+            reach(s * skew, room, variance, concentration, level)
+            for s, room in zip((-1, 1), linear.rooms(mean - lo, hi - mean), strict=True)
         )
         one_family = (self.effective_families < 1 + 1e-12) & (self.sizes > 0)
         lower = np.where(one_family, lo, np.maximum(mean - down, lo))

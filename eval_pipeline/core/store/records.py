@@ -104,6 +104,7 @@ class Run(RunHead, kw_only=True):
     reads: list[str] = []  # the files that say what a Python system had read
     grader_packages: dict[str, dict[str, str]] = {}  # per Python grader, the versions of what it imported
     panels: list[Panel] = []
+    prices: dict[str, dict[str, Any]] = {}  # by model, the rates that its metrics of cost rest on
 
 
 class BridgeHead(Record, kw_only=True):

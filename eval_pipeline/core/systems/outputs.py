@@ -106,6 +106,13 @@ def _longest_call(stored: pa.Table) -> Floats:
     return np.asarray(pc.coalesce(stored["longest_call"], stored["seconds"]), np.float64)
 
 
+def usage_at(stored: pa.Table, rows: Indices, slots: Indices) -> pa.Table:
+    """For each slot its stored row without the output. It is null where there is none, and outside of `slots`."""
+    chosen = np.full(len(rows), -1)
+    chosen[slots] = rows[slots]
+    return pick(stored.drop_columns(["case_id", "input_hash", "output", "reasoning"]), chosen)
+
+
 def line_up(stored: pa.Table, contract: Contract, draw: Draw, rows: Indices | None = None) -> Outputs:
     """The stored outputs in the order of the contract's slots. `rows` is `stored_rows`, if the caller has it."""
     rows, runner = stored_rows(stored, contract) if rows is None else rows, contract.spec.runner

@@ -66,6 +66,7 @@ def history_of(suite: Suite, until: str = ALWAYS, *, slices: bool = False) -> Hi
         events=sorted(events, key=lambda event: event.at),
         rows=Trend(suite, active, until, slices=slices).rows() if active else [],
         ranges=active.ranges if active else {},
+        units=active.units if active else {},
     )
 
 

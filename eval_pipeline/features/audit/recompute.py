@@ -41,6 +41,7 @@ from eval_pipeline.core.results.scoring import REPLY_COUNTS
 from eval_pipeline.core.runs.attribution import anchor_scores
 from eval_pipeline.core.runs.carried_run import baseline_run
 from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun, ruler_drift
+from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.store.records import Bridge, Night, Run
 from eval_pipeline.features.releases.gate_verdict import gate_draws
 from eval_pipeline.features.releases.records import ReleaseTables, whole_decision
@@ -69,7 +70,7 @@ def check_committed_run(committed: BaselineRun, where: str) -> None:
     if list(map(read, run.rows)) != estimates:  # the exact test is far quicker
         require_match(run.rows, committed.estimates, where)
     if suite.store.has(Run, suite.name, run.id):
-        stored = LoadedRun(suite, committed.contract, suite.store.get(Run, suite.name, run.id))
+        stored = at_prices(LoadedRun(suite, committed.contract, suite.store.get(Run, suite.name, run.id)), run.prices)
         if not all(
             np.array_equal(stored.scores(metric).low, committed.scores(metric).low)
             and np.array_equal(stored.scores(metric).high, committed.scores(metric).high)

@@ -8,7 +8,7 @@ from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.render.document import MOST_ROWS, Document, Heading, facts, table
-from eval_pipeline.core.render.numbers import Scale, minute
+from eval_pipeline.core.render.numbers import PERCENT, covering, minute, scales_of
 from eval_pipeline.core.results.audit import (
     CaseHistory,
     CheckResult,
@@ -52,8 +52,7 @@ def history_report(result: HistoryResult) -> Document:
     scores = []
     for row in result.rows[-MOST_ROWS:]:
         # A score under another contract may be on another scale.
-        limits = result.ranges.get(row.metric, (0, 1))
-        scale = Scale((min(limits[0], row.lower), max(limits[1], row.upper)))
+        scale = covering(scales_of(result).get(row.active_metric or row.metric, PERCENT), row.lower, row.upper)
         figures = scale.score(row.estimate) or "unscored", scale.interval(row.lower, row.upper)
         names = row.run, row.version, row.system, row.metric, row.slice * sliced
         scores.append((minute(row.at), *names, *figures, row.label))

@@ -17,6 +17,7 @@ from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.audit import TrendRow
 from eval_pipeline.core.runs.comparison import Pair
 from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.measurements import at_prices, priced_apart
 from eval_pipeline.core.store.records import BridgeHead, Run
 
 # For a metric and slice: the metric's name in the active version, and why it is not comparable there, if it is not.
@@ -28,7 +29,7 @@ class Trend:
         self._suite, self._active, self._until, self._slices = suite, active, until, slices
         self._places = {manifest.digest: place for place, manifest in enumerate(suite.versions)}
         self._stored = set(suite.store.ids(Run, suite.name))
-        self._runs = sorted(self._read_runs(), key=lambda run: run.order)
+        self._runs = self._at_one_price(sorted(self._read_runs(), key=lambda run: run.order))
         # A judge's served model affects its scores. The current one is the one that was seen last.
         under_active = [run for run in self._runs if run.fingerprint == active.manifest.fingerprint]
         served = {metric: models for run in under_active for metric, models in run.judge_models.items() if models}
@@ -58,6 +59,17 @@ class Trend:
         runs = suite.store.files.each(read, sorted(self._stored | cited.keys()))
         firsts = (run for run in runs if run.whole and not run.follows)
         return [run for run in firsts if run.version != DRAFT and run.created_at <= self._until]
+
+    def _at_one_price(self, runs: list[Run]) -> list[Run]:
+        """Costs are at the newest prices, or at those of a run that only git has."""
+        newest = sorted(runs, key=lambda run: run.id not in self._stored)
+        prices = {model: rates for run in newest for model, rates in run.prices.items()}
+        return [
+            at_prices(LoadedRun(self._suite, self._suite.by_digest(run.digest), run), prices).run
+            if priced_apart(run.prices, prices) and run.id in self._stored and run.digest in self._places
+            else run
+            for run in runs
+        ]
 
     def rows(self) -> list[TrendRow]:
         """A score is dated by its outputs, so that scoring them again does not move it along the trend."""

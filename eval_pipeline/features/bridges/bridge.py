@@ -103,6 +103,7 @@ def run_bridge(scoring: RunRecorder, before: Contract, after: Contract, sources:
         rank_changes=[change for metric, rows in by_metric.items() for change in rank_changes(contracts, metric, rows)],
         claims=[],
         ranges=after.ranges,
+        units=after.units,
         unfinished=scoring.unfinished,
         notes=notes,
         subsets=[row for name, runs in runs_by_anchor.items() for row in subset_rows(contracts, name, *runs)],

@@ -3,7 +3,7 @@
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.comparison import legend
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, calls_made, covering, spending_lines
+from eval_pipeline.core.render.numbers import Scale, calls_made, covering, scale_of, scales_of, spending_lines
 from eval_pipeline.core.results.bridges import BridgeResult, BridgeRow, LabelRow, RestateResult, SubsetRow
 from eval_pipeline.core.results.scoring import Effects
 
@@ -14,11 +14,11 @@ def bridge_report(result: BridgeResult) -> Document:
         Heading(f"Bridge from {result.suite}@{result.old_version} to {result.new_version} ({about})"),
         "Each anchor's outputs are scored under both versions, so every movement here is the ruler's.",
     ]
-    for metric, limits in result.ranges.items():
+    for metric, own in scales_of(result).items():
         rows = [row for row in result.rows if row.metric == metric]
-        scale = covering(limits, *(row.old_full for row in rows))
+        scale = covering(own, *(row.old_full for row in rows))
         whole = [row for row in rows if row.slice == "all"]
-        document += [Heading(f"{metric} ({Scale(limits).unit if scale.range == limits else 'its range changed'})")]
+        document += [Heading(f"{metric} ({own.unit if scale == own else 'its range changed'})")]
         document += _anchor_scores(whole, scale) + _anchor_causes(whole, scale) + _distribution(whole, scale)
         document += _bridged_slices([label for label in result.labels if label.metric == metric], rows, scale)
         document += _subsets([row for row in result.subsets if row.metric == metric], scale)
@@ -139,7 +139,7 @@ def restate_report(result: RestateResult) -> Document:
         )
         for run in result.runs
         for row in run.rows
-        if row.slice == "all" and (scale := Scale(run.ranges[row.metric]))
+        if row.slice == "all" and (scale := scale_of(run, row.metric))
     ]
     runs = counted(len(result.runs), "run")
     return [

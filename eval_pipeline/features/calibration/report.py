@@ -4,7 +4,7 @@ from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.common.text import argument, clipped
 from eval_pipeline.core.render.document import Document, Heading, facts, paragraph, sentence, table
-from eval_pipeline.core.render.numbers import PERCENT, Scale, calls_made, spending_lines
+from eval_pipeline.core.render.numbers import PERCENT, Scale, calls_made, scales_of, spending_lines
 from eval_pipeline.core.results.calibration import (
     AcceptanceRow,
     AnnotatorPair,
@@ -207,5 +207,8 @@ def import_report(result: ImportedLabels) -> Document:
     summary = ", ".join([f"{counted(result.added, 'label')} added", *others])
     document = [f"{summary}.", *review_tables(result.rows)]
     for run in result.runs:
-        document += [f"{run.suite}@{run.version}/{run.system} is now {run.run}.", *score_tables(run.rows, run.ranges)]
+        document += [
+            f"{run.suite}@{run.version}/{run.system} is now {run.run}.",
+            *score_tables(run.rows, scales_of(run)),
+        ]
     return [*document, *result.notes]

@@ -17,6 +17,7 @@ from eval_pipeline.core.results.cases import CaseRow, CasesResult, PairedCaseRow
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.case_table import refuse_sealed, rows_of
 from eval_pipeline.core.runs.history import RUN_ID, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.features.cases.selection import Listing, Side, chosen_rows
 from eval_pipeline.features.cases.sheet import check_sheet, write_rows
 
@@ -110,7 +111,7 @@ def _read(
     ids: list[str],
     limit: int | None,
 ) -> CasesResult:
-    contracts = [loaded.contract for loaded in runs]
+    contracts, runs = [loaded.contract for loaded in runs], at_one_price(runs)
     names = _metric_names(contracts)
     _check_metrics(metrics, list(names), contracts[-1])
     listed = contracts[-1].cases.id
@@ -120,9 +121,12 @@ def _read(
     draws = [[loaded, *(_further(history, loaded) if "unstable" in filters else ())] for loaded in runs]
     places = [cells.positions(listed, contract.cases.id) for contract in contracts]
     shape = len(listed), max(map(len, draws)), max(contract.spec.runner.repeats for contract in contracts)
+    units = contracts[0].units | contracts[-1].units
+    # A measurement has no best score, so it fails, flips and varies only where it is asked for by name.
+    left_out = units if {"failed", "flipped", "unstable"} & set(filters) else {}
     listings = [
         Listing(metric, [Side(*side, shape) for side in zip(draws, names[metric], places, strict=True)])
-        for metric in metrics or names
+        for metric in metrics or [name for name in names if name not in left_out]
     ]
     table, count = chosen_rows(listings, listed, filters, limit)
     return CasesResult(
@@ -130,6 +134,7 @@ def _read(
         runs=[loaded.run.id for loaded in runs],
         names=[f"{loaded.contract.name}/{loaded.run.system}" for loaded in runs],
         metrics=[listing.metric for listing in listings],
+        units=units,
         filters=filters,
         count=count,
         rows=rows_of(table, PairedCaseRow if len(runs) > 1 else CaseRow),

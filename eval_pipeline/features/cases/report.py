@@ -31,7 +31,11 @@ def cases_report(result: CasesResult | SuspectsResult, *, whole: bool = False) -
     if sides == _BY_ORDER:
         runs = [f"{side}: {run}" for side, run in zip(sides, runs, strict=True)]
     title = what + (", counted once for each metric" if several else f" on {result.metrics[0]}")
-    cases = [] if result.path else case_cards(result.rows, sides=sides, name_metric=several, whole=whole)
+    cases = (
+        []
+        if result.path
+        else case_cards(result.rows, sides=sides, name_metric=several, whole=whole, units=result.units)
+    )
     listed = len({(row.id, row.metric) for row in result.rows})
     return [Heading(title), "\n".join(runs), *cases, *_ending(result, listed, whole)]
 

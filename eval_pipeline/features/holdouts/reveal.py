@@ -87,7 +87,7 @@ def _places_to_reveal(
         if erased := contract.cases.id.take(places).filter(contract.cases.erased[places]).to_pylist():
             raise PlainError(f"{some(erased)} was erased, so there is nothing to see. Name another case.")
         return places
-    best = {name: metric.best for name, metric in contract.metrics.items()}
+    best = {name: metric.best for name, metric in contract.metrics.items() if not metric.unit}
     below_best = [np.abs(run.scores(metric).values - score) > 0 for metric, score in best.items()]
     failed = np.logical_or.reduce(below_best) & ~contract.cases.erased
     exposures = suite.decisions.all(Exposure)

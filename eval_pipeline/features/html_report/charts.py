@@ -94,7 +94,7 @@ def waterfall(
     rows.append((end[0], scale.score(end[1]), end[1], end[1], "level"))
     # Pad both ends, so that a small step looks small.
     (low, high), levels = scale.range, [row[3] for row in rows]
-    padding = (high - low) / 50
+    padding = scale.span(*levels) / 50
     axis = Axis.over([max(min(levels) - padding, low), min(max(levels) + padding, high), *levels], scale)
     # An interval has a line of its own, since on a phone it would run into the cause's name.
     tops = list(accumulate((58 if place in brackets else 46 for place in range(len(rows))), initial=0))
@@ -124,11 +124,11 @@ def waterfall(
     return Chart(f"{title} ({scale.unit})", bottom + 12, [*ties, *marks, *tick_labels(axis, bottom + 7)], keys)
 
 
-def bridge_waterfall(row: BridgeRow, limits: tuple[float, float], old: str, new: str) -> Chart:
+def bridge_waterfall(row: BridgeRow, scale: Scale, old: str, new: str) -> Chart:
     assert row.effects and row.old_full is not None and row.new_full is not None
     title = f"{row.metric}: the same outputs of {row.anchor} under two versions"
     start, end = (f"under {old}", row.old_full), (f"under {new}", row.new_full)
-    return waterfall(title, start, row.effects, row, end, covering(limits, row.old_full))
+    return waterfall(title, start, row.effects, row, end, covering(scale, row.old_full))
 
 
 def night_trend(nights: Sequence[NightResult], metric: str, scale: Scale) -> Chart:

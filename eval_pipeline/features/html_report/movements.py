@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.comparison.causes import tidy
 from eval_pipeline.core.contracts.cases import ALL
-from eval_pipeline.core.render.numbers import Scale, covering
+from eval_pipeline.core.render.numbers import covering, scale_of
 from eval_pipeline.core.render.svg import Chart
 from eval_pipeline.core.results.audit import TrendRow
 from eval_pipeline.core.results.scoring import CompareRow
@@ -54,7 +54,8 @@ def trend_chart(data: ReportData, metric: str, budget: SizeBudget) -> tuple[Char
         )
         for row, band in shown
     ]
-    title, scale = f"{metric} over time ({Scale(limits).unit}), with 95% intervals", Scale(limits)
+    scale = scale_of(data.contract, metric)
+    title = f"{metric} over time ({scale.unit}), with 95% intervals"
     return trend(title, points, bands, scale, systems), list({id(row): row for row, _ in shown}.values())
 
 
@@ -120,7 +121,7 @@ def waterfall(data: ReportData, metric: str) -> tuple[Chart | None, CompareRow] 
     start = f"baseline under {old}", before
     end = f"candidate under {movement.candidate.version}", row.candidate
     title = f"{metric}: from {movement.baseline.system} to {movement.candidate.system}"
-    scale = covering(movement.ranges[metric], before)
+    scale = covering(scale_of(movement, metric), before)
     lower = metric in movement.lower_is_better
     return charts.waterfall(title, start, row.effects, row, end, scale, lower_is_better=lower, redrawn=redrawn), row
 
@@ -131,6 +132,6 @@ def bridge_charts(step: Step) -> dict[str, Chart]:
     if bridge := step.bridge:
         for row in bridge.rows:
             if row.slice == ALL and row.effects and row.raw and row.metric not in by_metric:
-                limits = bridge.ranges[row.metric]
-                by_metric[row.metric] = charts.bridge_waterfall(row, limits, bridge.old_version, bridge.new_version)
+                scale = scale_of(bridge, row.metric)
+                by_metric[row.metric] = charts.bridge_waterfall(row, scale, bridge.old_version, bridge.new_version)
     return by_metric

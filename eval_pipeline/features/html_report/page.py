@@ -63,7 +63,7 @@ def _render(data: ReportData, budget: SizeBudget) -> Page:
     metrics = [
         {
             "name": name,
-            "scale": Scale(measured.range),
+            "scale": Scale(measured.range, measured.unit),
             "better": measured.better,
             "panel": panel_lines([one for one in (data.run.panels if data.run else ()) if one.metric == name]),
             "slices": slices.slice_table(data, name, budget),

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from eval_pipeline.core.render.document import Document
 from eval_pipeline.core.render.leaderboard import leaderboard_notes, rank_range, system_names
-from eval_pipeline.core.render.numbers import Scale, money
+from eval_pipeline.core.render.numbers import money, scale_of
 from eval_pipeline.core.render.svg import Axis, tag
 from eval_pipeline.core.results.leaderboard import RankRow
 from eval_pipeline.features.html_report.charts import tick_row, whisker
@@ -42,7 +42,7 @@ def rankings(data: ReportData, metric: str, budget: SizeBudget) -> list[Ranking]
             by_slice.setdefault(row.slice, []).append(row)
     if not by_slice:
         return []
-    names, scale = system_names(board), Scale(board.ranges[metric])
+    names, scale = system_names(board), scale_of(board, metric)
     where = f"All are in: eval-pipeline compare {board.suite}@{board.version} --json"
     most = MAX_ROWS // len(board.ranges) // len(names)
     tables = []

@@ -85,7 +85,7 @@ def slice_table(data: ReportData, metric: str, budget: SizeBudget) -> SliceTable
     if not data.run:
         return None
     grader, ranges = data.contract.metrics[metric], data.contract.ranges
-    scale, sign = Scale(grader.range), grader.sign
+    scale, sign = Scale(grader.range, grader.unit), grader.sign
     score_rows = {row.slice: row for row in data.run.rows if row.metric == metric}
     compared = {row.slice: row for row in data.rows if row.metric == metric and row.n}
     if isinstance(added := compared.get(ADDED), GateRow):  # a row of the gate alone, whose cases are in no one slice

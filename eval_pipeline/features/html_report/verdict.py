@@ -6,7 +6,7 @@ from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.project.decisions import Release
-from eval_pipeline.core.render.numbers import Scale
+from eval_pipeline.core.render.numbers import scale_of
 from eval_pipeline.core.render.replies import reply_notes
 from eval_pipeline.core.results.releases import ADDED, GateResult, GateRow
 from eval_pipeline.core.results.scoring import CompareRow
@@ -177,7 +177,7 @@ def tone_of(data: ReportData, row: CompareRow) -> str:
 
 
 def _movement(data: ReportData, row: GateRow) -> str:
-    tone, scale = tone_of(data, row), Scale(data.contract.ranges[row.metric])
+    tone, scale = tone_of(data, row), scale_of(data.contract, row.metric)
     if tone == "none":
         return row.why if row.delta is None else "no clear difference from the baseline"
     amount = "" if row.delta is None else f"{scale.amount(row.delta)} "
@@ -186,7 +186,7 @@ def _movement(data: ReportData, row: GateRow) -> str:
 
 def _scores(data: ReportData, metric: str) -> str:
     assert data.run
-    row, scale = next(row for row in data.run.rows if row.metric == metric), Scale(data.contract.ranges[metric])
+    row, scale = next(row for row in data.run.rows if row.metric == metric), scale_of(data.contract, metric)
     score = scale.score(row.estimate) or f"from {scale.interval(row.at_least, row.at_most)}"
     return f"scores {score}{'%' * scale.percent}" + f" on {metric}" * (len(data.contract.ranges) > 1)
 

@@ -89,6 +89,7 @@ def compare_logs(
         flip_count=flip_count,
         lower_is_better=[name for name, grader in new.graders.items() if grader.better == "lower"],
         ranges=diff.new.ranges,
+        units=diff.new.units,
         unknown=unknown,
         logs=[old.summary(), new.summary()],
         shared=len(shared),

@@ -265,6 +265,7 @@ class _SuiteImport:
             change_class=manifest.change_class,
             cases=manifest.cases,
             ranges=version.ranges,
+            units=version.units,
             changes=", ".join(dataset_changes(diff) + scorer_changes(diff)) if diff else "",
             new=new,
         )

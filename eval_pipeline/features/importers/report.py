@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, minute
+from eval_pipeline.core.render.numbers import PERCENT, Scale, minute, scales_of
 from eval_pipeline.core.results.importers import ImportedLog, ImportResult
 from eval_pipeline.core.results.scoring import LogRow, Total
 
@@ -44,7 +44,7 @@ def import_report(result: ImportResult) -> Document:
         lines = []
         for row in rows:
             if row.run:
-                scores = [_score(row, metric, Scale(version.ranges.get(metric, (0, 1)))) for metric in metrics]
+                scores = [_score(row, metric, scales_of(version).get(metric, PERCENT)) for metric in metrics]
                 state = "" if row.new else "already there"
                 lines.append((row.system or "", minute(row.time or ""), row.run, state, *scores))
         document += table(["system", "time (UTC)", "run", "", *metrics], lines, "llll" + "r" * len(metrics))

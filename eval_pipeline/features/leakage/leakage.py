@@ -186,6 +186,7 @@ class _Check:
             sources=list(map(_source_row, findings)),
             matches=matches,
             ranges=self.contract.ranges,
+            units=self.contract.units,
             notes=list(dict.fromkeys(note for source in findings for note in source.notes)),
         )
 

@@ -6,7 +6,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.render.document import Document, Heading, table
-from eval_pipeline.core.render.numbers import Scale
+from eval_pipeline.core.render.numbers import Scale, scale_of
 from eval_pipeline.core.results.leakage import KINDS, LeakageResult, LeakScore, Match
 
 MAX_MATCHES = 10
@@ -72,7 +72,7 @@ def _scores(result: LeakageResult) -> Document:
     rows = []
     whole = (row for row in result.scores if row.slice == "all")
     for (run, system, metric), group in groupby(whole, lambda row: (row.run, row.system, row.metric)):
-        parts, scale = {row.cases: row for row in group}, Scale(result.ranges[metric])
+        parts, scale = {row.cases: row for row in group}, scale_of(result, metric)
         shown = [cell(parts.get("all"), scale), cell(parts.get("clean"), scale), cell(parts.get("leaked"), scale)]
         rows.append([system, run, f"{metric}, {scale.unit}", *shown])
     sizes = [f"all {result.n:,}", f"clean {result.n - result.leaked:,}", f"leaked {result.leaked:,}"]

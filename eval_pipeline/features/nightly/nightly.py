@@ -104,6 +104,7 @@ def nightly(
         drift=drift,
         unchecked_judges=unchecked,
         ranges=(upcoming.ranges if upcoming else {}) | active.ranges,
+        units=(upcoming.units if upcoming else {}) | active.units,
         commit=target.git_state[0],
         bundle=None,
         unfinished=recorder.unfinished or any(row.delta is None for row in drift),

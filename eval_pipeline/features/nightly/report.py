@@ -2,7 +2,7 @@
 
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.render.document import Document, Heading, paragraph, sentence, table
-from eval_pipeline.core.render.numbers import Scale, calls_made, minute, spending_lines
+from eval_pipeline.core.render.numbers import calls_made, minute, scale_of, spending_lines
 from eval_pipeline.core.results.nightly import NightResult
 
 
@@ -11,7 +11,7 @@ def findings(night: NightResult) -> dict[str, str]:
     by_kind = {}
     for drift in night.drift:
         if drift.drifted:
-            scale, served = Scale(night.ranges[drift.metric]), ""
+            scale, served = scale_of(night, drift.metric), ""
             if drift.served_before and drift.served_now and drift.served_before != drift.served_now:
                 served = f" Its served model went from {some(drift.served_before)} to {some(drift.served_now)}."
             shift = scale.change(drift.delta) or "otherwise"
@@ -23,7 +23,7 @@ def findings(night: NightResult) -> dict[str, str]:
         if failed := [row for row in gate.obstacles if row.verdict == "fail"]:
             rows = []
             for row in failed:
-                change = Scale(night.ranges[row.metric]).change(row.delta) or "bounded"
+                change = scale_of(night, row.metric).change(row.delta) or "bounded"
                 rows.append(f"{row.metric} on {row.slice}, {row.why} ({change})")
             steady = night.drift and not (night.drifted or night.unfinished or night.unchecked)
             cause = " The judges show no drift, so the system has moved." if steady else ""
@@ -36,13 +36,13 @@ def night_report(night: NightResult) -> Document:
     verdicts = {gate.run: gate.verdict for gate in night.gates}
     scores = []
     for row in sorted(night.rows, key=lambda row: (row.system, row.metric)):
-        scale = Scale(night.ranges[row.metric])
+        scale = scale_of(night, row.metric)
         version = f"{row.version} (next)" if row.version == night.next_version else row.version
         figures = scale.score(row.estimate) or "unscored", scale.interval(row.lower, row.upper)
         scores.append((row.system, row.metric, version, *figures, verdicts.get(row.run, "")))
     drift = []
     for check in night.drift:
-        scale = Scale(night.ranges[check.metric])
+        scale = scale_of(night, check.metric)
         shift = scale.change(check.delta), scale.change_interval(check.lower, check.upper)
         state = "DRIFT" if check.drifted else "NOT CHECKED" if check.delta is None else "steady"
         drift.append((check.metric, f"{check.n:,}", f"{check.changed:,}", *shift, state))

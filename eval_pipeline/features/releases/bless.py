@@ -115,6 +115,7 @@ def bless(
         with_outputs=with_outputs,
         rows=record.rows,
         ranges=contract.ranges,
+        units=contract.units,
         notes=notes,
     )
 

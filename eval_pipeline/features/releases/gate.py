@@ -20,6 +20,7 @@ from eval_pipeline.core.results.releases import Attempt, GateResult, GateRow
 from eval_pipeline.core.runs.carried_run import CarriedRun, baseline_run
 from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
 from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.measurements import at_baseline_prices
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.store.records import RunHead
 from eval_pipeline.core.systems.kinds.registry import kind_of
@@ -86,6 +87,7 @@ def gate_run(history: History, candidate: LoadedRun, most_flips: int, *, alone: 
         unscored=_unscored(candidate),
         system_errors=system_errors(run),
         ranges=active.ranges,
+        units=active.units,
         notes=_notes(suite, active, run),
         newest_approved=suite.pending[-1].version if suite.pending else None,
     )
@@ -133,7 +135,7 @@ class _Gate:
     def __init__(self, history: History, candidate: LoadedRun) -> None:
         self._history, self._suite, self._as_run = history, history.suite, candidate
         self.active = self._suite.load(self._suite.active)
-        self.candidate = candidate.under(self.active)
+        self.candidate = at_baseline_prices(candidate).under(self.active)
         self.exposures = self._suite.decisions.all(Exposure)
         self.exposed = exposed_cases(self.active.cases, self.exposures) if self.exposures else None
 

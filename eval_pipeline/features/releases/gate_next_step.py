@@ -55,6 +55,7 @@ class NextStep:
         if self._candidate.suite.is_holdout:
             return "Fix the cause, and run it again."
         where = f" --slice {argument(row.slice)}" * (row.slice not in (ALL, ADDED))
+        where += f" --metric {argument(row.metric)}" * (row.metric in result.units)
         if (
             row.cause == "drop"
             and self._baseline.run.fingerprint == self._candidate.run.fingerprint

@@ -27,7 +27,8 @@ def gate_power(spec: SuiteSpec, cases: Cases) -> GatePower:
     # With one draw, the claim `suite` has only the population's interval to go by.
     suite_draws = spec.gate.most_draws if spec.gate.claim == "suite" and spec.gate.most_draws > 1 else None
     rows, population_chance = [], 1.0
-    for metric in spec.all_metrics:
+    # The chance on a measurement depends on its noise, which no suite tells.
+    for metric in (name for name, metric in spec.all_metrics.items() if not metric.unit):
         for name, families in zip(names, sizes.tolist(), strict=True):
             if not (rule := row_limits(spec, metric, name)).required:
                 continue

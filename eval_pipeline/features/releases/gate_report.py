@@ -6,7 +6,7 @@ from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.render.comparison import SHOWN_FLIPS, flips
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, baseline_score, minute
+from eval_pipeline.core.render.numbers import Scale, baseline_score, minute, scales_of
 from eval_pipeline.core.render.replies import reply_notes
 from eval_pipeline.core.results.releases import ADDED, Attempt, GateResult, GateRow
 
@@ -38,7 +38,7 @@ def gate_report(result: GateResult, most_flips: int = SHOWN_FLIPS) -> Document:
     lines += reply_notes(result.rows)
     lines += [*result.notes, *filter(None, [result.next_step])]
     document += paragraph([_one_line(line) for line in lines])
-    document += gate_tables(result.rows, result.ranges) + attempts_table(result.attempts)
+    document += gate_tables(result.rows, scales_of(result)) + attempts_table(result.attempts)
     return document + flips(msgspec.structs.replace(result, flips=result.flips[:most_flips]))
 
 
@@ -98,10 +98,9 @@ def _obstacle(row: GateRow, several: bool) -> str:
     return f"{f'{row.metric} on ' * several}{row.slice}: {row.why}{cases}{stop}{waived}"
 
 
-def gate_tables(rows: list[GateRow], ranges: dict[str, tuple[float, float]]) -> Document:
+def gate_tables(rows: list[GateRow], scales: dict[str, Scale]) -> Document:
     document: Document = []
-    for metric, limits in ranges.items():
-        scale = Scale(limits)
+    for metric, scale in scales.items():
         lines = [
             (
                 *(row.slice, shown_verdict(row), shown_label(row), f"{row.n:,}"),

@@ -123,6 +123,7 @@ class _Metric:
         self._contracts, self._metric, self._sign = evidence.comparison.contracts, evidence.metric, evidence.sign
         self._scores = evidence.candidate.mean
         self._unscored = self._contracts.new_full.tally(~self._scores.known)
+        self._scale, self._word = Scale(self._metric.range, self._metric.unit), "rise" if self._metric.unit else "drop"
         self._redraws = redraws and not evidence.candidate.exact
 
     def rows(self, rules: list[Limits]) -> list[GateRow]:
@@ -200,7 +201,7 @@ class _Metric:
             findings += self._drop(index, change, rule, whole)
         elif comparable and rule.required:
             findings.append(_Finding("inconclusive", "none of its cases has been run", is_noise=True))
-        no_finding = _Finding("pass", "no drop was shown")
+        no_finding = _Finding("pass", f"no {self._word} was shown")
         verdict, why, cause, is_noise = min(findings, key=lambda f: WORST_FIRST.index(f.verdict), default=no_finding)
         if verdict == "fail" and rule.action == "review":
             verdict, why = "inconclusive", f"{why}; a person must review it"
@@ -209,9 +210,9 @@ class _Metric:
             verdict = "not_comparable"
             why = "a bridged estimate cannot gate; restate the baseline" if row.label == "bridged" else row.reason
         elif verdict == "pass" and rule.required and self._coverage.tier != "partial":
-            why = f"any drop is within the {_allowance(rule)}"
+            why = f"any {self._word} is within the {_allowance(rule)}"
         elif verdict == "pass" and row.delta is not None and row.delta * self._sign < -rule.allowed - _SLACK:
-            drop = Scale(self._metric.range).amount(row.delta)
+            drop = self._scale.amount(row.delta)
             verdict, why = "inconclusive", f"it is {drop} worse, beyond the {_allowance(rule)}, but does not block"
         spent = verdict == "pass" and rule.budget and row.delta is not None and row.delta * self._sign < 0
         gate_row = GateRow(
@@ -242,22 +243,26 @@ class _Metric:
     def _drop(self, index: int, change: Change, rule: Limits, whole: bool) -> list[_Finding]:
         evidence, allowed = self._evidence, rule.allowed
         on_any_cases = evidence.population_change(index, self._level).better
-        if on_any_cases < 0 and evidence.population_change(index, self._level_of_any).better < -rule.budget:
-            return [_Finding("fail", "a proven drop" + " beyond its budget" * bool(rule.budget), "drop")]
+        # Nearly any edit moves a measurement a little, so there a proven change must also reach the margin.
+        matters = not self._metric.unit or change.at_best <= _SLACK - allowed
+        if matters and on_any_cases < 0 and evidence.population_change(index, self._level_of_any).better < -rule.budget:
+            return [_Finding("fail", f"a proven {self._word}" + " beyond its budget" * bool(rule.budget), "drop")]
         if self._coverage.tier == "partial":
             return []
         is_beyond = rule.required and evidence.claim == "suite" and whole and change.at_best <= _SLACK - allowed
         if is_beyond and evidence.change(index, self._level_of_required, whole=True).better < -rule.budget:
-            return [_Finding("fail", f"a drop on these cases that reaches the {_allowance(rule)}", "drop")]
+            return [_Finding("fail", f"a {self._word} on these cases that reaches the {_allowance(rule)}", "drop")]
         if on_any_cases < -allowed:
-            why = f"a drop beyond the {_allowance(rule)} is likely, though not proven among this many rows"
+            why = f"a {self._word} beyond the {_allowance(rule)} is likely, though not proven among this many rows"
             return [_Finding("inconclusive", why, "interval", is_noise=True)]
         if rule.required and change.worse <= _SLACK - allowed:
             cause = "unscored cases leave room for" if self._unscored[index] else "the interval leaves room for"
             if bounded := int(evidence.bounded[index]):
                 cause = f"with the baseline at its best on {counted(bounded, 'changed case')}, {cause}"
             return [
-                _Finding("inconclusive", f"{cause} a drop beyond the {_allowance(rule)}", "interval", is_noise=True)
+                _Finding(
+                    "inconclusive", f"{cause} a {self._word} beyond the {_allowance(rule)}", "interval", is_noise=True
+                )
             ]
         return []
 
@@ -285,7 +290,7 @@ class _Metric:
         may_move, least_reach = self._evidence.after_more_draws(index, change)
         can_pass = change.at_worst + may_move - least_reach > -rule.allowed
         can_fail = change.at_best - may_move + least_reach < -rule.budget
-        if change.method:
+        if change.method or self._metric.unit:
             can_fail &= change.at_best - may_move <= -rule.allowed
         return can_pass or can_fail
 
@@ -298,7 +303,8 @@ class _Metric:
             _, better = self._evidence.signed(*self._score(members, cases, whole, self._level_of_any))
         if better < floor:
             side = "under" if self._sign > 0 else "over"
-            return [_Finding("fail", f"the score is {side} its limit of {rule.minimum:g}", "minimum")]
+            limit = self._scale.score(rule.minimum) if self._metric.unit else f"{rule.minimum:g}"
+            return [_Finding("fail", f"the score is {side} its limit of {limit}", "minimum")]
         if worse >= floor or self._coverage.tier == "partial":
             return []
         cause = "unscored cases" if whole else "the cases that were not run"

@@ -3,7 +3,7 @@
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.render.numbers import Scale
+from eval_pipeline.core.render.numbers import Scale, ratio_note, scale_of
 from eval_pipeline.core.results.releases import CarriedBaseline, GateResult, GateRow
 
 NOT_COMPARABLE = "The candidate and the baseline were not measured with the same ruler."
@@ -62,10 +62,15 @@ class GateWording:
         return -min((limit or 0) * self._sign(row) for limit in limits)
 
     def _scale(self, row: GateRow) -> Scale:
-        return Scale(self._result.ranges[row.metric])
+        return scale_of(self._result, row.metric)
+
+    def _word(self, row: GateRow) -> str:
+        return "rise" if row.metric in self._result.units else "drop"
 
     def _allowed(self, row: GateRow) -> str:
         scale, allowed = self._scale(row), max(row.margin, row.budget)
+        if scale.symbol:
+            return f"{scale.score(allowed)} is allowed"
         return (
             f"{allowed * 100:g} {'is' if allowed == 0.01 else 'are'} allowed"
             if scale.percent
@@ -91,21 +96,23 @@ class GateWording:
     def _pass(self) -> str:
         rows = [row for row in self._result.rows if row.slice == ALL]
         row = max(rows, key=lambda row: (row.required, self._largest_drop(row) / max(row.margin, row.budget)))
-        drop, scale = self._largest_drop(row), self._scale(row)
+        drop, scale, word = self._largest_drop(row), self._scale(row), self._word(row)
         of = f" in {subject}" if (subject := self._subject(row)) else ""
-        opening, bound = "No worse", f"any drop{of} is under {scale.amount(drop)}, and {self._allowed(row)}"
+        opening, bound = "No worse", f"any {word}{of} is under {scale.amount(drop)}, and {self._allowed(row)}"
         if drop <= 0:
-            bound = f"there is no drop{of}"
+            bound = f"there is no {word}{of}"
         elif row.method == "exact":
             how = "at most" if row.bounded else "exactly"
-            opening, bound = "Close enough", f"the drop{of} is {how} {scale.amount(drop)}, and {self._allowed(row)}"
+            opening, bound = "Close enough", f"the {word}{of} is {how} {scale.amount(drop)}, and {self._allowed(row)}"
         elif all((limit or 0) * self._sign(row) < 0 for limit in (row.lower, row.upper)):
             opening = "Close enough"  # it is surely worse
         summary = f"{opening} {self._scope(row)}: {bound}."
         if row.population_lower is not None:
             beyond = self._largest_drop(row, beyond=True)
             doubt = (
-                f"a drop of up to {scale.amount(beyond)} is not ruled out" if beyond > 0 else "a drop is ruled out too"
+                f"a {word} of up to {scale.amount(beyond)} is not ruled out"
+                if beyond > 0
+                else f"a {word} is ruled out too"
             )
             summary += f" Beyond these {counted(row.n, 'case')}, {doubt}."
         if row.added:
@@ -115,7 +122,7 @@ class GateWording:
     def _change(self, row: GateRow) -> str:
         scale = self._scale(row)
         interval = "" if row.method == "exact" else f" ({scale.change_interval(row.lower, row.upper)})"
-        return f"{scale.change(row.delta)}{' points' * scale.percent}{interval}"
+        return f"{scale.change(row.delta)}{' points' * scale.percent}{interval}{ratio_note(row, 'to')}"
 
     def _fail(self, row: GateRow) -> str:
         subject = self._subject(row) or "the score"
@@ -124,7 +131,7 @@ class GateWording:
         if row.delta is None:  # some scores are unknown, which the interval allows for
             scale = self._scale(row)
             change = f"between {scale.change(row.lower)} and {scale.change(row.upper)}{' points' * scale.percent}"
-            return f"Worse {self._scope(row)}: {subject} changed by {change}. A proven drop fails."
+            return f"Worse {self._scope(row)}: {subject} changed by {change}. A proven {self._word(row)} fails."
         is_small = abs(row.delta) < max(row.margin, row.budget)
         rule = "A proven drop fails, even within the margin" if is_small else f"Only {self._allowed(row)}"
         return f"Worse {self._scope(row)}: {subject} changed by {self._change(row)}. {rule}."
@@ -136,6 +143,6 @@ class GateWording:
         leaning = "leaning worse" if row.delta * self._sign(row) < 0 else "not leaning worse"
         drop = self._scale(row).amount(self._largest_drop(row))
         return (
-            f"Undecided {self._scope(row)}, and {leaning}: {subject} changed by {self._change(row)}. A drop of up to "
-            f"{drop} is not ruled out, and {self._allowed(row)}."
+            f"Undecided {self._scope(row)}, and {leaning}: {subject} changed by {self._change(row)}. "
+            f"A {self._word(row)} of up to {drop} is not ruled out, and {self._allowed(row)}."
         )

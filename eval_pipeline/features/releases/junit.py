@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from eval_pipeline.core.common.text import printable
-from eval_pipeline.core.render.numbers import Scale
+from eval_pipeline.core.render.numbers import scale_of
 from eval_pipeline.core.results.audit import CheckResult
 from eval_pipeline.core.results.releases import GateResult
 from eval_pipeline.features.releases.gate_report import gaps_line
@@ -48,7 +48,7 @@ def gates_junit(gates: dict[str, GateResult]) -> str:
 def _gate_cases(result: GateResult, group: str) -> list[Case]:
     cases: list[Case] = []
     for row in result.rows:
-        scale = Scale(result.ranges[row.metric])
+        scale = scale_of(result, row.metric)
         message = f"{row.verdict}: {row.why}" + f", {row.unscored:,} of {row.n:,} unscored" * bool(row.unscored)
         if row.label in ("direct", "restated"):
             figures = scale.change(row.delta), scale.change_interval(row.lower, row.upper)

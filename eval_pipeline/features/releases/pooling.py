@@ -15,6 +15,7 @@ from eval_pipeline.core.contracts.thresholds import limits_by_slice
 from eval_pipeline.core.results.case_scores import Bounds
 from eval_pipeline.core.runs.draws import RESUME_WITHIN
 from eval_pipeline.core.runs.history import CountedDraw, History, LoadedRun
+from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.runs.redraws import scores_drawn, served_the_same
 from eval_pipeline.core.stats.draws import DrawScores
 from eval_pipeline.core.stats.intervals import Groups
@@ -42,7 +43,7 @@ def own_further_draws(history: History, first: LoadedRun) -> list[CountedDraw]:
     """The draws that `run --gate` or `bless` made after this run's."""
     draws = []
     for head in history.further(first.run).values():
-        loaded = history.load(head, first.contract)
+        loaded = at_prices(history.load(head, first.contract), first.run.prices)
         if served_the_same(loaded.run, first.run):
             cut_short = head.unscored > _MOST_UNSCORED * len(loaded.chosen)
             draws.append(CountedDraw(head.id, scores_drawn(loaded, without_unscored=cut_short), cut_short))
@@ -59,7 +60,7 @@ def pool_draws(history: History, candidate: LoadedRun, baseline_draw: str) -> Po
         if room <= 0:
             pool.settled.add(head.draw)
             continue
-        other = history.load(head, contract)
+        other = at_prices(history.load(head, contract), run.prices)
         if not (standing := _standing(candidate, other)):
             continue
         draws = _all_draws(history, other)
@@ -130,7 +131,8 @@ def _all_draws(history: History, first: LoadedRun) -> list[CountedDraw]:
     """Another run's draws. An outage in one says nothing of the system, and so neither helps nor harms."""
     # First draws share the stored verdicts on equal outputs, so they would hide a judge's noise.
     shares_verdicts = any(grader.scored_by == "model" for grader in first.contract.spec.graders.values())
-    further = (history.load(head, first.contract) for head in history.further(first.run).values())
+    heads = history.further(first.run).values()
+    further = (at_prices(history.load(head, first.contract), first.run.prices) for head in heads)
     return [
         CountedDraw(
             loaded.run.id,
@@ -164,7 +166,9 @@ def _side_by_side(contract: Contract, draws: Sequence[Scores], others: Sequence[
 
 def _is_only_worse(sides: list[_Sides]) -> bool:
     """Whether some case is worse and none is better. Noise moves cases both ways, and a fix one."""
-    by_case = np.concatenate([(these.low - others.low) * metric.sign for metric, _, these, others in sides])
+    by_case = np.concatenate(
+        [(these.low - others.low) * metric.sign for metric, _, these, others in sides if not metric.unit]
+    )
     return bool((by_case < 0).any() and not (by_case > 0).any())
 
 
@@ -193,6 +197,8 @@ def _beyond_noise(sides: list[_Sides]) -> tuple[bool, bool]:
     worse = better = False
     for metric, groups, these, others in sides:
         change = metric.estimator.difference(groups, these, others, level)
-        fell, rose = bool((change.upper < 0).any()), bool((change.lower > 0).any())
+        # A measurement drifts a little between draws of one system.
+        drift = metric.default_margin * metric.estimator.value(groups, others) if metric.unit else 0
+        fell, rose = bool((change.upper < -drift).any()), bool((change.lower > drift).any())
         worse, better = worse or (fell, rose)[metric.sign < 0], better or (rose, fell)[metric.sign < 0]
     return worse, better

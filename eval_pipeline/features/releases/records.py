@@ -165,6 +165,8 @@ def categories(loaded: LoadedRun) -> list[Category]:
     errors = {(row.metric, row.slice): row.system_error for row in loaded.rows}
     counts = []
     for metric, measured in contract.metrics.items():
+        if measured.unit:  # no case passes or fails on it
+            continue
         scores = loaded.scores(metric).values
         passed = groups.tally(scores == measured.best).tolist()
         unscored = groups.tally(np.isnan(scores)).tolist()

@@ -18,6 +18,7 @@ from eval_pipeline.core.project.error_redaction import showing_errors
 from eval_pipeline.core.project.project import Project, Where
 from eval_pipeline.core.results.releases import ADDED, GateRow, ReleaseResult, WaiveResult
 from eval_pipeline.core.runs.history import History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.measurements import at_baseline_prices
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.tables.reader import read_table
 from eval_pipeline.features.calibration.review_status import reviewed_disagreements
@@ -122,7 +123,7 @@ def release(
             fingerprint=contract.manifest.fingerprint,
             components=contract.manifest.components,
             settings=contract.manifest.settings,
-            candidate=commit_run(candidate, gated.further),
+            candidate=commit_run(at_baseline_prices(candidate), gated.further),
             baseline=suite.baseline,
             activation=next(iter(suite.activation_heads), None),
             rows=gate.rows,

@@ -7,10 +7,11 @@ import msgspec
 from eval_pipeline.core.common.cells import encode_value
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.project.abridged_tables import omission
 from eval_pipeline.core.project.decisions import CommittedRun, Release, Waiver
 from eval_pipeline.core.render.document import Document, Heading, facts, table
-from eval_pipeline.core.render.numbers import minute
+from eval_pipeline.core.render.numbers import Scale, minute, scales_of
 from eval_pipeline.core.results.releases import ActivateResult, BlessResult, WaiveResult
 from eval_pipeline.core.runs.report import score_tables
 from eval_pipeline.features.bridges.report import bridge_report
@@ -69,7 +70,7 @@ def bless_report(result: BlessResult) -> Document:
         Heading(f"The {'provisional ' * result.provisional}baseline of {result.suite} is now {result.name}"),
         f"{result.run} under {result.version}, {_commit(result.commit)}, {when}."
         + f" Its noise was measured in {result.draws} draws; the table shows the first." * (result.draws > 1),
-        *score_tables(result.rows, result.ranges),
+        *score_tables(result.rows, scales_of(result)),
         "\n".join(
             [f"Commit {result.path}{', which now holds its outputs' * result.with_outputs}.", *(result.notes or [step])]
         ),
@@ -120,7 +121,7 @@ def release_report(record: dict[str, Any]) -> Document:
         ("reviewed", f"and {more:,} more, in the record" if (more := len(reviewed) - _MOST_REVIEWED) > 0 else ""),
         *(("note", note) for note in release.notes),
     ]
-    ranges = {name: tuple(grader.get("range", (0, 1))) for name, grader in release.settings["graders"].items()}
+    metrics = msgspec.convert(release.settings, SuiteSpec).all_metrics
     counts = [
         (
             c.metric,
@@ -134,7 +135,7 @@ def release_report(record: dict[str, Any]) -> Document:
     return [
         Heading(f"{release.name}: {release.decision.upper()}"),
         *facts(about),
-        *gate_tables(release.rows, ranges),
+        *gate_tables(release.rows, {name: Scale(one.range, one.unit) for name, one in metrics.items()}),
         *table(["metric", "slice", "passed", "failed", "of which errors", "unscored"], counts, "llrrrr"),
         *attempts_table(release.attempts),
         *_more_rows(release),

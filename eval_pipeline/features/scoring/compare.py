@@ -17,6 +17,7 @@ from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
 from eval_pipeline.core.runs.costs import Costs
 from eval_pipeline.core.runs.history import RUN_ID, History, LoadedRun, suite_of_run
 from eval_pipeline.core.runs.leaderboard import Selection, leaderboard, suite_leaderboard
+from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.core.tables.formats import FORMATS
 
 _SCORES_ONLY = "The baseline came with git, which brings its scores and not its outputs."
@@ -91,12 +92,13 @@ def compare(
     history = History(suite_of_run(repository, str(baseline)))
     old, new = _different_runs(history, [str(baseline), str(candidate)])
     carried = carried_in_place_of(old, new.contract)
-    result = Pair(history, carried or old, new).result(flips)
+    costs = Costs([old, new])
+    before, after = at_one_price([carried or old, new], costs)
+    result = Pair(history, before, after).result(flips)
     if carried:
         result.baseline, result.carried_from, result.notes = side(old), carried.carried_from, carried_notes([carried])
         if changes := dataset_changes(history.suite.diff(old.contract, new.contract)):
             result.differs.insert(0, Differs(what="dataset", detail=", ".join(changes)))
-    costs = Costs([old, new])
     (result.baseline_cost, result.candidate_cost), result.prices = costs.of_runs, costs.prices
     result.notes += [_SCORES_ONLY] * (not (old.has_outputs and new.has_outputs)) + history.suite.draft_notes
     return result

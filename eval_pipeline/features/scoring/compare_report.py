@@ -3,7 +3,15 @@
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.comparison import flips, legend
 from eval_pipeline.core.render.document import MOST_ROWS, Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, baseline_score, covering, price_lines, run_cost
+from eval_pipeline.core.render.numbers import (
+    Scale,
+    baseline_score,
+    covering,
+    price_lines,
+    ratio_note,
+    run_cost,
+    scale_of,
+)
 from eval_pipeline.core.render.replies import reply_notes
 from eval_pipeline.core.results.scoring import (
     CompareResult,
@@ -35,9 +43,9 @@ def compare_report(result: CompareResult) -> Document:
     if result.logs and differs and all(what == "system" for what, _ in differs):
         document.append("The cases, references and scorers are the same, as far as the logs show.")
     document += [Heading("What is unknown"), "\n".join(result.unknown)] if result.unknown else []
-    for metric, limits in result.ranges.items():
+    for metric in result.ranges:
         rows = [row for row in result.rows if row.metric == metric]
-        scale = covering(limits, *(row.baseline for row in rows))
+        scale = covering(scale_of(result, metric), *(row.baseline for row in rows))
         document += [Heading(f"{metric}: {verdict(rows[0], scale, metric in result.lower_is_better)}")]
         document += split(rows[0], result, scale) + _compared_slices(rows, scale, bool(result.carried_from))
         if result.logs and rows[0].improved is not None:
@@ -78,7 +86,7 @@ def verdict(row: CompareRow, scale: Scale, lower_is_better: bool) -> str:
     if row.lower <= 0 <= row.upper:
         return f"no clear difference between the systems: {scale.change(row.delta)} ({interval})."
     direction = "better" if (row.delta > 0) != lower_is_better else "worse"
-    return f"the candidate is {scale.amount(row.delta)} {direction} ({interval})."
+    return f"the candidate is {scale.amount(row.delta)} {direction} ({interval}){ratio_note(row, 'at')}."
 
 
 def split(row: CompareRow, result: CompareResult, scale: Scale) -> Document:

@@ -1,6 +1,7 @@
 """The list of the kinds of metric."""
 
 from eval_pipeline.core.contracts.metric_kinds.majority import Majority
+from eval_pipeline.core.contracts.metric_kinds.measured import Mean, Quantile
 from eval_pipeline.core.contracts.metric_kinds.pass_k import PassAllK, PassAtK
 
-AnyMetric = PassAtK | PassAllK | Majority
+AnyMetric = PassAtK | PassAllK | Majority | Mean | Quantile

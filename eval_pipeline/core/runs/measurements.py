@@ -1,0 +1,148 @@
+"""The scores of the metrics that measure a system: each output's seconds, cost, tokens or turns.
+
+Cost is worked out from the stored tokens. A run keeps the prices that it used, and is costed again at another run's
+before the two are compared.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from eval_pipeline.core.calls.price_list import ListedPrice
+from eval_pipeline.core.common import cells
+from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.comparison.scores import SliceScores
+from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.endpoints import Price
+from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
+from eval_pipeline.core.contracts.metrics import Metric
+from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Floats, Grades, pick
+from eval_pipeline.core.runs.costs import Costs, call_costs, own_price, spec_of, usage_by_slot
+from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
+from eval_pipeline.core.systems.outputs import Outputs
+from eval_pipeline.core.systems.system import SystemSpec
+
+Prices = dict[str, dict[str, Any]]  # each model's rates, as a run stores them
+
+
+def measured_metrics(contract: Contract) -> list[MeasuredMetric]:
+    return [metric for metric in contract.metrics.values() if isinstance(metric, MeasuredMetric)]
+
+
+def is_cost(metric: Metric) -> bool:
+    return isinstance(metric, MeasuredMetric) and metric.settings.of == "cost"
+
+
+class Measurements:
+    """Of one draw's outputs. `usage` has the stored row of each slot, and nulls where there is none."""
+
+    def __init__(self, system: str, spec: SystemSpec, outputs: Outputs, usage: pa.Table, prices: Prices) -> None:
+        """A model that `prices` lacks has the system's own price."""
+        self._system, self._spec, self._outputs, self._usage, self._given = system, spec, outputs, usage, prices
+        self.prices: Prices = {}  # those that were used
+
+    @classmethod
+    def of(cls, loaded: LoadedRun, prices: Prices) -> "Measurements":
+        run = loaded.run
+        return cls(run.system, spec_of(loaded.draw), loaded.outputs, usage_by_slot(loaded), run.prices | prices)
+
+    def grades(self, metric: MeasuredMetric, timeout: float) -> Grades:
+        """A failed call counts as at least `on_error`. For seconds that is the time-out, and others have no default."""
+        of, outputs = metric.settings.of, self._outputs
+        is_stored = cells.mask(cells.column_of(self._usage, "timed_out").is_valid())
+        failed, amounts = is_stored & (outputs.status == SYSTEM_ERROR), self._amounts(of)
+        least = metric.settings.on_error or (timeout if of == "seconds" else None)
+        amounts = np.where(failed, np.fmax(amounts, least) if least else np.nan, np.where(is_stored, amounts, np.nan))
+        unknown = np.isnan(amounts)
+        reasons = [
+            self._why_unknown(of),
+            f"the system failed, so what an answer takes is unknown. Say what a failure counts as with "
+            f"`metrics.{metric.name}.on_error`",
+        ]
+        own = pick(cells.texts(reasons), np.where(unknown & is_stored, failed, -1))
+        status = np.select([unknown, failed], [MISSING, SYSTEM_ERROR], SCORED).astype(np.int8)
+        return Grades(amounts, status, pc.coalesce(own, outputs.reason))
+
+    def _amounts(self, of: str) -> Floats:
+        if of == "cost":
+            return call_costs(self._system, self._spec, self._usage, self._price)
+        column = self._usage[of]
+        return np.asarray(column.fill_null(1) if of == "turns" and not self._spec.is_recorded else column, np.float64)
+
+    def _price(self, key: str, model: str | None) -> Price | None:
+        price = msgspec.convert(self._given[key], ListedPrice) if key in self._given else own_price(self._spec, model)
+        if price:
+            self.prices[key] = _rates(price)
+        return price
+
+    def _why_unknown(self, of: str) -> str:
+        if self._spec.is_recorded:
+            return f"the recorded outputs have no {of}. Name its column with `measurements: {{{of}: COLUMN}}`"
+        remedy = "A Python system returns them in `usage`, and an `http` system names their paths"
+        if of == "cost":
+            return "its cost is unknown. That takes token counts and a `price`, or a `cost` in a function's `usage`"
+        return f"the reply has no count of {of}. {remedy}"
+
+
+def _rates(price: Price) -> dict[str, Any]:
+    """Without its source, so that equal prices are equal."""
+    rates = {name: value for name, value in msgspec.structs.asdict(price).items() if value}
+    if isinstance(price, ListedPrice) and price.long:
+        rates["long"] = _rates(price.long)
+    return {name: value for name, value in rates.items() if name != "source"}
+
+
+def priced_apart(prices: Prices, others: Prices) -> list[str]:
+    """The models that have another price in each."""
+    return [model for model, rates in prices.items() if others.get(model, rates) != rates]
+
+
+def at_prices(loaded: LoadedRun, prices: Prices) -> LoadedRun:
+    """The run with its costs at these prices. It stays as it is where its tokens are out of reach."""
+    if isinstance(loaded, BaselineRun) or not priced_apart(loaded.run.prices, prices):
+        return loaded
+    with suppress(EvalError, OSError):  # a holdout's outputs may be sealed
+        contract, measurements = loaded.contract, Measurements.of(loaded, prices)
+        costs = {
+            metric.name: measurements.grades(metric, contract.spec.runner.timeout)
+            for metric in measured_metrics(contract)
+            if is_cost(metric)
+        }
+        rows = {(row.metric, row.slice): row for row in SliceScores(contract, loaded.chosen).rows(costs)}
+        figures = ("estimate", "lower", "upper", "at_least", "at_most")
+        priced = copy(loaded)
+        priced.rows = [
+            replace(row, **{name: getattr(new, name) for name in figures})
+            if (new := rows.get((row.metric, row.slice)))
+            else row
+            for row in loaded.rows
+        ]
+        priced.run = replace(loaded.run, rows=priced.rows, prices=measurements.prices)
+        priced.grades = loaded.grades | costs
+        priced.slot_scores = {metric: grades.score for metric, grades in priced.grades.items()}
+        return priced
+    return loaded
+
+
+def at_baseline_prices(loaded: LoadedRun) -> LoadedRun:
+    """The gate keeps the baseline's prices until the next `bless`, so that no price can change a verdict."""
+    baseline = loaded.suite.baseline
+    return at_prices(loaded, baseline.measured.run.prices) if baseline else loaded
+
+
+def at_one_price(runs: Sequence[LoadedRun], costs: Costs | None = None) -> list[LoadedRun]:
+    """At today's prices or else the newest run's, except that a run which only git has keeps its own."""
+    prices: Prices = {}
+    for loaded in sorted(runs, key=lambda loaded: loaded.run.order):
+        prices |= loaded.run.prices
+    prices |= {key: _rates(price) for key, price in costs.by_key.items()} if costs else {}
+    for loaded in (loaded for loaded in runs if isinstance(loaded, BaselineRun)):
+        prices |= loaded.run.prices
+    return [at_prices(loaded, prices) for loaded in runs]

@@ -1,0 +1,268 @@
+"""Means and quantiles of amounts that have no upper end, such as seconds or cost. Two of them compare as a ratio.
+
+An interval allows for what the sample has missed, which a range would otherwise limit. Here the sample's own sizes set
+that limit. docs/statistics.md has the formulas, and benchmarks/measurements.py the simulation behind the constants.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from eval_pipeline.core.results.case_scores import UNBOUNDED, Bounds, Floats, Mask, capped
+from eval_pipeline.core.stats.draws import DrawScores, SuiteDifference
+from eval_pipeline.core.stats.estimator import Estimator, Term
+from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, reach
+
+_UNSEEN_TIMES_MEAN, _UNSEEN_TIMES_LARGEST = 11, 2  # how large a case that the sample has missed may be
+_LEAST_ROOM = 0.5  # how far a missed case may move a ratio, even where all others agree
+_LEAST_UNIT = 1e-9  # so that a baseline of 0 has a margin, within which another 0 passes
+
+
+def _over(amounts: Floats, wholes: Floats) -> Floats:
+    return np.asarray(np.divide(amounts, wholes, out=np.zeros(len(amounts)), where=wholes > 0))
+
+
+def _z(level: float) -> float:
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def _has_one_family(groups: Groups) -> Mask:
+    return np.asarray(groups.effective_families < 1 + 1e-12)
+
+
+def _exact(entries: Floats, groups: Groups) -> Linear:
+    return Linear(Bounds(entries, entries), np.ones(groups.count))
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The terms of one sign in a contrast, with their unscored cases at one end."""
+
+    groups: Groups
+    terms: list[Term]
+
+    @classmethod
+    def of(cls, groups: Groups, terms: Sequence[Term], sign: int, *, high: bool) -> "_Side":
+        chosen = (term for term in terms if term.factor * sign > 0)
+        return cls(groups, [Term(abs(factor), each, scores.at_end(high=high)) for factor, each, scores in chosen])
+
+    def figure(self) -> Floats:
+        return np.asarray(sum(factor * each.limits(self.groups, scores)[0] for factor, each, scores in self.terms))
+
+    def relative(self) -> Floats:
+        """Each entry's value as a multiple of its slice's figure."""
+        parts = [factor * each.linear(self.groups, scores).values.low for factor, each, scores in self.terms]
+        entries = np.sum(parts, axis=0)
+        return _over(entries, self.groups.by_entry(self.groups.mean_of_entries(entries)))
+
+
+@dataclass(frozen=True)
+class MeanAmount(Estimator):
+    """The weighted mean. A difference is the baseline's figure times the ratio less one, and so are its limits."""
+
+    range: tuple[float, float] = (0.0, UNBOUNDED)
+    room_times_largest = 2.5  # how far a missed case may move a ratio, against the case that moves it most
+
+    def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
+        least, most = super().limits(groups, scores)
+        return capped(least), capped(most)
+
+    def unit(self, baseline: Floats) -> Floats:
+        return np.maximum(baseline, _LEAST_UNIT)
+
+    def estimate(self, groups: Groups, scores: Bounds, level: float = LEVEL) -> Estimates:
+        def at(values: Floats) -> tuple[Floats, Floats, list[str]]:
+            entries = values[groups.cases]
+            top = np.maximum(_UNSEEN_TIMES_MEAN * groups.mean(values), _UNSEEN_TIMES_LARGEST * groups.largest(entries))
+            shares = groups.estimate_linear(_exact(_over(entries, groups.by_entry(top)), groups), (0, 1), level)
+            return shares.lower * top, np.where(_has_one_family(groups), UNBOUNDED, shares.upper * top), shares.methods
+
+        lower, upper, methods = at(scores.low)
+        upper = upper if scores.low is scores.high else at(scores.high)[1]
+        return Estimates(*self.limits(groups, scores), capped(lower), capped(upper), methods)
+
+    def contrast(
+        self, groups: Groups, terms: Sequence[Term], scale: tuple[float, float], level: float = LEVEL
+    ) -> Estimates:
+        def at(*, high: bool) -> tuple[Floats, Floats, Floats, list[str]]:
+            after, before = _Side.of(groups, terms, 1, high=high), _Side.of(groups, terms, -1, high=not high)
+            moves, room = self._moves(after, before)
+            arms = groups.estimate_linear(_exact(_over(moves, groups.by_entry(room)), groups), (-1, 1), level)
+            down, up = (np.where(_has_one_family(groups), np.inf, abs(arm) * room) for arm in (arms.lower, arms.upper))
+            return *_limits(after, before, *self._widened(after, before, down, up, level)), arms.methods
+
+        at_least, lower, upper, methods = at(high=False)
+        at_most = at_least
+        if any(term.scores.low is not term.scores.high for term in terms):
+            at_most, _, upper, _ = at(high=True)
+        return Estimates(at_least, at_most, lower, upper, methods)
+
+    def _moves(self, after: _Side, before: _Side) -> tuple[Floats, Floats]:
+        """How far each entry moves the ratio's logarithm, and per slice how far one that was missed may."""
+        groups, moves = after.groups, after.relative() - before.relative()
+        moves -= groups.by_entry(groups.mean_of_entries(moves))
+        return moves, np.maximum(_LEAST_ROOM, self.room_times_largest * groups.largest(np.abs(moves)))
+
+    def _widened(
+        self, after: _Side, before: _Side, down: Floats, up: Floats, level: float, draws: Floats | float = 1
+    ) -> tuple[Floats, Floats]:
+        """The two arms of the ratio's logarithm, with whatever a mean of the entries does not show."""
+        return down, up
+
+    def noise(self, groups: Groups, draws: DrawScores) -> Floats:
+        """A case with one draw is taken to vary by as much as its slice's figure."""
+        figures = self.limits(groups, draws.mean)[0]
+
+        def relative(groups: Groups, scores: Bounds) -> Linear:
+            return _exact(_over(self._beside(groups, scores, draws.mean), groups.by_entry(figures)), groups)
+
+        return draws.noise(groups, relative, 2) * figures**2
+
+    def _beside(self, groups: Groups, scores: Bounds, pooled: Bounds) -> Floats:
+        """The entries of one draw, on the same footing as those of all draws together."""
+        return scores.low[groups.cases]
+
+    def suite_difference(self, groups: Groups, candidate: DrawScores, baseline: DrawScores) -> SuiteDifference:
+        plain = super().suite_difference(groups, candidate, baseline)
+        return _SuiteRatio(**{name: getattr(plain, name) for name in plain.__dataclass_fields__}, estimator=self)
+
+
+def _limits(after: _Side, before: _Side, down: Floats, up: Floats) -> tuple[Floats, Floats, Floats]:
+    """The difference and its limits, from the arms of the ratio's logarithm."""
+    new, old = after.figure(), before.figure()
+    upper = np.where(up > 40, UNBOUNDED, new * np.exp(np.minimum(up, 40)) - old)
+    return capped(new - old), capped(new * np.exp(-down) - old), capped(upper)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SuiteRatio(SuiteDifference):
+    estimator: MeanAmount
+
+    def interval(self, level: float) -> tuple[Floats, Floats]:
+        groups, estimator = self.groups, self.estimator
+        terms = Term(1, estimator, self.candidate.mean), Term(-1, estimator, self.baseline.mean)
+        figures = (estimator.limits(groups, term.scores)[0] for term in terms)
+        noises = self.candidate_noise, self.baseline_noise
+        variance = np.sum([_over(noise, figure**2) for noise, figure in zip(noises, figures, strict=True)], axis=0)
+
+        def at(*, high: bool) -> tuple[Floats, Floats, Floats]:
+            after, before = _Side.of(groups, terms, 1, high=high), _Side.of(groups, terms, -1, high=not high)
+            room = estimator._moves(after, before)[1]
+            down = up = reach(np.zeros(groups.count), room, variance, self._concentration, level)
+            if not (self.candidate.exact and self.baseline.exact):
+                draws = 1 / (self._concentration * groups.effective_families)
+                down, up = estimator._widened(after, before, down, up, level, draws)
+            return _limits(after, before, down, up)
+
+        return at(high=False)[1], at(high=True)[2]
+
+
+class _Sorted:
+    """Every output's amount in rising order within each slice. A case's outputs share its weight."""
+
+    def __init__(self, groups: Groups, scores: Bounds, *, high: bool = False) -> None:
+        assert scores.samples
+        self._groups = groups
+        self.amounts = np.clip(scores.samples.at_end(high=high).low[groups.cases, :, 0], 0, UNBOUNDED)
+        self._present = ~np.isnan(self.amounts)
+        self._counts = np.maximum(self._present.sum(axis=1), 1)
+        entries = np.nonzero(self._present)[0]
+        slices, values = groups.by_entry(np.arange(groups.count))[entries], self.amounts[self._present]
+        order = np.lexsort((values, slices))
+        self._values = np.append(values[order], np.nan)
+        self._ends = np.searchsorted(slices, np.arange(groups.count + 1))
+        self._weight_up_to = np.append(0, np.cumsum((groups.shares / self._counts)[entries][order]))
+
+    def at(self, share: Floats | float) -> Floats:
+        """The least amount that this share of each slice's weight does not exceed."""
+        first, end = self._ends[:-1], self._ends[1:]
+        places = np.searchsorted(self._weight_up_to, self._weight_up_to[first] + np.nan_to_num(share) - 1e-9) - 1
+        return self._values[np.where(end > first, np.clip(places, first, end - 1), -1)]
+
+    def logs_within(self, least: Floats, most: Floats) -> Floats:
+        """Per entry, the mean logarithm of its amounts, with each held between its slice's two values."""
+        most = np.maximum(most, _LEAST_UNIT)
+        ends = (self._groups.by_entry(end)[:, None] for end in (np.where(least > 0, least, most / 100), most))
+        return np.asarray(np.nansum(np.log(np.clip(self.amounts, *ends)), axis=1) / self._counts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantileAmount(MeanAmount):
+    """The least amount that a share `q` of the outputs does not exceed. It is over outputs, and not means of cases."""
+
+    q: float
+    room_times_largest = 1
+
+    def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
+        least = _Sorted(groups, scores).at(self.q)
+        return least, least if scores.low is scores.high else _Sorted(groups, scores, high=True).at(self.q)
+
+    def _window(self, families: Floats, z: float) -> tuple[Floats, Floats]:
+        """The shares that a sample of this size may have below the true quantile. They can lie beyond 0 and 1."""
+        arm = z * np.sqrt(self.q * (1 - self.q) / families) + 0.5 / families
+        return self.q - arm, self.q + arm
+
+    def _open_ends(self, families: Floats, level: float) -> tuple[Mask, Mask]:
+        """Where the families are too few to rule out a quantile below all of them, and above."""
+        arm = _z(level) * np.sqrt(self.q * (1 - self.q) / families)
+        return self.q - arm < 0, self.q + arm > 1
+
+    def estimate(self, groups: Groups, scores: Bounds, level: float = LEVEL) -> Estimates:
+        low = _Sorted(groups, scores)
+        high = low if scores.low is scores.high else _Sorted(groups, scores, high=True)
+        families = groups.effective_families
+        (below, above), (no_lower, no_upper) = self._window(families, _z(level)), self._open_ends(families, level)
+        lower, upper = np.where(no_lower, 0, low.at(below)), np.where(no_upper, UNBOUNDED, high.at(above))
+        return Estimates(low.at(self.q), high.at(self.q), lower, upper, ["default"] * groups.count)
+
+    def linear(self, groups: Groups, scores: Bounds) -> Linear:
+        low = self._beside(groups, scores, scores)
+        if scores.low is scores.high:
+            return _exact(low, groups)
+        least, most = self.limits(groups, scores)
+        return Linear(Bounds(low, low + groups.by_entry(most - least)), np.ones(groups.count))
+
+    def _beside(self, groups: Groups, scores: Bounds, pooled: Bounds) -> Floats:
+        """Only the amounts near the quantile move it, so it varies as the mean of those does."""
+        below, above = np.clip(self._window(groups.effective_families, 1), 0, 1)
+        whole = _Sorted(groups, pooled)
+        ends = whole.at(below), whole.at(above)
+        logs = whole.logs_within(*ends)
+        own = logs if scores is pooled else _Sorted(groups, scores).logs_within(*ends)
+        moves = (own - groups.by_entry(groups.mean_of_entries(logs))) / groups.by_entry(above - below)
+        return np.asarray(groups.by_entry(whole.at(self.q)) * (1 + moves))
+
+    def _widened(
+        self, after: _Side, before: _Side, down: Floats, up: Floats, level: float, draws: Floats | float = 1
+    ) -> tuple[Floats, Floats]:
+        """A quantile can jump, as from answers to time-outs. Each side's own limits show that, and count as far as the
+        two sides differ around their quantiles."""
+        groups = after.groups
+        families = groups.effective_families * draws
+        (new_down, new_up, new_logs), (old_down, old_up, old_logs) = (
+            self._arms(side, families, level) for side in (after, before)
+        )
+        new, old, between = (
+            groups.standard_error(groups.residuals(logs)) for logs in (new_logs, old_logs, new_logs - old_logs)
+        )
+        apart = np.minimum(_over(between, np.hypot(new, old)), 1)
+        too_few = np.logical_or(*self._open_ends(families, LEVEL))
+        return (
+            np.where(too_few, np.inf, np.maximum(down, apart * np.hypot(new_down, old_up))),
+            np.where(too_few, np.inf, np.maximum(up, apart * np.hypot(new_up, old_down))),
+        )
+
+    def _arms(self, side: _Side, families: Floats, level: float) -> tuple[Floats, Floats, Floats]:
+        """In logarithms: how far a side's limits lie below and above it, and its entries held between them."""
+        parts = []
+        for _, estimator, scores in side.terms:
+            if isinstance(estimator, QuantileAmount):
+                amounts = _Sorted(side.groups, scores)
+                least, most = map(amounts.at, estimator._window(families, _z(level)))
+                ends = np.log(np.maximum([least, amounts.at(estimator.q), most], np.maximum(most * 1e-6, _LEAST_UNIT)))
+                parts.append((ends[1] - ends[0], ends[2] - ends[1], amounts.logs_within(least, most)))
+        none = np.zeros(side.groups.count), np.zeros(side.groups.count), np.zeros(len(side.groups.cases))
+        down, up, logs = (np.mean(each, axis=0) for each in zip(*parts or [none], strict=True))
+        return down, up, logs
