@@ -23,7 +23,7 @@ check: $(READY)
 # Inspect AI is a peer too, and pins much, so it gets an environment of its own.
 benchmarks: $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'
-	$(PYTHON) -m venv .venv/inspect && .venv/inspect/bin/pip install --quiet inspect-ai
+	$(PYTHON) -m venv .venv/inspect && .venv/inspect/bin/pip install --quiet inspect-ai openai
 	EVAL_PIPELINE_INSPECT_PYTHON=$(CURDIR)/.venv/inspect/bin/python $(BIN)/python -m benchmarks
 
 image: $(READY)

@@ -19,6 +19,7 @@ NAMES = (
         "leakage",
         "importing",
         "live",
+        "conversations",
         "several",
         "cluster",
         "operations",

@@ -39,6 +39,13 @@ def endpoint(latency: float) -> Iterator[int]:
             server.kill()
 
 
+def calls_seen(port: int) -> dict[str, float]:
+    """What the endpoint has counted since it was last asked."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/")
+        return dict(json.load(connection.getresponse()))
+
+
 def measure(name: str, repository: Repository, port: int, count: int, accuracy: float) -> Measured:
     if name == OURS:
         command = ["eval_pipeline", "run", SUITE, "--system", "live", "--json"]
@@ -54,9 +61,7 @@ def measure(name: str, repository: Repository, port: int, count: int, accuracy: 
     printed, used = done.stdout.splitlines()
     cpu_seconds, kilobytes = map(float, used.split())
     score = json.loads(printed)["rows"][0]["estimate"] if name == OURS else float(printed)
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/")
-        seen = json.load(connection.getresponse())
+    seen = calls_seen(port)
     require(abs(score - accuracy) < 1e-12 and seen["calls"] == count, f"{name} made other calls or got another score")
     return Measured(cpu_seconds, kilobytes / 1024, seen["held"] / IN_FLIGHT)
 

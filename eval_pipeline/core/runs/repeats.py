@@ -12,10 +12,10 @@ from eval_pipeline.core.systems.kinds.registry import kind_of
 MOST_UNSTABLE = 1000
 
 
-def sampling(draw: Draw, repeats: int) -> str:
+def sampling(draw: Draw, contract: Contract) -> str:
     """How the outputs were sampled, from the system's entry in systems.yaml."""
-    kind = kind_of(draw)
-    noun = "recorded output" if kind.is_recorded else "call"
+    kind, repeats = kind_of(draw), contract.spec.runner.repeats
+    noun = "recorded output" if kind.is_recorded else "conversation" if contract.spec.environment else "call"
     how = f"one {noun} per case" if repeats == 1 else f"{repeats} separate {noun}s per case, averaged within the case"
     stated = kind.describe_sampling(draw.definition.get("settings", {}), repeats)
     return "; ".join(filter(None, (how, ", ".join(stated))))

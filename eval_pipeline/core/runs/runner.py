@@ -132,7 +132,8 @@ class Runner:
         with nullcontext() if self.dry else self.store.files.holding(source.draw.id):
             stored = ledger.read_all(recover=not self.dry)
             rows = stored_rows(stored, contract)
-            gaps, answers_before = _gaps(rows, contract, slots), answer_count(stored)
+            gaps, must_confirm = _gaps(rows, contract, slots), source.trial == "confirm" and not self.dry
+            replies_before = must_confirm and self._reply_count(contract, source.draw, stored, slots)
             early = self._early.pop(source.draw.id, None)
             if not kind_of(source.draw).is_recorded:
                 self._count_saved(contract, source.draw, slots, early.wanted if early else len(gaps))
@@ -152,7 +153,7 @@ class Runner:
             elif len(gaps):
                 reasons = {STOPPED: gaps.tolist()} | self._generate(contract, source, gaps, stored)
                 stored = ledger.read_all(recover=False)
-            if source.trial == "confirm" and not self.dry and answer_count(stored) == answers_before:
+            if must_confirm and self._reply_count(contract, source.draw, stored, slots) == replies_before:
                 self._confirm(contract, source, stored, slots)
             if contract.tombstones:
                 reasons[ERASED] = slots_of(np.flatnonzero(contract.cases.erased), repeats).tolist()
@@ -168,6 +169,14 @@ class Runner:
                 grades[metric] = graded if len(slots) == size else graded.spread(slots, size, MISSING)
             outage = STOPPED in reasons and bool((rows[slots] < 0).any())
             return GradedDraw(outputs, usage_at(stored, rows, slots), ledger.parts(), grades, outage)
+
+    def _reply_count(self, contract: Contract, draw: Draw, stored: pa.Table, slots: Indices) -> int:
+        """A conversation may be finished with no new reply of the system, so its outputs do not tell."""
+        return (
+            stored_calls(self.store, draw, contract, slots)["system"]
+            if contract.spec.environment
+            else answer_count(stored)
+        )
 
     def _count_saved(self, contract: Contract, draw: Draw, slots: Indices, gaps: int) -> None:
         saved = (

@@ -198,7 +198,7 @@ class RunRecorder:
             add_counts(meter.saved, shorter.saved, -1)
         self.is_stopped = graded.outage or bool(meter.stops)
         self.unfinished |= graded.outage or any((g.status == GRADER_ERROR).any() for g in graded.grades.values())
-        rows, repeats = scorecard.rows(graded.grades), contract.spec.runner.repeats
+        rows = scorecard.rows(graded.grades)
         for metric, grades in graded.grades.items():
             scorecard.count(rows, metric, "cut_off", graded.outputs.cut_off)
             scorecard.count(rows, metric, "refused", graded.outputs.refused)
@@ -246,7 +246,7 @@ class RunRecorder:
             calls=calls,
             saved=saved,
             usage=usage,
-            sampling=sampling(source.draw, repeats),
+            sampling=sampling(source.draw, contract),
             seconds=latency(graded.stored["seconds"]),
             served_models=sorted(graded.stored["served_model"].unique().drop_null().to_pylist()),
             unstable=unstable,

@@ -136,7 +136,10 @@ class Views:
         schema = pa.schema(dict.fromkeys(text, cells.TEXT) | {"weight": pa.float64()})
         tables = [schema.empty_table()]
         for manifest in (manifest for manifest in self._manifests() if HASHES not in manifest.files):  # no holdout
-            table = self._load(manifest).cases.to_table()
+            contract = self._load(manifest)
+            table = (
+                contract.cases.to_table().drop_columns("input_hash").append_column("input_hash", contract.output_keys)
+            )
             for name, value in (("suite", manifest.suite), ("version", manifest.version)):
                 table = table.append_column(name, cells.filled(value, len(table)))
             tables.append(table.select(schema.names))

@@ -157,13 +157,20 @@ class CarryOver:
         ]
         if needs_restating and not all(cases.all() for cases in known.values()):
             reasons.append("a change of this class needs it restated")
-        if reasons:
-            raise PlainError(
-                f"The scores of the baseline '{self.baseline.name}' cannot be carried over to {self.new.version}: "
-                f"{reasons[0]}. This store lacks the outputs to grade again, so it cannot be restated either. Point "
+        if not reasons:
+            return
+        if self._lacking.any() and self._diff.environment_changed.any():
+            remedy = "Its system is gone, so it cannot be run again. If today's is the same, pass --same-system."
+        else:
+            remedy = (
+                "This store lacks the outputs to grade again, so it cannot be restated either. Point "
                 f"EVAL_PIPELINE_STORE at the store that has {self.baseline.measured.run.id}, or have the baseline "
-                f"blessed there --with-outputs. {_BREAK}"
+                "blessed there --with-outputs."
             )
+        raise PlainError(
+            f"The scores of the baseline '{self.baseline.name}' cannot be carried over to {self.new.version}: "
+            f"{reasons[0]}. {remedy} {_BREAK}"
+        )
 
     def record(self, person: str) -> Baseline:
         """Write the decision. Call it while holding the suite."""

@@ -21,6 +21,7 @@ from eval_pipeline.core.common.errors import UnfinishedError
 from tests.support.endpoint import chat, echo_cases, error
 from tests.support.orchestration import materialize, shown
 from tests.support.repo import FAST_STARTUP, make_repo, row
+from tests.support.shop import open_shop, shop_cases
 
 KEY = "sk-only-the-workers-know-this-one"
 GRADES = "SELECT metric, case_id, repeat, status, score, reason FROM grades ORDER BY ALL"
@@ -351,3 +352,20 @@ def test_a_function_as_the_model_is_called_with_the_workers_keys(repo, cluster):
     judge = {"kind": "judge", "prompt": "{{ output }}", "parser": {"pattern": "(1)"}, **model}
     repo.start(echo_cases(1), {"kind": "openai", **model}, graders={"judged": judge})
     assert row(repo.run())["estimate"] == 1
+
+
+def test_a_conversations_system_and_user_are_called_from_the_workers(repo, cluster, endpoint):
+    open_shop(repo, endpoint, shop_cases(2), user={"api_key_env": "WORKER_KEY"})
+    code = """
+import os
+
+def answer(input):
+    if input["messages"][-1]["role"] == "tool" and os.environ["WORKER_KEY"]:
+        return "Done."
+    return {"tool_calls": [{"name": "cancel", "arguments": {"order": "A" + input["input"][-2]}}]}
+"""
+    repo.write("app.py", code)
+    repo.write("systems.yaml", {"s": PYTHON})
+    repo.freeze()
+    assert row(repo.run())["estimate"] == 1
+    assert [call.headers["Authorization"] for call in endpoint.calls] == [f"Bearer {KEY}"] * 2
