@@ -48,7 +48,7 @@ def test_thirty_percent_more_fails_and_is_told_in_its_unit(repo):
 
     repo.cli("gate", "qa/new", "--junit", "gate.xml", "--markdown", "gate.md")
     repo.json("report", "qa", "--out", "report.html")
-    shown = [(repo.root / name).read_text() for name in ("gate.xml", "gate.md", "report.html")]
+    shown = [(repo.root / name).read_text().replace("\\$", "$") for name in ("gate.xml", "gate.md", "report.html")]
     shown += [repo.cli(*command).out for command in (("compare", "qa/old", "qa/new"), ("gate", "qa/new"))]
     for text in shown:
         assert f"+${AMOUNTS.mean() * 0.0003:.6f}" in text and "e+30" not in text
