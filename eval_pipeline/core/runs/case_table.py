@@ -92,7 +92,7 @@ def first_failures(loaded: LoadedRun) -> tuple[list[CaseRow], int | None]:
     repeats, count = contract.spec.runner.repeats, 0
     worst: list[tuple[float, int, int, str]] = []
     for number, metric in enumerate(contract.spec.graders):  # a derived metric only repeats their failures
-        short = np.nan_to_num(shortfall(loaded.grades[metric].score, contract, metric)).reshape(-1, repeats)
+        short = np.nan_to_num(failure(loaded.grades[metric].score, contract, metric)).reshape(-1, repeats)
         by_case = short.max(axis=1)
         failed = np.flatnonzero(by_case > 0)
         count += len(failed)
@@ -112,6 +112,12 @@ def slot_grades(loaded: LoadedRun, metric: str) -> Grades:
     scores = np.repeat(loaded.scores(metric).values, loaded.contract.spec.runner.repeats)
     status = np.where(np.isnan(scores), MISSING, SCORED).astype(np.int8)
     return Grades(scores, status, pa.nulls(len(scores), cells.TEXT))
+
+
+def failure(scores: Floats, contract: Contract, metric: str) -> Floats:
+    """The `shortfall`, of which above 0 is a failure. Against an opponent only a loss is one, and a tie is not."""
+    short, grader = shortfall(scores, contract, metric), contract.spec.graders.get(metric)
+    return np.where(short <= 0.5, 0, short) if grader and grader.judges_both_orders else short
 
 
 def shortfall(scores: Floats, contract: Contract, metric: str) -> Floats:

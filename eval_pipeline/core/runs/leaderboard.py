@@ -11,7 +11,7 @@ from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.contracts.metrics import Metric
-from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
+from eval_pipeline.core.results.case_scores import Bounds, Indices, Mask
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankRow, Unranked
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.costs import Costs
@@ -20,7 +20,7 @@ from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.core.runs.rank_changes import add_rank_changes
 from eval_pipeline.core.runs.ruler import by_ruler, latest_runs, newest_ruler, of_other_ruler
 from eval_pipeline.core.stats.intervals import Groups
-from eval_pipeline.core.stats.ranks import rank_systems
+from eval_pipeline.core.stats.ranks import Compare, rank_systems
 
 _FIGURES = ("n", "estimate", "lower", "upper", "at_least", "at_most")
 
@@ -135,13 +135,19 @@ def _rows(
     ends = np.cumsum(groups.sizes)
     for metric in only.metrics:
         measured = contract.metrics[metric]
-        merit, leverage = _merits(measured, groups, [loaded.scores(metric) for loaded in runs])
+        merits = _Merits(measured, groups, [loaded.scores(metric) for loaded in runs])
         for index, name in enumerate(slices.names):
             if only.slice not in (None, name):
                 continue
             entries = slice(ends[index] - groups.sizes[index], ends[index])
             among = groups.cases[entries]
-            ranks = rank_systems(merit[entries], cases.weight[among], cases.family_codes[among], leverage[index])
+            ranks = rank_systems(
+                merits.values[entries],
+                cases.weight[among],
+                cases.family_codes[among],
+                merits.leverage[index],
+                merits.compare(index),
+            )
             rank, best, worst = ranks.rank.tolist(), ranks.best.tolist(), ranks.worst.tolist()
             rows += [
                 RankRow(
@@ -158,16 +164,37 @@ def _rows(
     return rows
 
 
-def _merits(metric: Metric, groups: Groups, scores: list[Bounds]) -> tuple[Bounds, Floats]:
-    """What `rank_systems` takes: a row per entry and a column per system, and each slice's leverage."""
-    estimator = metric.estimator
-    systems = [estimator.linear(groups, one).times(metric.sign) for one in scores]
-    typical = np.median([estimator.limits(groups, one)[0] for one in scores], axis=0) if metric.unit else groups.weight
-    unit = groups.by_entry(estimator.unit(typical))[:, None]
-    low = np.column_stack([one.values.low for one in systems]) / unit
-    all_scored = all(one.low is one.high for one in scores)
-    high = low if all_scored else np.column_stack([one.values.high for one in systems]) / unit
-    return Bounds(low, high), np.max([one.leverage for one in systems], axis=0)
+class _Merits:
+    """One metric's scores, as `rank_systems` takes them: a row per entry and a column per system."""
+
+    def __init__(self, metric: Metric, groups: Groups, scores: list[Bounds]) -> None:
+        self._metric, self._groups, self._scores = metric, groups, scores
+        self._is_better: dict[tuple[int, int], Mask] = {}
+        estimator = metric.estimator
+        systems = [estimator.linear(groups, one).times(metric.sign) for one in scores]
+        low = np.column_stack([one.values.low for one in systems])
+        all_scored = all(one.low is one.high for one in scores)
+        high = low if all_scored else np.column_stack([one.values.high for one in systems])
+        figures = [estimator.limits(groups, one)[0] for one in (scores if metric.unit else scores[:1])]
+        unit = estimator.unit(np.median(figures, axis=0))
+        room = estimator.room_for(groups.largest(high.max(axis=1) - low.min(axis=1)))
+        self._is_narrow = (room > 0) & (room < unit)
+        unit = groups.by_entry(np.where(self._is_narrow, room, unit))[:, None]
+        self.values = Bounds(scaled := low / unit, scaled if all_scored else high / unit)
+        self.leverage = np.max([one.leverage for one in systems], axis=0)
+
+    def compare(self, index: int) -> Compare | None:
+        """For a slice where a comparison takes its room from the scores, and not from their range."""
+        if not (self._metric.unit or self._is_narrow[index]):
+            return None
+
+        def is_better(one: int, other: int) -> bool:
+            if (one, other) not in self._is_better:
+                change = self._metric.estimator.difference(self._groups, self._scores[one], self._scores[other])
+                self._is_better[one, other] = change.lower > 0 if self._metric.sign > 0 else change.upper < 0
+            return bool(self._is_better[one, other][index])
+
+        return is_better
 
 
 def _figures(loaded: LoadedRun, slices: SliceScores, *, whole: bool) -> dict[tuple[str, str], dict[str, Any]]:

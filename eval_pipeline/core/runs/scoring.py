@@ -253,6 +253,7 @@ class RunRecorder:
             unstable_count=unstable_count,
             rows=rows,
             problems=scorecard.problems(graded.grades),
+            units=contract.units,
             prices=measurements.prices,
             panels=panels(contract, graded.grades),
         )

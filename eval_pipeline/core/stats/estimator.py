@@ -44,6 +44,10 @@ class Estimator:
         """What a margin or a budget is a share of, given the baseline's figures."""
         return np.full(len(baseline), self.range[1] - self.range[0])
 
+    def room_for(self, largest: Floats) -> Floats:
+        """How far a missed case may move in a clear change, given the largest move seen. Only the range limits it."""
+        return np.full(len(largest), np.inf)
+
     def value(self, groups: Groups, scores: Bounds) -> Floats:
         """The exact figure, or NaN where unscored cases leave it open."""
         least, most = self.limits(groups, scores)
@@ -87,10 +91,13 @@ class MeanScore(Estimator):
 
     sign: int
 
+    def room_for(self, largest: Floats) -> Floats:
+        return _ROOM_TIMES_LARGEST * largest
+
     def _sum(self, groups: Groups, terms: Sequence[Term]) -> Linear:
         change = super()._sum(groups, terms)
         low, high = change.values.low, change.values.high
-        near = _ROOM_TIMES_LARGEST * groups.largest(np.maximum(np.abs(low), np.abs(high)))
+        near = self.room_for(groups.largest(np.maximum(np.abs(low), np.abs(high))))
         may_narrow = (near < 2 * (self.range[1] - self.range[0])) & (groups.mean_of_entries(np.sign(low) ** 2) > 0.5)
         if not may_narrow.any():  # as with passes and fails
             return change

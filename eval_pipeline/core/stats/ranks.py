@@ -1,5 +1,6 @@
 """Ranks of systems on the same cases, with ranges that all hold together. docs/statistics.md has the method."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import NormalDist
@@ -11,6 +12,8 @@ from eval_pipeline.core.stats.intervals import LEVEL, reach
 
 _SIMULATIONS = 4000
 _ROUNDING = 1e-12  # as a share of the metric's range
+
+Compare = Callable[[int, int], bool]  # whether a comparison finds the first system clearly better than the second
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,12 @@ def places(merit: Floats) -> Indices:
     return np.asarray(1 + (merit[None, :] > merit[:, None] + _ROUNDING).sum(axis=1))
 
 
-def rank_systems(merit: Bounds, weight: Floats, family: Indices, leverage: float = 1) -> Ranks:
+def rank_systems(
+    merit: Bounds, weight: Floats, family: Indices, leverage: float = 1, compare: Compare | None = None
+) -> Ranks:
     """`merit` has a row per case and a column per system. It is in shares of the metric's unit, and higher is better.
 
-    A system is ranked by the least that it may have.
+    A system is ranked by the least that it may have. `compare` stands in for the default interval of two systems.
     """
     count = merit.low.shape[1]
     # A system with unscored cases has a second column, for the most that it may have.
@@ -39,10 +44,11 @@ def rank_systems(merit: Bounds, weight: Floats, family: Indices, leverage: float
     most[gaps] = count + np.arange(len(gaps))
     columns = np.hstack([merit.low, merit.high[:, gaps]])
     # What all systems share cancels in every difference. Taking it out first keeps small differences exact.
-    parts, share = _by_family(columns - columns[:, :1], weight / weight.sum(), family)
+    shared = columns[:, [np.abs(columns).max(axis=0).argmin()]]
+    parts, share = _by_family(columns - shared, weight / weight.sum(), family)
     ahead = np.zeros((count, count), np.bool_)
     if len(share) > 1 and share.max() < 1 - _ROUNDING:
-        ahead = _clearly_ahead(parts, share, most, leverage)
+        ahead = _clearly_ahead(parts, share, most, leverage, compare)
     return Ranks(places(parts.sum(axis=0)[:count]), 1 + ahead.sum(axis=0), count - ahead.sum(axis=1))
 
 
@@ -70,7 +76,7 @@ def _cubes(parts: Floats) -> Floats:
     return np.asarray(own[:, None] - own[None, :] - 3 * (products - products.T))
 
 
-def _clearly_ahead(parts: Floats, share: Floats, most: Indices, leverage: float) -> Mask:
+def _clearly_ahead(parts: Floats, share: Floats, most: Indices, leverage: float, compare: Compare | None) -> Mask:
     """Whether system i, at the least, is ahead of system j at the most, allowing for the number of pairs."""
     count, means = len(most), parts.sum(axis=0)
     lead, residuals = means[:, None] - means[None, :], parts - share[:, None] * means
@@ -81,6 +87,9 @@ def _clearly_ahead(parts: Floats, share: Floats, most: Indices, leverage: float)
     leader, other = np.where(swap, second, first), np.where(swap, first, second)
     clear = _step_down(statistic[leader, other], leader, most[other], residuals)
     ahead = np.zeros((count, count), np.bool_)
+    if compare:
+        ahead[leader[clear], other[clear]] = list(map(compare, leader[clear].tolist(), other[clear].tolist()))
+        return ahead
     ahead[leader[clear], other[clear]] = True
     return ahead & _clear_alone(residuals, lead, share, leverage)[:count, most] if clear.any() else ahead
 

@@ -104,6 +104,7 @@ class Run(RunHead, kw_only=True):
     reads: list[str] = []  # the files that say what a Python system had read
     grader_packages: dict[str, dict[str, str]] = {}  # per Python grader, the versions of what it imported
     panels: list[Panel] = []
+    units: dict[str, str] = {}  # of the metrics that are measurements
     prices: dict[str, dict[str, Any]] = {}  # by model, the rates that its metrics of cost rest on
 
 

@@ -29,7 +29,7 @@ _RECORD_VIEWS = {
     "runs": "run suite version system kind whole? unscored# created_at@ draw follows drawn_at@ identity "
     "fingerprint digest commit dirty? runner_version vouched_by",
     "scores": "run suite version system metric slice n# estimate. lower. upper. at_least. at_most. scored# "
-    "system_error# grader_error# missing# cut_off# refused# unreadable# effective_families. method",
+    "system_error# grader_error# missing# cut_off# refused# unreadable# effective_families. method unit",
     "bridges": f"{_BRIDGE} anchor old_full. old_core. new_core. new_full. added_only. shift. lower. upper. improved# "
     "unchanged# regressed# " + " ".join(f"{name}_effect." for name in Effects.__struct_fields__),
     "labels": f"{_BRIDGE} label reason",
@@ -121,7 +121,8 @@ class Views:
         if view in ("runs", "scores"):
             runs = [msgspec.to_builtins(run) | {"run": run.id} for run in self._all(Run)]
             heads = [(run, run.pop("rows")) for run in runs]
-            return runs if view == "runs" else (head | row for head, rows in heads for row in rows)
+            scores = (head | row | {"unit": head["units"].get(row["metric"])} for head, rows in heads for row in rows)
+            return runs if view == "runs" else scores
         results = [bridge.result for bridge in self._all(Bridge)]
         return (
             {key: result[key] for key in _BRIDGE.split()[:4]}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.results.case_scores import Floats, Indices, Mask, pick
-from eval_pipeline.core.runs.case_table import shortfall, slot_grades, slot_table
+from eval_pipeline.core.runs.case_table import failure, shortfall, slot_grades, slot_table
 from eval_pipeline.core.runs.history import LoadedRun
 
 _PER_RUN = ("input", "reference", "output", "score", "status", "reason", "reasoning", "stop_reason")
@@ -50,6 +50,10 @@ class Side:
     @cached_property
     def shortfall(self) -> Floats:
         return shortfall(self.scores, self.draws[0].contract, self.metric) if self.metric else self.scores
+
+    @property
+    def failure(self) -> Floats:
+        return failure(self.scores, self.draws[0].contract, self.metric) if self.metric else self.scores
 
     @property
     def spread(self) -> Floats:
@@ -94,7 +98,7 @@ class Listing:
         sides = self.sides
         chosen, urgency = np.logical_or.reduce([side.present for side in sides]), np.zeros(len(sides[0].places))
         if "failed" in filters or "unscored" in filters:
-            worst = np.fmax.reduce([side.shortfall for side in sides])
+            worst = np.fmax.reduce([side.failure for side in sides])
             unscored = np.logical_or.reduce([side.present & np.isnan(side.scores) for side in sides])
             chosen &= ((worst > 0) & ("failed" in filters)) | (unscored & ("unscored" in filters))
             urgency = np.nan_to_num(np.fmax.reduce(worst, axis=(1, 2))) * ("failed" in filters)

@@ -1,7 +1,7 @@
 // The list of cases is drawn from the JSON that cases.py packs, since a card for each would not fit in the file.
 
 function listCases(box) {
-  const { ids, groups, group, outcomes, scores, texts, details, stored, command } = caseData;
+  const { ids, groups, group, outcomes, scores, units, texts, details, stored, command } = caseData;
   const metrics = JSON.parse(box.dataset.metrics);
   const bits = Object.fromEntries([...box.querySelectorAll("[data-bit]")].map((one) => [one.value, Number(one.dataset.bit)]));
   const tones = { failed: "bad", "system error": "bad", regressed: "bad", passed: "good", improved: "good", unscored: "unsure" };
@@ -30,7 +30,12 @@ function listCases(box) {
     return failed.concat(unscored, passed);
   }
 
-  const scored = (score) => score === null ? "has no score" : `scored ${score}`;
+  function scored(score) {
+    const unit = units[chosenMetric()];
+    if (score === null) return "has no score";
+    return !unit ? `scored ${score}` : unit === "$" ? `cost $${score}` : `took ${score} ${unit}`;
+  }
+
   const wrappable = (name) => name.split(/(?<=[_=/])/).flatMap((part) => [part, element("wbr", "")]);
   const fact = (name, text) => text ? [element("dt", "", name), element("dd", "text", text)] : [];
 

@@ -16,7 +16,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.values import readable
 from eval_pipeline.core.results.case_scores import SYSTEM_ERROR, Indices
-from eval_pipeline.core.runs.case_table import case_table, shortfall, slot_grades
+from eval_pipeline.core.runs.case_table import case_table, failure, shortfall, slot_grades
 from eval_pipeline.core.runs.history import LoadedRun
 from eval_pipeline.features.html_report.report_data import Flipped, ReportData, SizeBudget
 from eval_pipeline.features.html_report.texts import Conversation, cut, output_text, room_for, told_apart, visible
@@ -26,6 +26,7 @@ _OUTCOME_SHARE = 0.6  # of those bytes, at most, so that texts have room
 _LENGTHS, _BATCH = (20_000, 4_000, 800), 1000
 # A case's outcome on a metric is a sum of these.
 FAILED, PASSED, UNSCORED, CRASHED, REGRESSED, IMPROVED = 1, 2, 4, 8, 16, 32
+NEITHER = 64  # a tie or a measurement, which has no label
 OUTCOMES = {
     FAILED: "failed",
     PASSED: "passed",
@@ -86,9 +87,14 @@ def _size(value: Any) -> int:
 
 
 def _outcomes(loaded: LoadedRun, metric: str, flipped: Flipped | None) -> Outcomes:
-    gap = shortfall(loaded.scores(metric).values, loaded.contract, metric)
+    contract, scores = loaded.contract, loaded.scores(metric).values
+    gap, fails = shortfall(scores, contract, metric), failure(scores, contract, metric) > 0
     statuses = slot_grades(loaded, metric).status.reshape(len(gap), -1)
-    outcomes: Outcomes = np.select([np.isnan(gap), gap > 0], [UNSCORED, FAILED], PASSED)
+    outcomes: Outcomes = np.select(
+        [np.isnan(gap), np.full(len(gap), metric in contract.units), fails, gap > 0],
+        [UNSCORED, NEITHER, FAILED, NEITHER],
+        PASSED,
+    )
     outcomes += CRASHED * (statuses == SYSTEM_ERROR).any(axis=1)
     if flipped:
         outcomes[flipped.places] += np.where(flipped.improved, IMPROVED, REGRESSED)
@@ -108,6 +114,7 @@ def _summaries(data: ReportData, loaded: LoadedRun, outcomes: dict[str, Outcomes
         "group": distinct.indices.to_pylist(),
         "ids": [visible(case) for case in cases.id.take(places).to_pylist()],
         "outcomes": [of_metric[places].tolist() for of_metric in outcomes.values()],
+        "units": [loaded.contract.units.get(metric, "") for metric in outcomes],
         "scores": [[_short(s) for s in loaded.scores(metric).values[places].tolist()] for metric in outcomes],
     }
 
@@ -151,7 +158,7 @@ class _Texts:
         table = case_table(loaded, metric, places)
         columns = (cells.column_of(table, name).fill_null(cells.NULL) for name in ("input", "reference", "output"))
         scores = table["score"].to_numpy()
-        failed = shortfall(scores, loaded.contract, metric) > 0
+        failed = (failure(scores, loaded.contract, metric) > 0) & (metric not in loaded.contract.units)
         grades = table["reason"].to_pylist(), scores.tolist(), failed.tolist()
         return list(zip(*map(cells.decode, columns), *grades, strict=True))
 

@@ -22,7 +22,7 @@ from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
 from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, History, LoadedRun, suite_of_run
 from eval_pipeline.core.runs.measurements import at_baseline_prices
 from eval_pipeline.core.runs.run_to_gate import current_run
-from eval_pipeline.core.store.records import RunHead
+from eval_pipeline.core.store.records import Run, RunHead
 from eval_pipeline.core.systems.kinds.registry import kind_of
 from eval_pipeline.features.releases.attempts import other_attempts
 from eval_pipeline.features.releases.baselines import require_approved_run, system_errors
@@ -107,6 +107,7 @@ def gate_run(history: History, candidate: LoadedRun, most_flips: int, *, alone: 
     draws, pair = gate.draws(pool, outputs=True)
     result.verdict, result.rows = draws.verdict, draws.rows
     result.unscored = _unscored(candidate, pool.draws)
+    result.system_errors += sum(system_errors(suite.store.get(Run, suite.name, draw.run)) for draw in pool.draws)
     result.draws, result.pooled = max((row.draws for row in draws.rows), default=1), [draw.run for draw in pool.draws]
     compared = pair.result(most_flips, draws.mean_changes())
     pair.count_replies(result.rows)

@@ -38,6 +38,8 @@ def test_both_orders_decide_and_each_call_is_paid_for_once(repo, judge):
     result = repo.run()
     assert (result["calls"]["judge"], result["saved"]["judge"], len(judge.calls)) == (5, 3, 8)
     assert (row(result)["estimate"], row(result)["order_dependent"]) == (0.5, 0.25)
+    failed = repo.json("cases", "qa/s", "--failed")["rows"]
+    assert [case["id"] for case in result["failures"]] == [case["id"] for case in failed] == ["b"]  # and no tie
     graded = f"SELECT score, input_tokens FROM grades WHERE run = '{result['run']}' ORDER BY case_id"
     assert repo.sql(graded) == [(1, 20), (0, 20), (0.5, 20), (0.5, 20)]
     assert all(call.body["temperature"] == 0 and "SECRET" not in call.prompt for call in judge.calls)

@@ -1,12 +1,15 @@
 """Seconds, cost, tokens and turns as metrics, from the calls to the gate and the release record."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
+from tests.support.endpoint import chat, error
 from tests.support.gating import activate, bless, gated, revise
-from tests.support.measuring import cases
+from tests.support.logs import PROMPTFOO
+from tests.support.measuring import bridge, cases, freeze
 from tests.support.repo import row
 
 SPEND, SLOW = {"kind": "mean", "of": "cost"}, {"kind": "quantile", "of": "seconds", "q": 0.95}
@@ -53,10 +56,15 @@ def test_thirty_percent_more_fails_and_is_told_in_its_unit(repo):
     for text in shown:
         assert f"+${AMOUNTS.mean() * 0.0003:.6f}" in text and "e+30" not in text
     assert all(f"${AMOUNTS.mean() / 1000:.5f}" in repo.cli(verb, "qa").out for verb in ("compare", "history"))
-    assert f"{AMOUNTS.max():.1f} s" in repo.cli("cases", "qa/old", "--metric", "slow", "--failed", "--limit", 1).out
+    assert f"{AMOUNTS.max():.2f} s" in repo.cli("cases", "qa/old", "--metric", "slow", "--failed", "--limit", 1).out
     assert repo.json("cases", "qa/old", "--failed")["count"] == 0
     board = repo.json("compare", "qa")
     assert row(board, part="leaderboard", metric="spend", system="new")["best_rank"] == 2
+    assert repo.sql("SELECT DISTINCT metric, unit FROM scores ORDER BY 1") == [
+        ("correct", None),
+        ("slow", "s"),
+        ("spend", "$"),
+    ]
 
 
 def test_a_small_rise_passes_unless_it_is_over_the_limit(repo):
@@ -188,3 +196,75 @@ def test_a_clear_change_does_not_drown_in_its_range(repo, better, verdict):
     bless(repo)
     gate = gated(repo)
     assert gate["verdict"] == verdict and 0.2 < row(gate)["lower"] < row(gate)["upper"] < 0.4
+    assert {(one["best_rank"], one["worst_rank"]) for one in repo.json("compare", "qa")["leaderboard"]} == {
+        (1, 1),
+        (2, 2),
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_causes_add_up_to_the_movement(repo, seed):
+    """Cases leave, arrive, are reworded and change weight, and the quantile becomes another."""
+    rng = np.random.default_rng(seed)
+    took = {system: rng.pareto(2, (30, 2)).round(2) + 0.1 for system in ("old", "new")}  # by case and wording
+    versions, figures = [], []
+    for numbers, q, wording in (
+        (np.arange(25), 0.5, np.zeros(30, int)),
+        (np.arange(3, 30), 0.8, rng.integers(2, size=30)),
+    ):
+        weights = rng.integers(1, 5, 30)
+        rows = [
+            {"id": f"c{n}", "input": f"{n} {wording[n]}", "reference": "yes", "w": int(weights[n])} for n in numbers
+        ]
+        repo.draft(rows, metrics={"spend": SPEND, "slow": SLOW | {"q": q}}, weights={"column": "w"})
+        versions.append(freeze(repo))
+        amounts = took["new" if figures else "old"][numbers, wording[numbers]]
+        slow = np.quantile(amounts, q, weights=weights[numbers], method="inverted_cdf")
+        figures.append({"spend": np.average(amounts, weights=weights[numbers]), "slow": slow})
+    for system, amounts in took.items():
+        repo.write(
+            f"{system}.csv", [{"q": f"{n} {w}", "output": "yes", "t": t} for (n, w), t in np.ndenumerate(amounts)]
+        )
+    entry = {"kind": "recorded", "input": "q", "measurements": {"seconds": "t", "cost": "t"}}
+    repo.write("systems.yaml", {system: entry | {"file": f"{system}.csv"} for system in took})
+    bridge(repo, *versions, "old")
+    compared = repo.json("compare", f"{versions[0]}/old", repo.run(suite=versions[1], system="new")["run"])
+    for metric in METRICS:
+        effects = row(compared, metric=metric)["effects"]
+        assert sum(effects.values()) == pytest.approx(figures[1][metric] - figures[0][metric])
+        assert effects["unattributed"] == effects["reference"] == 0 and bool(effects["grader"]) == (metric == "slow")
+    repo.json("verify")
+
+
+def test_seconds_leave_out_waits_retries_and_starting_up(repo, endpoint):
+    replies = iter([error(429, headers={"Retry-After": "1"})])
+    endpoint.reply = lambda call: next(replies, chat("yes", tokens=(7, 3)))
+    longest = SLOW | {"q": 0.99}
+    repo.draft(cases(4), metrics={"longest": longest, "read": SPEND | {"of": "input_tokens"}})
+    repo.freeze()
+    repo.write("app.py", f"import time\ntime.sleep(0.5)\n{APP}")
+    systems = {"chat": endpoint.system(concurrency=1), "app": {"kind": "python", "call": "app.py:answer"}}
+    repo.write("systems.yaml", systems)
+    called, started = (repo.run(system=name) for name in systems)
+    assert called["usage"]["retries"] == 1 and row(called, metric="read")["estimate"] == 7
+    assert 0 < row(called, metric="longest")["estimate"] < 1 and 0 < row(started, metric="longest")["estimate"] < 0.5
+
+
+def test_an_imported_log_brings_its_seconds(repo):
+    repo.json("import", log := PROMPTFOO / "two.json", "--suite", "qa", "--by", "me")
+    logged = [
+        one["latencyMs"] / 1000
+        for one in json.loads(log.read_text())["results"]["results"]
+        if one.get("failureReason") != 2
+    ]
+    assert sorted(seconds for (seconds,) in repo.sql("SELECT seconds FROM outputs")) == sorted(logged)
+
+
+def test_the_gate_counts_the_system_errors_of_every_draw(repo):
+    repo.draft(cases(40), gate={"claim": "suite", "max_draws": 2})
+    repo.freeze()
+    python_systems(repo, 1, old={"fails": True}, new={"fails": True, "tokens": 1})
+    repo.run(system="old")
+    bless(repo, "qa/old", "--draws", 2, "--yes")
+    gate = gated(repo)
+    assert (gate["draws"], gate["system_errors"]) == (2, 8)
