@@ -14,6 +14,7 @@ from tests.support.pages import blocks, text_of
 from tests.support.repo import FAST_STARTUP, ROOT
 
 pytestmark = pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="needs a git checkout")
+PIP = (sys.executable, "-m", "pip")
 
 
 def call(*command, cwd):
@@ -38,17 +39,22 @@ def clone(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_install(clone, tmp_path, source):
-    home, empty, pip = tmp_path / "venv", tmp_path / "empty", (sys.executable, "-m", "pip")
-    python = home / "bin" / "python"
+def install(package, home, *options):
+    """The content of each file that it installs, but for bytecode and pip's notes on where the package came from."""
+    shutil.rmtree(home, ignore_errors=True)
     venv.create(home, symlinks=True)
+    call(*PIP, "--python", home / "bin/python", "install", "--no-deps", *options, package, cwd=home)
+    files = (path for path in home.rglob("*") if path.is_file() and not path.is_symlink() and path.suffix != ".pyc")
+    return {path: path.read_bytes() for path in files if path.name not in ("direct_url.json", "RECORD")}
+
+
+def test_the_demo_runs_from_an_install_which_is_the_same_from_a_wheel_and_from_git(clone, tmp_path):
+    home, empty = tmp_path / "venv", tmp_path / "empty"
+    python = home / "bin" / "python"
     empty.mkdir()
-    package = f"git+{clone.as_uri()}"
-    if source == "wheel":
-        call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone, cwd=empty)
-        (package,) = tmp_path.glob("*.whl")
-    call(*pip, "--python", python, "install", "--no-deps", package, cwd=empty)
+    call(*PIP, "wheel", "--no-deps", "--wheel-dir", tmp_path, clone, cwd=empty)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert install(f"git+{clone.as_uri()}", home, "--no-compile") == install(wheel, home)
     shutil.rmtree(clone)
     # A folder added this way has its own .pth files ignored, so the checkout's editable install stays out of reach.
     (packages,) = home.glob("lib/python*/site-packages")

@@ -53,6 +53,10 @@ def tell_the_story_with(fault, store, repo, endpoint, judge, forked, seaweed=Non
                 target.put(name, content)
             yield faults.copy(repo, f"{step}-{place}"), url
 
+    def unharmed(function, jobs):
+        """What meets no fault needs no process of its own, except to wait out its lease beside the others."""
+        return forked(function, jobs) if store else [function(*job) for job in jobs]
+
     repo.write("systems.yaml", {"s": endpoint.system()})
     tried = Counter()
     for step, arguments in enumerate(STORY):
@@ -60,11 +64,11 @@ def tell_the_story_with(fault, store, repo, endpoint, judge, forked, seaweed=Non
         if store and arguments != RUN and not os.environ.get("EVAL_PIPELINE_TEST_EVERY_KILL"):
             repo.json(*arguments)  # on S3 each kill has a lease to wait out
             continue
-        (before,) = forked(faults.state, [(repo.root, store)])
+        (before,) = unharmed(faults.state, [(repo.root, store)])
         (untouched,) = copies(step, ["whole"])
         ((outcome, writes),) = forked(faults.command, [(*untouched, arguments)])
         assert outcome.status == 0, outcome.err
-        (expected,) = forked(faults.state, [untouched])
+        (expected,) = unharmed(faults.state, [untouched])
         assert expected != before
 
         places = faults.worth_a_fault(writes, fault)
@@ -75,12 +79,12 @@ def tell_the_story_with(fault, store, repo, endpoint, judge, forked, seaweed=Non
             struck = result == -signal.SIGKILL or (result[0].status == 4 and "No space left" in result[0].err)
             assert struck or (store and result[0].status == 0), result
             tried[arguments[0]] += struck
-        finished = forked(faults.finish, [(*trial, arguments, before) for trial in trials])
+        finished = unharmed(faults.finish, [(*trial, arguments, before) for trial in trials])
         for at, found in zip(places, finished, strict=True):
             assert found == expected, (arguments, writes[: at + 1])
         repo.json(*arguments)
         assert tried[arguments[0]]
-    (expected,) = forked(faults.state, [(repo.root, store)])
+    (expected,) = unharmed(faults.state, [(repo.root, store)])
     assert expected["scores"] == {("1.0.0", 0.5, 2), ("1.1.0", 1, 2)} and expected["bridges"] == {("1.1.0", 0.5)}
 
 

@@ -167,7 +167,7 @@ def test_the_same_command_finishes_the_job(repo, forked, story, fault):
         struck = [end == -signal.SIGKILL or (end[0].status == 4 and "No space left" in end[0].err) for end in ended]
         # How often a journal is written varies, so a trial may end before its fault.
         assert any(struck) and all(hit or end[0].status == whole.status for hit, end in zip(struck, ended, strict=True))
-        recovered = forked(faults.recover, [(root, arguments, sound) for root in roots])
+        recovered = [faults.recover(root, arguments, sound) for root in roots]
         for at, (again, found) in zip(places, recovered, strict=True):
             assert found == expected and again.status in (whole.status, 2), (arguments, writes[: at + 1], again.err)
 

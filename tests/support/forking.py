@@ -1,4 +1,7 @@
-"""Real processes by the hundred: each is forked from one that has imported everything and is idle."""
+"""Real processes by the hundred: each is forked from one that has imported everything and is idle.
+
+PYTEST_DONT_REWRITE: test modules import this before others name it as a plugin.
+"""
 
 import gc
 import importlib
@@ -9,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -24,8 +28,21 @@ AT_ONCE = 8
 def forked():
     """`forked(function, jobs)` calls the function with each job's arguments, eight at a time. It returns what each
     returned, or the negative number of the signal that ended it."""
+    with _forking_from(ROOT) as call:
+        yield call
+
+
+@contextmanager
+def commands_of_copy(repo, folder):
+    """Like `repo.json`, with each command a process of the copy of the package that is in `folder`."""
+    with _forking_from(folder) as call:
+        yield lambda *arguments, status=0: call(partial(repo.json, status=status), [arguments])[0]
+
+
+@contextmanager
+def _forking_from(folder):
     command, pipes = [sys.executable, "-m", __name__], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=ROOT, **pipes) as server:
+    with subprocess.Popen(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes) as server:
 
         def call(function, jobs):
             pickle.dump((function, jobs, dict(os.environ)), server.stdin)
@@ -82,6 +99,8 @@ def _warm_up():
         repo.start(cases(2), {"kind": "recorded", "file": "cases.jsonl", "output": "reference"})
         repo.run()
         repo.json("verify")
+        repo.draft(graders={"judged": {"kind": "judge", "model": "j", "prompt": "{{ reference }} | {{ output }}"}})
+        repo.freeze("redesign")
 
 
 def _serve():

@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.endpoint import echo_cases, error
+from tests.support.forking import commands_of_copy
 from tests.support.repo import ROOT, row
 
 KEY = "acme-key-0123456789"
@@ -21,13 +22,20 @@ print(*{asset.op.pool for asset in definitions(Project.find(None)).assets if "gr
 
 
 @pytest.fixture
-def environment(tmp_path_factory):
+def folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("package")
     core = shutil.copytree(ROOT / "eval_pipeline", folder / "eval_pipeline") / "core"
     shutil.copy(ROOT / "tests/support/acme_provider.py", core / "calls/providers/acme.py")
     registry = core / "contracts/endpoints.py"
     registry.write_text(registry.read_text().replace("ProviderName = Literal[", 'ProviderName = Literal["acme", '))
-    return os.environ | {"PYTHONPATH": str(folder), "ACME_API_KEY": KEY}
+    monkeypatch.setenv("ACME_API_KEY", KEY)
+    return folder
+
+
+@pytest.fixture
+def command(repo, folder):
+    with commands_of_copy(repo, folder) as run:
+        yield run
 
 
 def acme(call):
@@ -41,15 +49,9 @@ def acme(call):
     return web.json_response({"engine": "writer-1", "said": said, "used": [7, 3], "ended": ended})
 
 
-def test_a_new_provider_is_a_system_and_a_judge_with_a_schema_token_counts_and_a_pool(repo, endpoint, environment):
-    def command(*arguments, status=0):
-        process = repo.spawn(*arguments, "--json", env=environment)
-        out, err = process.communicate()
-        assert process.returncode == status, err or out
-        return json.loads(out)
-
+def test_a_new_provider_is_a_system_and_a_judge_with_a_schema_token_counts_and_a_pool(repo, endpoint, folder, command):
     def pool():
-        program = [sys.executable, "-c", PRINT_POOLS]
+        program, environment = [sys.executable, "-c", PRINT_POOLS], os.environ | {"PYTHONPATH": str(folder)}
         return subprocess.check_output(program, cwd=repo.root, env=environment, text=True).strip()
 
     schemas = {name: command("schema", name)["schemas"][name] for name in ("systems", "suite")}

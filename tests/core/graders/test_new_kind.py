@@ -1,12 +1,12 @@
 """A kind of grader that makes calls is one new file and one line, added here to a copy of the package."""
 
 import json
-import os
 import shutil
 
 import pytest
 from aiohttp import web
 
+from tests.support.forking import commands_of_copy
 from tests.support.repo import ROOT, row
 
 OUTPUTS = {"a": "a fine day", "b": "a darn day", "c": "a good day", "d": "heck, a day"}
@@ -21,14 +21,8 @@ def command(repo, tmp_path_factory):
     shutil.copy(ROOT / "tests/support/policy_grader.py", core / "graders/kinds/policy.py")
     kinds = core / "contracts/grader_kinds.py"
     kinds.write_text(kinds.read_text().replace("KINDS = (\n", 'KINDS = (\n    "policy:Policy",\n'))
-
-    def run(*arguments, status=0):
-        process = repo.spawn(*arguments, "--json", env=os.environ | {"PYTHONPATH": str(folder)})
-        out, err = process.communicate()
-        assert process.returncode == status, err or out
-        return json.loads(out)
-
-    return run
+    with commands_of_copy(repo, folder) as run:
+        yield run
 
 
 def moderate(call):
