@@ -24,7 +24,6 @@ class Shop:
     def state(self):
         return {"cancelled": CANCELLED}
 '''
-GRADER = 'def solved(case, output):\n    return output["state"]["cancelled"] == [case.reference]\n'
 PROMPT = "Your order is {{ order }}. You are {{ mood }}."
 
 
@@ -66,9 +65,8 @@ def open_shop(repo, endpoint, cases=None, *, user=None, environment=None, **sett
     """Write the draft and the system `s`, and let the endpoint play the agent and the customer."""
     endpoint.reply = both
     repo.write("shop.py", TOOLS)
-    repo.write("grade.py", GRADER)
     user = {"model": "customer", "base_url": endpoint.url, "prompt": PROMPT} | (user or {})
-    settings.setdefault("graders", {"solved": {"kind": "python", "call": "grade.py:solved", "columns": []}})
+    settings.setdefault("graders", {"solved": {"kind": "contains", "select": "state"}})
     repo.draft(cases, environment={"user": user, "tools": "shop.py:Shop"} | (environment or {}), **settings)
     repo.write("systems.yaml", {"s": endpoint.system()})
 

@@ -108,7 +108,7 @@ class WorkerCaller(Generic[Q]):
         budget = self._budget
         await self._admit()
         try:
-            reply = await outlasting_outages(self.awaited, self._argument(question))
+            reply = await self._with_retries(self._argument(question))
         finally:
             self._in_flight -= 1
             budget.answered += 1
@@ -117,6 +117,16 @@ class WorkerCaller(Generic[Q]):
         answer.seconds = reply.seconds
         answer.split_reasoning()
         return answer
+
+    async def _with_retries(self, argument: Any) -> Reply:
+        reply = await self.awaited.call(argument)
+        for attempt in range(self.awaited.function.retries):
+            if reply.outcome != "outage":
+                break
+            self._budget.meter.usage.retries += 1
+            await asyncio.sleep(min(0.25 * 2**attempt, 30))
+            reply = await self.awaited.call(argument)
+        return reply
 
     async def _admit(self) -> None:
         budget, meter = self._budget, self._budget.meter
@@ -129,16 +139,6 @@ class WorkerCaller(Generic[Q]):
                 meter.stop(f"{self.awaited.function.title} was stopped: {meter.calls_spent}")
                 raise StoppedError
             self._in_flight += 1
-
-
-async def outlasting_outages(function: AwaitedFunction, argument: Any) -> Reply:
-    reply = await function.call(argument)
-    for attempt in range(function.function.retries):
-        if reply.outcome != "outage":
-            break
-        await asyncio.sleep(min(0.25 * 2**attempt, 30))
-        reply = await function.call(argument)
-    return reply
 
 
 def require_ok(reply: Reply, secrets: Secrets) -> None:

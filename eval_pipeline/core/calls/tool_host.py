@@ -4,7 +4,6 @@ Like `worker.py`, it imports nothing of eval-pipeline. A job has all the convers
 instance which a kill or a crash has lost can be made again.
 """
 
-import asyncio
 import importlib.util
 import inspect
 import re
@@ -70,7 +69,7 @@ class ToolHost:
         if not self._schemas:
             raise TypeError(f"{name} has no public method, and so no tool")
         self._instances: dict[str, tuple[Any, int]] = {}  # each with the number of calls that it has had
-        self._loop = asyncio.Runner()
+        self._loop: Any = None
 
     @staticmethod
     def _describe(tools: type, name: str) -> dict[str, Any]:
@@ -114,22 +113,29 @@ class ToolHost:
             return f"Error: there is no tool '{name}'. The tools are: {', '.join(self._schemas)}."
         method = getattr(instance, name)
         try:
-            value = self._awaited(method(**_converted(arguments, _parameters(method))))
+            value = self._awaited(method(**_converted(arguments, method)))
         except ValueError as error:
             return f"Error: {error}"
         return value if isinstance(value, str) else self._encode(value).decode()
 
     def _awaited(self, value: Any) -> Any:
-        return self._loop.run(value) if inspect.iscoroutine(value) else value
+        if not inspect.iscoroutine(value):
+            return value
+        import asyncio  # late: it doubles the time that a worker takes to start
+
+        self._loop = self._loop or asyncio.Runner()
+        return self._loop.run(value)
 
 
-def _converted(arguments: Any, parameters: dict[str, tuple[Any, bool]]) -> dict[str, Any]:
+def _converted(arguments: Any, method: Callable[..., Any]) -> dict[str, Any]:
     """The arguments as the types in the signature. Raises ValueError."""
     if not isinstance(arguments, dict):
         raise ValueError("the arguments are not a JSON object.")
-    for name in (name for name in arguments if name not in parameters):
-        raise ValueError(f"there is no argument '{name}'. The arguments are: {', '.join(parameters) or 'none'}.")
-    converted = {}
+    parameters = _parameters(method)
+    converted = {name: value for name, value in arguments.items() if name not in parameters}
+    if converted and not inspect.getfullargspec(method).varkw:
+        known = ", ".join(parameters) or "none"
+        raise ValueError(f"there is no argument '{next(iter(converted))}'. The arguments are: {known}.")
     for name, (hint, is_required) in parameters.items():
         if name in arguments:
             try:

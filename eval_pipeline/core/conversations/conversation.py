@@ -5,6 +5,7 @@ It is played from the start each time. A message that is stored is taken from th
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from eval_pipeline.core.calls.callers import Caller, StoppedError, require_ok
@@ -116,7 +117,7 @@ class Conversation:
                 if len(self._calls) == parties.environment.max_steps:
                     self.ended = "max_steps"
                     raise CallError("final", f"it was still calling tools after `max_steps`, {len(self._calls)}")
-                result = await self._next("tool", lambda call=call: self._call_tool(call.name, call.arguments))  # type: ignore[misc]
+                result = await self._next("tool", partial(self._call_tool, call.name, call.arguments))
                 self._later.append({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": result})
                 self._calls.append((call.name, call.arguments))
                 self._results.append(result)
@@ -196,9 +197,9 @@ class Conversation:
 
     def total(self) -> Answer:
         """The system's replies as one answer, whose value is the transcript."""
-        total = Answer(self.transcript(), None, Tokens(0, 0), cost=0.0) if self.replies else None
-        if total is None:
+        if not self.replies:
             return Answer(self.transcript(), None, Tokens())
+        total = Answer(self.transcript(), None, Tokens(0, 0), cost=0.0)
         for reply in reversed(self.replies):
             total.prepend(reply)
             total.model, total.own_cost = total.model or reply.model, total.own_cost or reply.own_cost

@@ -137,9 +137,7 @@ def check_environment(contract: Contract) -> None:
     """Find now what would make conversations fail later."""
     if not (environment := contract.spec.environment):
         return
-    cases, user = contract.cases, environment.user
-    places = np.flatnonzero(~cases.erased)
-    visible = visible_cases(contract, places)
+    user, visible = environment.user, visible_cases(contract, np.flatnonzero(~contract.cases.erased))
     model = _ModelUser(contract, user) if user and not user.call else None
     for case in (case for batch in cells.batches(visible) for case in cells.decode(batch)):
         try:
@@ -150,11 +148,15 @@ def check_environment(contract: Contract) -> None:
         except (BadInputError, CallError) as error:
             reason = error.reason if isinstance(error, CallError) else error
             raise EvalError(f"The environment cannot begin the case {case['id']}: {reason}. Fix either.") from None
-    if user and user.call:
+    _check_code(contract)
+
+
+def _check_code(contract: Contract) -> None:
+    if (user := contract.spec.environment and contract.spec.environment.user) and user.call:
         with _user_function(contract, user) as function:
             check_function(function)
     with tools_function(contract) as tools, closing(TemporaryCopies(contract.case_files)) as copies:
-        if tools and len(visible):
+        if tools and len(visible := visible_cases(contract, np.flatnonzero(~contract.cases.erased)[:1])):
             _try_tools(tools, cells.decode_value(copies.with_paths(visible[0].as_py())))
 
 
@@ -177,7 +179,7 @@ def _try_tools(tools: Function, case: dict[str, Any]) -> None:
 
 def check_before_calls(contract: Contract, meter: Meter) -> None:
     """What is installed, the user's key and its price belong to this machine, so `freeze` cannot vouch for them."""
-    check_environment(contract)
+    _check_code(contract)
     if (user := contract.spec.environment and contract.spec.environment.user) and not user.call:
         _ModelUser(contract, user).address().check()
         meter.require_price(USER_TITLE, price_of(user))

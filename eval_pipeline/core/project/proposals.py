@@ -23,7 +23,7 @@ def propose(diff: Diff, summary: DiffResult, case_reasons: dict[str, str]) -> Pr
         if scoring_changed or name not in old or name not in new or old[name].hash != new[name].hash
     ]
     moved = "all" in changed
-    fresh = len(diff.added) + int(diff.needs_new_output.sum())
+    fresh = len(diff.added) + int(diff.input_changed.sum())
     needs = []
     if stale := int((diff.input_changed & ~diff.reference_changed).sum()):
         needs.append(f"{counted(stale, 'edited input')} kept the old reference")

@@ -14,7 +14,7 @@ from eval_pipeline.core.results.scoring import CompareResult, CompareRow, Flip
 
 _MEANINGS = {
     "direct": "measured the same way on both sides",
-    "restated": "the old outputs were scored again under the new version",
+    "restated": "the old system was scored again under the new version",
     "bridged": "estimated from the anchors, on the shared cases only",
 }
 SHOWN_FLIPS = 5

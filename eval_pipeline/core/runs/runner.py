@@ -74,6 +74,7 @@ class Runner:
                 contract.require_files(chosen)
                 cached.check_before_calls()
         self._share_limits(sources)
+        to_converse: dict[Contract, None] = {}
         for source in sources:
             if (system := source.system) is None:
                 continue
@@ -88,12 +89,13 @@ class Runner:
                 if len(gaps):
                     contract.require_files(np.unique(gaps // contract.spec.runner.repeats))
                     system.check_calls(contract, np.unique(gaps // contract.spec.runner.repeats))
-                    if contract.spec.environment:
-                        from eval_pipeline.core.conversations.parties import check_before_calls
-
-                        check_before_calls(contract, self.meter)
+                    to_converse |= {contract: None} if contract.spec.environment else {}
                     if system.endpoint:
                         self.meter.require_price(system.title, price_of(system.endpoint))
+        for contract in to_converse:
+            from eval_pipeline.core.conversations.parties import check_before_calls
+
+            check_before_calls(contract, self.meter)
 
     def _share_limits(self, sources: list[Source]) -> None:
         entries: dict[str | None, list[Endpoint]] = defaultdict(list)

@@ -169,7 +169,9 @@ def _suite_status(status: SuiteStatus) -> Document:
     document = [Heading(status.suite), *table(["version", "class", "cases", "approved", "reason"], versions, "llrll")]
     if status.diff and status.bridge_calls:
         document += [Heading(f"The draft differs from {status.latest}"), *_changes(status.diff)]
-        state = f"Suggested class: {status.suggested_class}. A bridge would cost {calls_made(status.bridge_calls)}."
+        at_most = "at most " * bool(status.bridge_calls.user or status.bridge_calls.tool)
+        cost = f"{at_most}{calls_made(status.bridge_calls)}"
+        state = f"Suggested class: {status.suggested_class}. A bridge would cost {cost}."
     elif status.changed is None:
         state = "The draft is sealed, and not to be read from here."
     else:

@@ -12,7 +12,7 @@ def bridge_report(result: BridgeResult) -> Document:
     about = ", ".join(filter(None, (result.change_class, calls_made(result.calls))))
     document: Document = [
         Heading(f"Bridge from {result.suite}@{result.old_version} to {result.new_version} ({about})"),
-        "Each anchor's outputs are scored under both versions, so every movement here is the ruler's.",
+        "Each anchor is scored under both versions, so every movement here is the ruler's.",
     ]
     for metric, own in scales_of(result).items():
         rows = [row for row in result.rows if row.metric == metric]

@@ -39,6 +39,7 @@ def test_a_chat_system_talks_to_the_user_and_uses_the_tools(repo, endpoint, judg
         "called": {"kind": "tool_calls", "reference": "calls"},
         "polite": judge.judge("{{ output }}"),
     }
+    repo.write("grade.py", 'def solved(case, output):\n    return output["state"]["cancelled"] == [case.reference]\n')
     judge.reply = lambda call: verdict(1)
     cases = [case | {"calls": [{"name": "cancel", "arguments": {"order": case["order"]}}]} for case in shop_cases(4, 1)]
     open_shop(repo, endpoint, cases, user={"price": {"input": 1e4}}, graders=graders, runner={"repeats": 2})
@@ -119,13 +120,35 @@ def test_anthropic_gets_its_thinking_back_and_graders_do_not(repo, endpoint):
     assert "signed" not in json.dumps(transcripts(repo, run))
 
 
+def test_arguments_arrive_as_the_types_in_the_signature(repo, endpoint):
+    tools = """
+import dataclasses, datetime
+
+@dataclasses.dataclass
+class Stop:
+    day: datetime.date
+
+class Shop:
+    async def plan(self, stops: list[Stop], **rest):
+        self.state = [stops[0].day.weekday(), rest]
+"""
+    open_shop(repo, endpoint, shop_cases(1), environment={"user": None}, graders={"said": {"kind": "contains"}})
+    repo.write("shop.py", tools)
+    call = {"stops": [{"day": "2024-05-21"}], "late": True}
+    endpoint.reply = lambda asked: "Done." if asked.body["messages"][1:] else calling("plan", call)
+    repo.freeze()
+    assert transcripts(repo, repo.run())["c0"]["state"] == [1, {"late": True}]
+    stops = endpoint.calls[0].body["tools"][0]["function"]["parameters"]["properties"]["stops"]
+    assert stops["items"]["properties"] == {"day": {"type": "string", "format": "date"}}
+
+
 def test_whose_failure_it_is(repo, endpoint):
     """The first message says what goes wrong."""
     mistakes = {
         "unknown": ("refund", {}),
-        "extra": ("cancel", {"order": "A", "now": True}),
+        "extra": ("cancel", {"order": "A7", "now": True}),
         "lacking": ("cancel", {}),
-        "type": ("cancel", {"order": "A", "reason": "bored"}),
+        "type": ("cancel", {"order": "A7", "reason": "bored"}),
         "broken": ("cancel", "{"),
         "refused": ("cancel", {"order": "Z"}),
     }
@@ -145,7 +168,7 @@ def test_whose_failure_it_is(repo, endpoint):
             return error(400, "context length exceeded")
         return "Which order?" if call.prompt.startswith("Error") else agent(call)
 
-    cases = [{"id": name, "input": name, "reference": "A", "order": "A", "mood": "open"} for name in names]
+    cases = [{"id": name, "input": name, "reference": "A7", "order": "A7", "mood": "open"} for name in names]
     open_shop(repo, endpoint, cases, user={"max_turns": 3}, environment={"max_steps": 2}, runner={"timeout": 1.5})
     repo.write("shop.py", TOOLS + "\n    def fail(self, how):\n        eval(how)\n")
     endpoint.reply = reply

@@ -12,20 +12,16 @@ HELPFUL = {"prompt": PROMPT + " Help."}
 BY = "--reason", "a test", "--by", "me"
 
 
-def shop(repo, endpoint, cases=None, **settings):
-    open_shop(repo, endpoint, cases, graders={"solved": {"kind": "contains", "select": "state"}}, **settings)
-
-
 def effects(found):
     return {name: value for name, value in found["effects"].items() if value}
 
 
 def test_a_more_helpful_user_is_no_gain(repo, endpoint):
-    shop(repo, endpoint, shop_cases(10, shy=4))
+    open_shop(repo, endpoint, shop_cases(10, shy=4))
     old = repo.freeze()
     before = repo.run()
     assert row(before)["estimate"] == approx(0.6)
-    shop(repo, endpoint, user=HELPFUL)
+    open_shop(repo, endpoint, user=HELPFUL)
     diff = repo.json("diff", "qa@1.0.0", "qa@draft")
     assert (diff["components"], diff["suggested_class"]) == (["environment"], "redesign")
     assert not {"metadata", "extension"} & set(diff["allowed_classes"])
@@ -48,9 +44,18 @@ def test_a_more_helpful_user_is_no_gain(repo, endpoint):
     assert repo.json("verify")["ok"]
 
 
+def test_restate_holds_the_conversations_again(repo, endpoint):
+    open_shop(repo, endpoint, shop_cases(2, shy=1))
+    repo.freeze()
+    repo.run()
+    open_shop(repo, endpoint, user=HELPFUL)
+    assert repo.json("restate", repo.freeze(), "--system", "s")["calls"]["tool"] == 2
+    assert repo.sql("SELECT estimate FROM scores ORDER BY version") == [(0.5,), (1,)]
+
+
 def test_what_counts_as_a_change_and_what_is_called_again(repo, endpoint):
     cases = [case | {"note": "a"} for case in shop_cases(4, shy=2)]
-    shop(repo, endpoint, cases)
+    open_shop(repo, endpoint, cases)
     repo.freeze()
     repo.run()
 
@@ -59,16 +64,16 @@ def test_what_counts_as_a_change_and_what_is_called_again(repo, endpoint):
 
     repo.write("user.md", PROMPT)
     cases[2] |= {"note": "b", "reference": "other"}
-    shop(repo, endpoint, cases, user={"prompt": "user.md", "concurrency": 2, "price": {"call": 1}})
+    open_shop(repo, endpoint, cases, user={"prompt": "user.md", "concurrency": 2, "price": {"call": 1}})
     assert "environment" not in repo.json("diff", "qa@1.0.0", "qa@draft")["components"] and conversations_again() == 0
     cases[0]["mood"] = "open"
-    shop(repo, endpoint, cases)
+    open_shop(repo, endpoint, cases)
     assert "metadata" not in repo.json("diff", "qa@1.0.0", "qa@draft")["allowed_classes"] and conversations_again() == 1
     cases[1]["mood"] = "open"
     for changes in ({"user": {"max_turns": 9}}, {"user": {"settings": {"seed": 1}}}, {"environment": {"max_steps": 9}}):
-        shop(repo, endpoint, cases, **changes)
+        open_shop(repo, endpoint, cases, **changes)
         assert conversations_again() == 4
-    shop(repo, endpoint)
+    open_shop(repo, endpoint)
     repo.write("shop.py", "import stock\n" + TOOLS)
     for text in ("A = 1", "A = 2"):
         repo.write("stock.py", text)
@@ -77,23 +82,23 @@ def test_what_counts_as_a_change_and_what_is_called_again(repo, endpoint):
 
 def test_effects_add_up_when_much_changes_at_once(repo, endpoint):
     cases = shop_cases(10, shy=4)
-    shop(repo, endpoint, cases)
+    open_shop(repo, endpoint, cases)
     old = repo.freeze()
     repo.run()
     cases[0]["mood"] = cases[1]["mood"] = "open"
     cases[1]["input"] = "Please cancel."
     cases[9]["reference"] = "B9"
-    shop(repo, endpoint, cases)
+    open_shop(repo, endpoint, cases)
     bridge = repo.json("bridge", old, repo.freeze("correction"), "--anchor", "s")
     assert effects(row(bridge)) == approx({"environment": 0.1, "inputs": 0.1, "reference": -0.1})
     assert (row(bridge)["raw"], bridge["calls"]["tool"]) == (approx(0.1), 2)
 
 
 def test_a_baseline_is_run_again_or_else_counts_for_nothing(repo, endpoint, tmp_path):
-    shop(repo, endpoint, shop_cases(10, shy=4))
+    open_shop(repo, endpoint, shop_cases(10, shy=4))
     repo.freeze()
     repo.json("bless", repo.run()["run"], "--provisional", "--draws", 2, "--with-outputs", "--yes", *BY)
-    shop(repo, endpoint, user=HELPFUL)
+    open_shop(repo, endpoint, user=HELPFUL)
     new = repo.freeze(approve=True)
     clone = type(repo)(shutil.copytree(repo.root, tmp_path.with_name(tmp_path.name + "-clone")))
 
@@ -108,23 +113,23 @@ def test_a_baseline_is_run_again_or_else_counts_for_nothing(repo, endpoint, tmp_
 
 
 def test_a_carried_baseline_has_no_score_where_the_user_was_told_otherwise(repo, endpoint):
-    shop(repo, endpoint, shop_cases(10, shy=4))
+    open_shop(repo, endpoint, shop_cases(10, shy=4))
     repo.freeze()
     repo.json("bless", repo.run()["run"], "--provisional", "--draws", 1, *BY)
     shutil.rmtree(repo.root / ".eval-pipeline")
-    shop(repo, endpoint, shop_cases(10, shy=3))
+    open_shop(repo, endpoint, shop_cases(10, shy=3))
     repo.json("activate", repo.freeze("correction", approve=True), "--yes", "--by", "me")
     carried = repo.run("--gate", status=3)["gate"]["carried"]
     assert (carried["kept"], carried["changed"]) == (9, 1)
 
 
 def test_recorded_transcripts_count_for_one_environment(repo, endpoint):
-    shop(repo, endpoint, shop_cases(2))
+    open_shop(repo, endpoint, shop_cases(2))
     old = repo.freeze()
     repo.record(s={f"c{i}": {"text": "Done.", "messages": [], "state": [f"A{i}"]} for i in range(2)})
     assert row(repo.run())["estimate"] == 1
     systems = (repo.folder / "systems.yaml").read_text()
-    shop(repo, endpoint, user=HELPFUL)
+    open_shop(repo, endpoint, user=HELPFUL)
     repo.write("systems.yaml", systems)
     new = repo.freeze()
     assert "its environment differs between versions" in repo.cli("run", new, "--system", "s").out
@@ -134,7 +139,7 @@ def test_recorded_transcripts_count_for_one_environment(repo, endpoint):
 
 
 def test_another_model_behind_the_users_name_is_another_ruler(repo, endpoint):
-    shop(repo, endpoint, shop_cases(3))
+    open_shop(repo, endpoint, shop_cases(3))
     repo.freeze()
     before = repo.run()
     endpoint.reply = lambda call: customer(call, model="newer") if call.body["model"] == "customer" else agent(call)

@@ -4,10 +4,14 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 from collections import Counter
 from pathlib import Path
 
+from eval_pipeline import Project
+from eval_pipeline.core.store.records import Draw
 from tests.support.endpoint import chat, error
+from tests.support.histories import start_git
 from tests.support.markers import MARK, SEALED, holders
 from tests.support.repo import Repo, row
 from tests.support.shop import TOOLS, agent, both, open_shop, shop_cases, transcripts
@@ -21,6 +25,12 @@ def _run(root, pid_file):
     return Repo(Path(root)).run()
 
 
+def _replies_stored(repo):
+    store = Project.find(repo.root).open_store()
+    turns = [store.turns(draw).read_all(recover=False) for draw in store.all(Draw, "qa")]
+    return sum(party != "tool" for table in turns for party in table["party"].to_pylist())
+
+
 def test_kills_change_no_score_and_pay_for_no_finished_turn_twice(repo, endpoint, forked, tmp_path_factory):
     count, pid_file = 4 * KILLS, tmp_path_factory.mktemp("pid") / "pid"
     open_shop(repo, endpoint, shop_cases(count, shy=3), user={"concurrency": 2})
@@ -30,13 +40,16 @@ def test_kills_change_no_score_and_pay_for_no_finished_turn_twice(repo, endpoint
     total, answered = len(endpoint.calls), Counter()
 
     async def reply(call):
-        """Answers so many calls, holds the rest, and kills the command once those answers have had time to arrive."""
+        """Answers so many calls, holds the rest, and kills the command once those answers have arrived."""
         left[0] -= 1
         if left[0] >= 0:
             answered[json.dumps(call.body)] += 1
             return both(call)
         if left[0] == -1:
-            await asyncio.sleep(0.3)
+            for _ in range(500):
+                if _replies_stored(repo) >= total + answered.total():
+                    break
+                await asyncio.sleep(0.02)
             os.kill(int(pid_file.read_text()), signal.SIGKILL)
         return await asyncio.Event().wait()
 
@@ -108,3 +121,15 @@ def test_a_holdouts_turns_are_sealed(repo, endpoint, capfd):
     outcome = repo.cli("run", "qa", "--system", "s")
     assert outcome.status == 4 and MARK not in outcome.out + outcome.err + "".join(capfd.readouterr())
     assert holders(repo.root, without=[SEALED]) == [] and any("turns" in name for name in holders(repo.root))
+
+
+def test_turns_and_what_git_ignores_stay_out_of_git(repo, endpoint):
+    start_git(repo)
+    (repo.root / ".gitignore").write_text("cases.jsonl\nuser.md\n")
+    _begin(repo, endpoint)
+    repo.run(status=4)
+    added = subprocess.run(["git", "add", "-An"], cwd=repo.root, capture_output=True, text=True, check=True).stdout
+    assert "manifest.json" in added and not [name for name in holders(repo.root) if name in added]
+    repo.write("user.md", "A private prompt about {{ order }}.")
+    open_shop(repo, endpoint, user={"prompt": "user.md"})
+    assert "Git ignores" in repo.json("freeze", "qa", "--reason", "r", "--by", "me", status=2)["error"]
