@@ -25,6 +25,7 @@ NAMES = (
         "operations",
         "leaderboard",
         "cases",
+        "case_files",
     ),
 )
 

@@ -36,7 +36,8 @@ class Connection(asyncio.Protocol):
             self.send(json.dumps({"calls": len(spans), "held": held}))
             spans.clear()
             return
-        reply = _REPLY % json.loads(body)["messages"][-1]["content"].split()[-1]
+        content = json.loads(body)["messages"][-1]["content"]
+        reply = _REPLY % (content if isinstance(content, str) else content[-1]["text"]).split()[-1]
         if LATENCY:
             asyncio.get_running_loop().call_later(LATENCY, self.answer, reply, time.perf_counter())
         else:

@@ -7,9 +7,11 @@ from typing import Any
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.common.transcripts import transcript_text
+from eval_pipeline.core.contracts.case_files import SHOWN_DIGITS
 
 _ASKING = ("ask", "question", "query", "prompt", "problem", "instruction")
 _MOST_LINES = 8
+_NAMED_FILE = re.compile(rf" \([0-9a-f]{{{SHOWN_DIGITS}}}\)(\"\])?\Z")
 _LAST_PIECE, _FIRST_PIECE = re.compile(r"\s+\S{0,15}\Z"), re.compile(r"\A\S{0,15}\s+")  # of words that a cut splits
 
 
@@ -27,11 +29,12 @@ def readable(value: Any) -> str:
 
 
 def question(case_input: Any) -> str:
-    """The part of an input that tells it from others: the last message of a chat, or the field that asks."""
+    """The part of an input that tells it from others: the last message of a chat, or the question and any files."""
     if isinstance(case_input, list) and case_input and isinstance(case_input[-1], dict):
         return readable(case_input[-1].get("content", case_input))
     if isinstance(case_input, dict) and (len(case_input) == 1 or case_input.keys() & _ASKING):
-        return readable(next(iter(_question_first(case_input).values())))
+        asked, *others = map(readable, _question_first(case_input).values())
+        return "\n".join([asked, *filter(_NAMED_FILE.search, others)])
     return readable(case_input)
 
 

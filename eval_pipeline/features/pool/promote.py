@@ -1,6 +1,7 @@
 """`pool promote`: the accepted candidates join the draft as a dated batch."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, counted, some
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.contracts.load_cases import load_cases, read_case_table
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.git_ignored import refuse_copy
 from eval_pipeline.core.project.pending_reasons import with_reasons
@@ -126,7 +128,12 @@ def _refuse_formulas(path: Path, new: list[Candidate], rows: list[Change]) -> No
 
 def _check_round_trip(before: GrowingDraft, new: list[Candidate]) -> None:
     """Check that the draft loads, and reads the new cases as they were accepted."""
-    cases = Suite(before.suite.project, before.suite.name).draft.cases
+    suite = Suite(before.suite.project, before.suite.name)
+    cases = suite.draft.cases
+    if before.spec.cases.files:  # candidates have paths, where cases have their files' hashes
+        cases = load_cases(
+            replace(read_case_table(suite.folder, before.spec.cases), folder=None), before.spec, suite.frozen_cases
+        )
     places = cells.positions(cells.texts([candidate.id for candidate in new]), cases.id)
     inputs, references = (cells.decode(column.take(np.maximum(places, 0))) for column in (cases.input, cases.reference))
     for candidate, place, given, reference in zip(new, places, inputs, references, strict=True):
