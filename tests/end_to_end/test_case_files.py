@@ -227,7 +227,7 @@ def test_ignored_files_stay_out_of_git_and_travel_in_a_bundle(tmp_path, endpoint
     commit(repo)
     other = clone(repo, tmp_path / "b")
     assert holders(other.root, png(1)) == []
-    assert "pics/p0.png and 2 others is missing here" in other.json("run", "qa", "--system", "s", status=2)["error"]
+    assert "'pics/p0.png' is missing here" in other.json("run", "qa", "--system", "s", status=2)["error"]
     assert not endpoint.calls
     assert not other.json("verify", status=1)["ok"]
 
@@ -251,11 +251,21 @@ def test_erase_takes_a_file_unless_another_case_has_it(tmp_path, kept):
 
     assert erase("c0", 4)["remaining"] == holders(tmp_path, png(1)) == ["copy.png"]
     assert holders(tmp_path, b"p0.png") == []
-    assert "Other cases have the content of pics/p1.png" in " ".join(erase("c1")["notes"])
+    assert "Other cases have the content of 1 of its files" in " ".join(erase("c1")["notes"])
     assert repo.json("verify")["ok"]
     erase("c2")
     assert holders(tmp_path, png(2)) == []
     assert len(holders(tmp_path, png(3))) == 2 and repo.json("verify")["ok"]
+
+
+def test_versions_verify_after_a_file_is_erased_from_only_one_of_them(repo):
+    draft(repo, (1, 2))
+    repo.freeze()
+    draft(repo, (2, 3))
+    repo.freeze()
+    repo.json("erase", "qa", "c0", "--reason", "asked", "--by", "me", "--yes")
+    assert [name.split("/")[2] for name in holders(repo.root, png(2))] == ["v1.0.0"]
+    assert repo.json("verify")["ok"]
 
 
 def test_a_holdouts_files_are_sealed_until_it_retires_them(tmp_path, endpoint):
@@ -286,3 +296,15 @@ def test_a_holdouts_files_are_sealed_until_it_retires_them(tmp_path, endpoint):
     assert (run["estimate"], run["n"]) == (1, len(kept) + 1)
     assert repo.cli("leakage", "qa-holdout").status == 1  # its frozen version still has that case
     assert repo.json("verify")["ok"]
+
+
+def test_freezing_a_holdout_seals_its_files_and_erase_names_none(tmp_path):
+    repo = start_git(Repo(tmp_path))
+    draft(repo, role="holdout", leakage={"sources": ["train.txt"]})
+    repo.write("train.txt", "something else\n")
+    repo.freeze()
+    assert [name.split("/")[3] for name in holders(tmp_path, png(1))] == ["cases", "drafts"]
+    assert all(name.startswith(".git/eval-pipeline/sealed/") for name in holders(tmp_path, b"p0.png"))
+    erased = repo.cli("erase", "qa", "c0", "--reason", "asked", "--yes", "--json")
+    assert erased.status == 0 and "p0.png" not in erased.out
+    assert holders(tmp_path, png(1)) == holders(tmp_path, b"p0.png") == [] and repo.json("verify")["ok"]

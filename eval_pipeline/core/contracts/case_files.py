@@ -93,10 +93,10 @@ class CaseFiles:
     def _lacking(self, keys: list[str]) -> EvalError:
         name = self.names.get(keys[0], keys[0])
         if keys[0] in self.originals:
-            return EvalError(f"The file {name} has changed since the command began. Give the command again.")
-        others = f" and {counted(len(keys) - 1, 'other')}" * (len(keys) > 1)
+            return EvalError(f"The file '{name}' has changed since the command began. Give the command again.")
+        others = f" So are those of {counted(len(keys) - 1, 'more file')}." * (len(keys) > 1)
         return EvalError(
-            f"The frozen copy of the cases' file {name}{others} is missing here, or damaged. Files that are large or "
+            f"The frozen copy of the file '{name}' is missing here, or damaged.{others} Files that are large or "
             "that git ignores are not in git: point EVAL_PIPELINE_STORE at the store that they were frozen into. "
             f"Restore any other from git, to the version's folder {FOLDER}."
         )

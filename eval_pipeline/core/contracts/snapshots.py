@@ -257,6 +257,7 @@ def _write_case_files(folder: Path, draft: Contract, store: PartsStore | None) -
             publish(folder / key, draft.case_files.read(key))
     if folder.exists():
         publish(folder / ".gitattributes", b"* -text\n")  # or a checkout may change their line ends
+        publish(folder / ".gitignore", b"!*\n")  # whatever the repository says of such suffixes
 
 
 def _write_cases(path: Path, cases: Cases) -> str:

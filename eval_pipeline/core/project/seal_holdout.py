@@ -27,10 +27,12 @@ from eval_pipeline.core.tables.edit_rows import TEXT_FORMATS, rewrite
 def seal_draft(suite: Suite) -> list[str]:
     """Move the files of cases, verdicts, labels and outputs out of git's reach. Returns notes for the user."""
     # The cases' files are copied first and deleted last, so that the draft is whole wherever its cases are.
-    for file in {file.path for file in suite.draft_files()}:
-        if (path := Path(file)).is_relative_to(suite.folder.resolve()):
+    folder = suite.folder.resolve()
+    for path, key in {Path(file.path): file.key for file in suite.draft_files()}.items():
+        if path.is_relative_to(folder):
             suite.project.create_sealed_folder()
-            publish(suite.sealed_draft / relative(path, suite.folder.resolve()), path.read_bytes())
+            publish(sealed := suite.sealed_draft / relative(path, folder), path.read_bytes())
+            suite.case_files.originals[key] = str(sealed)
     return _seal(suite, data_patterns(suite)) + _remove_sealed_files(suite) + _seal_stored(suite)
 
 

@@ -237,7 +237,10 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
         ) from None
     if copies.names:  # the holdout has its own copies now
         moved = copies.names.keys() - open_keys(suite.project)
-        remove(sorted({Path(file.path) for file in draft.files.found if file.key in moved}))
+        originals = {Path(file.path) for file in draft.files.found if file.key in moved}
+        if committed := git.tracked(suite.project.root, originals):
+            notes.append(f"Git has seen {counted(len(committed), 'file')} of the moved cases, so those are no secret.")
+        remove(originals)
     return notes
 
 
