@@ -16,6 +16,7 @@ from eval_pipeline.core.common import git, record_format
 from eval_pipeline.core.common.files import publish, shown
 from eval_pipeline.core.common.hashing import hash_file, hash_value
 from eval_pipeline.core.common.json_values import texts_in
+from eval_pipeline.core.contracts.file_types import HANDLE
 from eval_pipeline.core.contracts.source_files import absolute, relative
 from eval_pipeline.core.project.project import Project
 from eval_pipeline.core.store.lasting import STORE
@@ -29,7 +30,8 @@ _LABEL = re.compile(rb"[a-z_.-]+")
 def search_for_case(inputs: list[Any], answers: list[Any], others: Iterable[pa.Array]) -> TextSearch:
     """A search for a case's inputs, references and outputs, without the texts that the `others` have too."""
     not_labels = (text for text in map(plain, texts_in(answers)) if not _LABEL.fullmatch(text))
-    search = TextSearch([*map(plain, texts_in(inputs)), *not_labels])
+    asked = (text for text in texts_in(inputs) if not HANDLE.fullmatch(text))  # a file's hash gives nothing away
+    search = TextSearch([*map(plain, asked), *not_labels])
     for column in others if search.texts else ():
         if shared := search.in_pieces(column_pieces(column)):
             search = TextSearch(search.texts - shared)
