@@ -170,7 +170,8 @@ class _Sorted:
         self._counts = np.maximum(self._present.sum(axis=1), 1)
         entries = np.nonzero(self._present)[0]
         slices, values = groups.by_entry(np.arange(groups.count))[entries], self.amounts[self._present]
-        order = np.lexsort((values, slices))
+        order = np.argsort(values)  # two sorts of these kinds take a fraction of the time of `lexsort`
+        order = order[np.argsort(slices[order].astype(np.min_scalar_type(groups.count)), kind="stable")]
         self._values = np.append(values[order], np.nan)
         self._ends = np.searchsorted(slices, np.arange(groups.count + 1))
         self._weight_up_to = np.append(0, np.cumsum((groups.shares / self._counts)[entries][order]))
