@@ -50,6 +50,7 @@ class Axis:
         """An axis with round ticks that covers these values."""
         points = [round(value, 12) for value in values if abs(value) < UNBOUNDED]
         low, high = (min(points), max(points)) if points else (0, 1) if scale.symbol else scale.range
+        steps = min(steps, 3) if scale.symbol else steps  # its labels are long
         rough = max(high - low, scale.span(low, high) / 100) / steps
         power = 10 ** math.floor(math.log10(rough))
         step = next(power * size for size in (1, 2, 5, 10) if power * size >= rough * 0.75)
@@ -70,7 +71,8 @@ class Axis:
             round(n * self.step, 12) for n in range(round(self.low / self.step), round(self.high / self.step) + 1)
         ]
         factor = 100 if self.scale.percent else 1
-        return [(value, format(value * factor, "+,g" if signed and value else ",g")) for value in values]
+        digits = f".{max(-math.floor(math.log10(self.step) + 1e-9), 0)}f" if self.scale.symbol else "g"
+        return [(value, format(value * factor, f"{'+' * signed},{digits}") if value else "0") for value in values]
 
 
 @dataclass(frozen=True)
