@@ -7,6 +7,7 @@ that limit. docs/statistics.md has the formulas, and benchmarks/measurements.py 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,9 +53,15 @@ class _Side:
         return np.asarray(sum(factor * each.limits(self.groups, scores)[0] for factor, each, scores in self.terms))
 
     def relative(self) -> Floats:
-        """Each entry's value as a multiple of its slice's figure."""
-        parts = [factor * each.linear(self.groups, scores).values.low for factor, each, scores in self.terms]
-        entries = np.sum(parts, axis=0)
+        """Each entry's part in its slice's figure, as a multiple of that."""
+        return self._normalised([each.linear(self.groups, scores).values.low for _, each, scores in self.terms])
+
+    def case_means(self) -> Floats:
+        """Each entry's mean amount, as a multiple of its slice's."""
+        return self._normalised([scores.low[self.groups.cases] for *_, scores in self.terms])
+
+    def _normalised(self, parts: list[Floats]) -> Floats:
+        entries = np.sum([term.factor * part for term, part in zip(self.terms, parts, strict=True)], axis=0)
         return _over(entries, self.groups.by_entry(self.groups.mean_of_entries(entries)))
 
 
@@ -182,6 +189,16 @@ class _Sorted:
         places = np.searchsorted(self._weight_up_to, self._weight_up_to[first] + np.nan_to_num(share) - 1e-9) - 1
         return self._values[np.where(end > first, np.clip(places, first, end - 1), -1)]
 
+    def beside_ties(self, value: Floats) -> tuple[Floats, Floats]:
+        """The next amounts below and above each slice's value where three cases or more have it, and else that."""
+        groups, own = self._groups, self._groups.by_entry(value)[:, None]
+        below = groups.largest(np.where(self.amounts < own, self.amounts, 0).max(axis=1))
+        above = -groups.largest(np.where(self.amounts > own, -self.amounts, -UNBOUNDED).max(axis=1))
+        is_tied = (
+            np.bincount(groups.by_entry(np.arange(groups.count)), (self.amounts == own).any(axis=1), len(value)) >= 3
+        )
+        return np.where(is_tied, below, value), np.where(is_tied, above, value)
+
     def logs_within(self, least: Floats, most: Floats) -> Floats:
         """Per entry, the mean logarithm of its amounts, with each held between its slice's two values."""
         most = np.maximum(most, _LEAST_UNIT)
@@ -200,12 +217,12 @@ class QuantileAmount(MeanAmount):
         least = _Sorted(groups, scores).at(self.q)
         return least, least if scores.low is scores.high else _Sorted(groups, scores, high=True).at(self.q)
 
-    def _window(self, families: Floats, z: float) -> tuple[Floats, Floats]:
+    def window(self, families: Floats, z: float) -> tuple[Floats, Floats]:
         """The shares that a sample of this size may have below the true quantile. They can lie beyond 0 and 1."""
         arm = z * np.sqrt(self.q * (1 - self.q) / families) + 0.5 / families
         return self.q - arm, self.q + arm
 
-    def _open_ends(self, families: Floats, level: float) -> tuple[Mask, Mask]:
+    def open_ends(self, families: Floats, level: float) -> tuple[Mask, Mask]:
         """Where the families are too few to rule out a quantile below all of them, and above."""
         arm = _z(level) * np.sqrt(self.q * (1 - self.q) / families)
         return self.q - arm < 0, self.q + arm > 1
@@ -214,7 +231,7 @@ class QuantileAmount(MeanAmount):
         low = _Sorted(groups, scores)
         high = low if scores.low is scores.high else _Sorted(groups, scores, high=True)
         families = groups.effective_families
-        (below, above), (no_lower, no_upper) = self._window(families, _z(level)), self._open_ends(families, level)
+        (below, above), (no_lower, no_upper) = self.window(families, _z(level)), self.open_ends(families, level)
         lower, upper = np.where(no_lower, 0, low.at(below)), np.where(no_upper, UNBOUNDED, high.at(above))
         return Estimates(low.at(self.q), high.at(self.q), lower, upper, ["default"] * groups.count)
 
@@ -227,7 +244,7 @@ class QuantileAmount(MeanAmount):
 
     def _beside(self, groups: Groups, scores: Bounds, pooled: Bounds) -> Floats:
         """Only the amounts near the quantile move it, so it varies as the mean of those does."""
-        below, above = np.clip(self._window(groups.effective_families, 1), 0, 1)
+        below, above = np.clip(self.window(groups.effective_families, 1), 0, 1)
         whole = _Sorted(groups, pooled)
         ends = whole.at(below), whole.at(above)
         logs = whole.logs_within(*ends)
@@ -239,31 +256,41 @@ class QuantileAmount(MeanAmount):
         self, after: _Side, before: _Side, down: Floats, up: Floats, level: float, draws: Floats | float = 1
     ) -> tuple[Floats, Floats]:
         """A quantile can jump, as from answers to time-outs. Each side's own limits show that, and count as far as the
-        two sides differ around their quantiles."""
+        two sides differ around their quantiles. Whole numbers can also move by a step on one side alone."""
         groups = after.groups
         families = groups.effective_families * draws
-        (new_down, new_up, new_logs), (old_down, old_up, old_logs) = (
-            self._arms(side, families, level) for side in (after, before)
+        new, old = (_Spread.of(side, families, level) for side in (after, before))
+        of_new, of_old, between = (
+            groups.standard_error(groups.residuals(logs)) for logs in (new.logs, old.logs, new.logs - old.logs)
         )
-        new, old, between = (
-            groups.standard_error(groups.residuals(logs)) for logs in (new_logs, old_logs, new_logs - old_logs)
-        )
-        apart = np.minimum(_over(between, np.hypot(new, old)), 1)
-        too_few = np.logical_or(*self._open_ends(families, LEVEL))
-        return (
-            np.where(too_few, np.inf, np.maximum(down, apart * np.hypot(new_down, old_up))),
-            np.where(too_few, np.inf, np.maximum(up, apart * np.hypot(new_up, old_down))),
-        )
+        apart = np.minimum(_over(between, np.hypot(of_new, of_old)), 1)
+        can_step = groups.largest(np.abs(after.case_means() - before.case_means())) > 1e-9
+        down = np.max([down, apart * np.hypot(new.down, old.up), can_step * (new.step_down + old.step_up)], axis=0)
+        up = np.max([up, apart * np.hypot(new.up, old.down), can_step * (new.step_up + old.step_down)], axis=0)
+        too_few = np.logical_or(*self.open_ends(families, LEVEL))
+        return np.where(too_few, np.inf, down), np.where(too_few, np.inf, up)
 
-    def _arms(self, side: _Side, families: Floats, level: float) -> tuple[Floats, Floats, Floats]:
-        """In logarithms: how far a side's limits lie below and above it, and its entries held between them."""
-        parts = []
+
+class _Spread(NamedTuple):
+    """How a side's amounts lie around its quantile, in logarithms."""
+
+    down: Floats  # to its limits
+    up: Floats
+    step_down: Floats  # to the neighbouring amounts within those, where many cases tie at the quantile
+    step_up: Floats
+    logs: Floats  # its entries, held within its limits
+
+    @classmethod
+    def of(cls, side: _Side, families: Floats, level: float) -> "_Spread":
+        groups, parts = side.groups, []
         for _, estimator, scores in side.terms:
             if isinstance(estimator, QuantileAmount):
-                amounts = _Sorted(side.groups, scores)
-                least, most = map(amounts.at, estimator._window(families, _z(level)))
-                ends = np.log(np.maximum([least, amounts.at(estimator.q), most], np.maximum(most * 1e-6, _LEAST_UNIT)))
-                parts.append((ends[1] - ends[0], ends[2] - ends[1], amounts.logs_within(least, most)))
-        none = np.zeros(side.groups.count), np.zeros(side.groups.count), np.zeros(len(side.groups.cases))
-        down, up, logs = (np.mean(each, axis=0) for each in zip(*parts or [none], strict=True))
-        return down, up, logs
+                amounts = _Sorted(groups, scores)
+                least, most = map(amounts.at, estimator.window(families, _z(level)))
+                middle = amounts.at(estimator.q)
+                ends = np.array([least, most, *np.clip(amounts.beside_ties(middle), least, most)])
+                floor = np.maximum(most * 1e-6, _LEAST_UNIT)
+                arms = np.abs(np.log(np.maximum(ends, floor) / np.maximum(middle, floor)))
+                parts.append((*arms, amounts.logs_within(least, most)))
+        none = (*np.zeros((4, groups.count)), np.zeros(len(groups.cases)))  # a bridge's old metric may be of any kind
+        return cls(*(np.mean(each, axis=0) for each in zip(*parts or [none], strict=True)))

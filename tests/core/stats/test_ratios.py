@@ -68,3 +68,10 @@ def test_a_free_system_compares_with_a_free_one_and_a_paid_one(settings):
     free, paid = (metric.bounds({"m": np.full(100, amount)}, 1) for amount in (0.0, 2.0))
     assert metric.estimator.difference(groups, free, free).upper[0] < metric.estimator.unit(np.zeros(1))[0] / 10
     assert metric.estimator.difference(groups, paid, free).lower[0] > 1.9
+
+
+def test_a_quantile_of_whole_numbers_may_be_a_step_off_unless_the_sides_agree():
+    metric, groups = KINDS[1].build("m", [], 1), Groups([np.arange(100)], np.ones(100), np.arange(100))
+    old, new = (metric.bounds({"m": np.where(np.arange(100) < short, 2.0, 3.0)}, 1) for short in (54, 52))
+    assert metric.estimator.difference(groups, new, old).upper[0] == pytest.approx(1)
+    assert metric.estimator.difference(groups, old, old).upper[0] < 0.1
