@@ -14,6 +14,7 @@ from benchmarks.report import Target
 NAMES = (
     *("coverage", "gate", "calibration", "bootstrap", "grading", "commands", "every_command", "scale", "looking_back"),
     *(
+        "measurements",
         "answers",
         "report_filters",
         "leakage",

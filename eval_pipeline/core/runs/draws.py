@@ -173,7 +173,8 @@ class Draws:
         runs = (run for run in self._history.runs if run.draw == draw.id)
         store = self._suite.store
         return any(
-            not run.unscored or not any(row.missing for row in store.get(Run, run.suite, run.id).rows) for run in runs
+            not run.unscored or not any(row.missing for row in store.get(Run, run.suite, run.id).graded_rows)
+            for run in runs
         )
 
     def _may_score_more(self, run: RunHead) -> bool:
@@ -186,7 +187,7 @@ class Draws:
             return True
         graders = loaded.contract.spec.graders.items()
         retried = {name for name, grader in graders if grader.scored_by in ("code", "model", "people")}
-        return any(row.missing or (row.grader_error and row.metric in retried) for row in loaded.run.rows)
+        return any(row.missing or (row.grader_error and row.metric in retried) for row in loaded.run.graded_rows)
 
     def anchor(self, name: str, old: Contract, new: Contract) -> Source:
         """The one draw that a bridge scores on both sides: the one that stands for this name under the old contract,

@@ -107,6 +107,11 @@ class Run(RunHead, kw_only=True):
     units: dict[str, str] = {}  # of the metrics that are measurements
     prices: dict[str, dict[str, Any]] = {}  # by model, the rates that its metrics of cost rest on
 
+    @property
+    def graded_rows(self) -> list[ScoreRow]:
+        """Without the measurements, which an output may lack for good, though the run is finished."""
+        return [row for row in self.rows if row.metric not in self.units]
+
 
 class BridgeHead(Record, kw_only=True):
     """The fields of a bridge that are needed to find it."""

@@ -45,7 +45,8 @@ def own_further_draws(history: History, first: LoadedRun) -> list[CountedDraw]:
     for head in history.further(first.run).values():
         loaded = at_prices(history.load(head, first.contract), first.run.prices)
         if served_the_same(loaded.run, first.run):
-            cut_short = head.unscored > _MOST_UNSCORED * len(loaded.chosen)
+            gaps = max(row.grader_error + row.missing for row in loaded.run.graded_rows)
+            cut_short = gaps > _MOST_UNSCORED * len(loaded.chosen)
             draws.append(CountedDraw(head.id, scores_drawn(loaded, without_unscored=cut_short), cut_short))
     return draws
 

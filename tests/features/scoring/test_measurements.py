@@ -129,6 +129,7 @@ def test_a_system_that_fails_fast_is_neither_quick_nor_cheap(repo):
     assert row(run, metric="counted")["estimate"] == pytest.approx(2 / 20, abs=0.001)
     assert [row(run, metric=name)["estimate"] for name in ("spend", "turns")] == [None, None]
     assert any("`metrics.spend.on_error`" in problem["reason"] for problem in run["problems"])
+    assert repo.run(status=4)["calls"]["system"] == 20  # the run was finished, so this is a new draw
 
 
 def test_a_new_price_is_no_new_system(repo):
