@@ -9,9 +9,9 @@ import eval_pipeline as api
 from benchmarks.timing import cli
 from benchmarks.workloads import NEW, OLD, SUITE, Repository
 from eval_pipeline.orchestration.assets import suite_assets
-from eval_pipeline.orchestration.definitions import add_system_partitions
 from eval_pipeline.orchestration.instance import open_instance
 from eval_pipeline.orchestration.keys import bridge_key, run_key
+from eval_pipeline.orchestration.partitions import add_partitions
 
 Verbs = dict[str, Callable[[], object]]
 BASELINE, CANDIDATE = f"{OLD}/production", f"{NEW}/candidate"
@@ -43,12 +43,12 @@ def dagster(repository: Repository) -> Verbs:
     """No asset freezes, compares or diffs. The instance is set up beforehand, as it is once per repository."""
     project = repository.project
     old, new = (name.partition("@")[2] for name in (OLD, NEW))
-    with open_instance(project) as instance:
-        add_system_partitions(project, instance)
+    open_instance(project).dispose()
 
     def materialize(key: dg.AssetKey, system: str) -> None:
         quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
         with open_instance(project) as instance:
+            add_partitions(instance, key, [system])
             assets = suite_assets(project, SUITE)
             dg.materialize(assets, selection=[key], partition_key=system, instance=instance, run_config=quiet)
 

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import count
 from pathlib import Path
 
 import dagster as dg
@@ -24,10 +24,10 @@ from eval_pipeline.demo import narration
 from eval_pipeline.features.releases.gate import today
 from eval_pipeline.orchestration.assets import suite_assets
 from eval_pipeline.orchestration.catch_up import catch_up, settled_before
-from eval_pipeline.orchestration.definitions import add_system_partitions
 from eval_pipeline.orchestration.instance import open_instance
 from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_key, run_key, snapshot_key
 from eval_pipeline.orchestration.layout import Layout
+from eval_pipeline.orchestration.partitions import add_partitions, update_partitions
 
 SUITE = "support-triage"
 AUTHOR = "demo"
@@ -56,7 +56,6 @@ def play(folder: Path | None, show: Callable[[Document], None]) -> DemoResult:
     with open_instance(project) as instance:
         steps = _Steps(project, instance)
         first = steps.freeze(FIRST)
-        add_system_partitions(project, instance)
         steps.materialize("production", run_key(SUITE, FIRST))
         api.bless(baseline, reason="What is in production", by=AUTHOR, project=project)
         changes = [steps.freeze(version) for version in (CORRECTED, LOOSENED)]
@@ -74,19 +73,16 @@ def play(folder: Path | None, show: Callable[[Document], None]) -> DemoResult:
         extended = steps.freeze(EXTENDED)
         steps.materialize_bridge(LOOSENED, EXTENDED)
         extension = steps.bridge(LOOSENED, EXTENDED)
-        # Dagster greys out an asset until it has every partition.
-        versions = (FIRST, CORRECTED, LOOSENED, EXTENDED)
-        bridges = [bridge_key(SUITE, old, new) for old, new in pairwise(versions)]
         for system in RELEASES:
-            steps.materialize(system, *(run_key(SUITE, version) for version in versions), *bridges)
+            steps.materialize(system, run_key(SUITE, EXTENDED))
         show(narration.the_extension(extended, extension))
 
-        for version in versions[1:]:
+        for version in (CORRECTED, LOOSENED, EXTENDED):
             api.activate(f"{SUITE}@{version}", by=AUTHOR, project=project)
-        # Activating bridges too. Left to the sensor, that would show after the releases that cite it.
-        catch_up(instance, Layout.of(project.suite(SUITE)), settled_before(instance), math.inf)
+        steps.catch_up()  # activating bridges too, which would otherwise show after the releases that cite it
         decided = [steps.decide(system) for system in RELEASES]
         steps.materialize(today(), nightly_key(SUITE))
+        steps.catch_up()
         show(narration.the_decisions(decided, api.verify(project=project), shown(root)))
     (blocked, _), (_, released) = decided
     return DemoResult(
@@ -129,10 +125,18 @@ class _Steps:
         self.materialize(None, snapshot_key(SUITE, frozen.version))
         return frozen
 
-    def materialize(self, partition: str | None, *keys: dg.AssetKey) -> None:
+    def catch_up(self) -> None:
+        """Do what the sensor would."""
+        layout = Layout.of(self.project.suite(SUITE))
+        catch_up(self.instance, layout, settled_before(self.instance), math.inf)
+        update_partitions(self.instance, layout)
+
+    def materialize(self, partition: str | None, key: dg.AssetKey) -> None:
+        if partition and key != nightly_key(SUITE):
+            add_partitions(self.instance, key, [partition])
         dg.materialize(
             suite_assets(self.project, SUITE),
-            selection=list(keys),
+            selection=[key],
             partition_key=partition,
             instance=self.instance,
             run_config={"loggers": {"console": {"config": {"log_level": "ERROR"}}}},
@@ -140,7 +144,7 @@ class _Steps:
 
     def materialize_bridge(self, old: str, new: str) -> None:
         for anchor in ANCHORS:
-            self.materialize(anchor, run_key(SUITE, new), bridge_key(SUITE, old, new))
+            self.materialize(anchor, bridge_key(SUITE, old, new))
 
     def bridge(self, old: str, new: str) -> BridgeResult:
         """Both anchors in one report, from the runs that Dagster has just stored."""

@@ -1,33 +1,38 @@
 """A suite as Dagster assets. Dagster draws edges between assets only, so versions are assets and systems partitions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import dagster as dg
 
 import eval_pipeline as api
-from eval_pipeline.core.common.errors import EvalError, counted
+from eval_pipeline.core.common.errors import PlainError, counted
 from eval_pipeline.core.common.text import markdown
 from eval_pipeline.core.contracts.contract import Manifest
 from eval_pipeline.core.project.decisions import Release
 from eval_pipeline.core.project.project import Project, Suite
 from eval_pipeline.core.results.bridges import BridgeResult
 from eval_pipeline.core.results.scoring import RunResult
+from eval_pipeline.core.runs.history import History
 from eval_pipeline.features.audit.recompute import check_release
-from eval_pipeline.orchestration import internals, outcomes
+from eval_pipeline.orchestration import catch_up, internals, outcomes
 from eval_pipeline.orchestration.backfills import usual_anchors
-from eval_pipeline.orchestration.catch_up import show_runs
+from eval_pipeline.orchestration.events import Step, as_failure, check_specs, unfinished
 from eval_pipeline.orchestration.jobs import CAPS
 from eval_pipeline.orchestration.keys import (
-    bridge_key,
+    bridge_ends,
     group_name,
+    leaderboard_key,
     release_key,
     run_key,
     snapshot_key,
     systems_partitions,
+    unreadable_key,
 )
-from eval_pipeline.orchestration.layout import Layout
+from eval_pipeline.orchestration.layout import Layout, cited_partitions
 from eval_pipeline.orchestration.nightly import nightly_asset
-from eval_pipeline.orchestration.outcomes import Step, as_failure, check_specs, require_complete
+
+_ADD_A_SYSTEM = "For another system, choose Materialize and add a partition with its name."
 
 
 def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
@@ -35,12 +40,15 @@ def suite_assets(project: Project, suite: str) -> list[dg.AssetsDefinition]:
 
 
 def layout_assets(layout: Layout) -> list[dg.AssetsDefinition]:
+    stand_in = f"{layout.draft_fault} Until then, the last settings that could be read are used, if there are any."
     return [
-        *(_snapshot(layout, manifest) for manifest in layout.versions),
+        *(_snapshot(layout, manifest) for manifest in layout.snapshots),
         *(_grader_run(layout, manifest) for manifest in layout.versions),
-        *(_bridge(layout, manifest) for manifest in layout.bridges),
+        *(_leaderboard(layout.suite.project, manifest) for manifest in layout.versions),
+        *(_bridge(layout, key, manifest) for key, manifest in layout.bridges.items()),
         *(_release_asset(layout.suite, release, name) for name, release in layout.releases.items()),
         *([nightly_asset(layout)] if layout.nightly else []),
+        *([unreadable_asset(layout.suite.name, stand_in)] if layout.draft_fault else []),
     ]
 
 
@@ -49,7 +57,7 @@ def _snapshot(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
 
     @dg.asset(
         key=key,
-        deps=[snapshot_key(suite, str(manifest.parent))] if layout.shows(manifest.parent) else [],
+        deps=layout.parent_key(manifest),
         group_name=group_name(suite),
         description=f"{markdown(manifest.reason)} ({manifest.change_class or 'first version'}). The frozen contract, "
         f"with {counted(manifest.cases, 'case')}. Materialising checks its hashes, and never freezes or approves.",
@@ -57,13 +65,11 @@ def _snapshot(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
         output_required=False,
     )
     def snapshot(context: dg.AssetExecutionContext) -> Iterator[Step]:
-        try:
-            current = project.suite(suite)
-            outcome = outcomes.of_snapshot(current, current.by_digest(manifest.digest, "This asset").manifest)
-        except EvalError as error:
-            yield dg.AssetCheckResult(check_name="is_intact", passed=False, description=str(error))
-            raise dg.Failure(str(error), allow_retries=False) from None
+        with as_failure():
+            outcome = outcomes.of_snapshot(replace(layout, suite=project.suite(suite)), manifest)
         yield from outcome.from_asset(context)
+        if not outcome.complete:
+            raise dg.Failure(outcome.faults["is_intact"], allow_retries=False)
 
     return snapshot
 
@@ -74,10 +80,10 @@ def _grader_run(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
     @dg.asset(
         key=key,
         deps=[snapshot_key(suite, manifest.version)],
-        partitions_def=systems_partitions(suite),
+        partitions_def=systems_partitions(key),
         group_name=group_name(suite),
         description=f"Scores under {manifest.version}. A partition per system, a grade per case, repeat and metric. "
-        "Stored outputs are reused wherever the input is unchanged.",
+        f"Stored outputs are reused wherever the input is unchanged. {_ADD_A_SYSTEM}",
         check_specs=check_specs(key, "is_fully_scored"),
         config_schema=CAPS,
         pool=layout.pool,
@@ -90,22 +96,22 @@ def _grader_run(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
         assert isinstance(result, RunResult)
         outcome = outcomes.of_run(result)
         yield from outcome.from_asset(context)
-        require_complete(outcome, result)
+        if not outcome.complete:
+            raise unfinished(result, outcome.metadata())
 
     return grader_run
 
 
-def _bridge(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
+def _bridge(layout: Layout, key: dg.AssetKey, manifest: Manifest) -> dg.AssetsDefinition:
     project, suite, old, new = layout.suite.project, manifest.suite, str(manifest.parent), manifest.version
-    key = bridge_key(suite, old, new)
 
     @dg.asset(
         key=key,
-        deps=[run_key(suite, old), run_key(suite, new)],
-        partitions_def=systems_partitions(suite),
+        deps=[dg.AssetDep(end, partition_mapping=dg.IdentityPartitionMapping()) for end in bridge_ends(manifest)],
+        partitions_def=systems_partitions(key),
         group_name=group_name(suite),
         description=f"How far {old} to {new} moves scores, and why. A partition per anchor; rows by metric and slice.",
-        check_specs=check_specs(key, "is_comparable"),
+        check_specs=check_specs(key, "is_comparable", "can_start"),
         config_schema=CAPS,
         pool=layout.pool,
         output_required=False,
@@ -118,66 +124,70 @@ def _bridge(layout: Layout, manifest: Manifest) -> dg.AssetsDefinition:
             anchor = usual_anchors(current, *sides).get(system, system)
             result = api.bridge(sides[0].name, sides[1].name, [anchor], project=project, **caps)
             assert isinstance(result, BridgeResult)
-            show_runs(context.instance, current, [result.anchors[0].old_run, result.anchors[0].new_run])
-        (outcome,) = outcomes.of_bridge(result)
+            (outcome,) = catch_up.of_bridge(context.instance, current, result)
         yield from outcome.from_asset(context)
-        require_complete(outcome, result)
+        if not outcome.complete:
+            raise unfinished(result, outcome.metadata())
 
     return bridge
 
 
-def broken_suite(suite: str, error: EvalError) -> dg.AssetsDefinition:
-    """Stands in for a suite that cannot be read, so that the others still load."""
-    key = dg.AssetKey([group_name(suite), "unreadable"])
+def _leaderboard(project: Project, manifest: Manifest) -> dg.AssetsDefinition:
+    suite = manifest.suite
 
     @dg.asset(
-        key=key,
+        key=leaderboard_key(suite, manifest.version),
+        deps=[run_key(suite, manifest.version)],
         group_name=group_name(suite),
-        description=markdown(str(error)),
-        check_specs=check_specs(key, "is_intact"),
+        description=f"Each system's latest run under {manifest.version}, ranked. It makes no call, and the sensor "
+        "keeps it up to date.",
     )
-    def unreadable() -> Iterator[Step]:
-        yield dg.AssetCheckResult(check_name="is_intact", passed=False, description=str(error))
-        raise dg.Failure(str(error), allow_retries=False)
+    def leaderboard(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        with as_failure():
+            outcome = outcomes.of_leaderboard(History(project.suite(suite)), manifest)
+            if not outcome.complete:
+                raise PlainError(f"{suite}@{manifest.version} has no run to rank. Materialise its grader run first.")
+        yield from outcome.from_asset(context)
+
+    return leaderboard
+
+
+def unreadable_asset(suite: str, fault: str) -> dg.AssetsDefinition:
+    """Shows why a suite, or only its draft, cannot be read."""
+    key = unreadable_key(suite)
+
+    @dg.asset(
+        key=key, group_name=group_name(suite), description=markdown(fault), check_specs=check_specs(key, "is_intact")
+    )
+    def unreadable(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        yield from outcomes.of_unreadable(suite, fault).from_asset(context)
+        raise dg.Failure(fault, allow_retries=False)
 
     return unreadable
 
 
-def cited_partitions(suite: Suite, release: Release) -> dict[dg.AssetKey, list[str]]:
-    cited: dict[dg.AssetKey, list[str]] = {}
-    for measured in [release.candidate, *([release.baseline.measured] if release.baseline else [])]:
-        cited.setdefault(run_key(suite.name, measured.run.version), []).append(measured.run.system)
-    if release.baseline and any(row.label == "restated" for row in release.rows):
-        cited.setdefault(run_key(suite.name, release.version), []).append(release.baseline.measured.run.system)
-    if (activation := release.activation) and (start := activation.bridged_from):
-        if any((manifest.parent, manifest.version) == (start, activation.version) for manifest in suite.versions):
-            cited[bridge_key(suite.name, start, activation.version)] = activation.anchors
-        else:  # a bridge across several versions has no asset of its own, so its runs stand for it
-            for version in (start, activation.version):
-                cited.setdefault(run_key(suite.name, version), []).extend(activation.anchors)
-    return {key: sorted(set(systems)) for key, systems in cited.items()}
-
-
 def _release_asset(suite: Suite, release: Release, name: str) -> dg.AssetsDefinition:
     """A release record, downstream of exactly the runs and the bridge that it cites."""
-    project, path = suite.project, suite.decisions.path(release)
+    project, path, key = suite.project, suite.decisions.path(release), release_key(suite.name, name)
 
     @dg.asset(
-        key=release_key(suite.name, name),
+        key=key,
         deps=[
-            dg.AssetDep(key, partition_mapping=dg.SpecificPartitionsPartitionMapping(systems))
-            for key, systems in cited_partitions(suite, release).items()
+            dg.AssetDep(cited, partition_mapping=dg.SpecificPartitionsPartitionMapping(systems))
+            for cited, systems in cited_partitions(suite, release).items()
         ],
         group_name=group_name(suite.name),
         description=f"{release.decision.capitalize()}: {markdown(release.candidate.run.system)}, under "
         f"{release.version}. One record. Materialising checks it against its scores, and never releases.",
         kinds={release.decision},
+        check_specs=check_specs(key, "is_released"),
     )
     def record(context: dg.AssetExecutionContext) -> Iterator[Step]:
         with as_failure():
             current = project.suite(suite.name)
             recorded = current.decisions.read(path, Release)
             check_release(current, recorded)
-        yield from outcomes.of_release(recorded, name).from_asset(context)
+            outcome = catch_up.of_release(context.instance, current, recorded, name)
+        yield from outcome.from_asset(context)
 
     return record

@@ -13,8 +13,10 @@ from eval_pipeline.core.store.records import Bridge
 from eval_pipeline.features.bridges.bridge import default_anchors
 from eval_pipeline.features.nightly.alerts import Alert
 from eval_pipeline.orchestration import internals
-from eval_pipeline.orchestration.keys import SUITE_TAG, bridge_key, systems_partitions
+from eval_pipeline.orchestration.events import Outcome
+from eval_pipeline.orchestration.keys import SUITE_TAG, bridge_ends
 from eval_pipeline.orchestration.layout import Layout
+from eval_pipeline.orchestration.partitions import add_partitions
 
 
 def usual_anchors(suite: Suite, old: Contract, new: Contract) -> dict[str, str]:
@@ -29,21 +31,21 @@ def usual_anchors(suite: Suite, old: Contract, new: Contract) -> dict[str, str]:
 
 def due_backfills(context: dg.SensorEvaluationContext, layout: Layout) -> tuple[list[dg.RunRequest], list[Alert]]:
     """A backfill for each approved version that lacks its bridge, or an alert where that needs a person."""
-    suite, requests, held = layout.suite, [], []
-    for manifest in suite.pending:
+    suite, instance, requests, held = layout.suite, context.instance, [], []
+    for key, manifest in layout.bridges.items():
         tags = {SUITE_TAG: suite.name, "eval-pipeline/bridge-to": manifest.digest[:32]}
-        if manifest.change_class == "metadata" or internals.has_backfill(context.instance, tags):
-            continue
+        is_due = manifest in suite.pending and manifest.change_class != "metadata"
+        anchors, waiting = [], None
         try:
-            anchors = _unbridged(suite, manifest)
+            anchors = _unbridged(suite, manifest) if is_due and not internals.has_backfill(instance, tags) else []
         except EvalError as error:
-            text = f"The bridge to {suite.name}@{manifest.version} waits for a person: {error}"
-            held.append(Alert(f"held {manifest.digest}", text))
-            continue
+            waiting = f"The bridge to {suite.name}@{manifest.version} waits for a person: {error}"
+            held.append(Alert(f"held {manifest.digest}", waiting))
+        Outcome(manifest.digest, key, faults={"can_start": waiting}, complete=False).refresh(instance)
         if anchors:
-            context.instance.add_dynamic_partitions(str(systems_partitions(suite.name).name), anchors)
             # The bridge scores each anchor's pinned draw on both sides, and those runs fill the grader runs.
-            key = bridge_key(suite.name, str(manifest.parent), manifest.version)
+            for asset in (key, *bridge_ends(manifest)):
+                add_partitions(instance, asset, anchors)
             requests.append(internals.backfill_request(context, [key], anchors, tags))
     return requests, held
 
@@ -63,8 +65,8 @@ def _unbridged(suite: Suite, manifest: Manifest) -> list[str]:
         assert isinstance(plan, Plan)
         if why := _over_cap(plan, new):
             raise PlainError(
-                f"{why}. Run it with `eval-pipeline bridge {old.name} {new.name}` or the job bridge_versions, with a "
-                "higher cap."
+                f"{why}. Launch the job bridge_versions with a higher max_calls or max_cost, or raise the cap of: "
+                f"eval-pipeline bridge {old.name} {new.name}"
             )
     return list(anchors)
 

@@ -2,8 +2,7 @@
 
 import datetime
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import dagster as dg
@@ -11,20 +10,19 @@ import msgspec
 
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.record_format import timestamp
-from eval_pipeline.core.contracts.contract import Manifest
+from eval_pipeline.core.project.decisions import Release
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.bridges import BridgeResult
-from eval_pipeline.core.runs.history import LoadedRun
-from eval_pipeline.core.runs.scoring import run_result
+from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
 from eval_pipeline.core.store.records import NIGHT_DRAW, Bridge, Night, Record, Run
-from eval_pipeline.orchestration import internals, outcomes
+from eval_pipeline.orchestration import internals, metadata, outcomes
+from eval_pipeline.orchestration.events import Outcome
 from eval_pipeline.orchestration.instance import UNDER_WAY
-from eval_pipeline.orchestration.keys import snapshot_key
+from eval_pipeline.orchestration.keys import run_key
 from eval_pipeline.orchestration.layout import Layout
-from eval_pipeline.orchestration.outcomes import Outcome
+from eval_pipeline.orchestration.nightly import show_night
 
 _KINDS: tuple[type[Record], ...] = (Run, Bridge, Night)
-Entry = tuple[str, str, Callable[[], Iterable[Outcome]]]  # when, the record, and what to show of it
 
 
 def settled_before(instance: dg.DagsterInstance) -> str:
@@ -34,67 +32,78 @@ def settled_before(instance: dg.DagsterInstance) -> str:
 
 
 def catch_up(instance: dg.DagsterInstance, layout: Layout, before: str, deadline: float) -> bool:
-    """Report the unseen records that are older than `before`. Returns whether none is left."""
-    entries = sorted(_unseen(instance, layout), key=lambda entry: entry[0])
-    for at, record, show in entries:
-        if at >= before or time.monotonic() > deadline:
-            return False
-        for outcome in show():
-            outcome.from_outside(instance)
-        internals.mark_seen(instance, record)
-    return True
+    """Report the snapshots, the unseen records that are older than `before`, and then what rests on those.
 
-
-def show_runs(instance: dg.DagsterInstance, suite: Suite, ids: list[str]) -> None:
-    """Report the runs that a bridge has just made. Left to the sensor, they would appear after the bridge."""
-    seen = internals.seen(instance, ids)
-    for run in (suite.store.get(Run, suite.name, name) for name in ids if name not in seen):
-        _of_run(suite, run).from_outside(instance)
-        internals.mark_seen(instance, run.id)
-
-
-def _of_run(suite: Suite, run: Run) -> Outcome:
-    return outcomes.of_run(run_result(LoadedRun(suite, suite.by_digest(run.digest), run), [], []))
-
-
-def _unseen(instance: dg.DagsterInstance, layout: Layout) -> list[Entry]:
+    Returns whether nothing is left.
+    """
     suite, store = layout.suite, layout.suite.store
-    snapshots = {outcomes.snapshot_record(suite, manifest): manifest for manifest in layout.versions}
     stored = {record_id: kind for kind in _KINDS for record_id in store.ids(kind, suite.name)}
-    frozen = [f"{manifest.digest}/frozen" for manifest in layout.versions]
-    seen = internals.seen(
-        instance, [*snapshots, *frozen, *stored, *(release.id for release in layout.releases.values())]
-    )
-    entries: list[Entry] = []
-    for name, manifest in snapshots.items():
-        if name not in seen:
-            shown = f"{manifest.digest}/frozen" in seen
-            entries.append((manifest.created_at, name, partial(_of_snapshot, layout, manifest, shown)))
-    for name, release in layout.releases.items():
-        if release.id not in seen:
-            entries.append((release.at, release.id, partial(map, outcomes.of_release, [release], [name])))
-    for record in (store.get(kind, suite.name, name) for name, kind in stored.items() if name not in seen):
-        entries.append((record.created_at, record.id, partial(_of_record, layout, record)))
-    return entries
+    seen = internals.seen(instance, list(stored))
+    unseen = [store.get(kind, suite.name, name) for name, kind in stored.items() if name not in seen]
+    settled = [record for record in unseen if record.created_at < before]
+    nights = store.all(Night, suite.name) if settled else []
+    of_nights = {row.run for night in nights for row in night.result.rows}
+    timed = [(m.created_at, partial(outcomes.of_snapshot(layout, m).refresh, instance)) for m in layout.snapshots]
+    timed += [(record.created_at, partial(_show, instance, layout, record, of_nights)) for record in settled]
+    steps: list[Callable[[], None]] = [step for _, step in sorted(timed, key=lambda entry: entry[0])]
+    if is_all := len(settled) == len(unseen):
+        history = History(suite)
+        steps += [partial(_refresh, instance, of_release, instance, suite, r, n) for n, r in layout.releases.items()]
+        steps += [partial(_refresh, instance, outcomes.of_leaderboard, history, m) for m in layout.versions]
+    for step in steps:
+        if time.monotonic() > deadline:
+            return False
+        try:
+            step()
+        except EvalError:
+            if not suite.damaged:  # or else its snapshot shows why, and this is tried again once that is restored
+                raise
+    return is_all
 
 
-def _of_snapshot(layout: Layout, manifest: Manifest, shown: bool) -> list[Outcome]:
-    """An approval that comes later changes the check, and is no second materialisation."""
-    try:
-        return [replace(outcomes.of_snapshot(layout.suite, manifest), complete=not shown)]
-    except EvalError as error:
-        key = snapshot_key(manifest.suite, manifest.version)
-        return [Outcome("", key, None, {}, "", faults={"is_intact": str(error)}, complete=False)]
+def _refresh(instance: dg.DagsterInstance, make: Callable[..., Outcome], *arguments: object) -> None:
+    make(*arguments).refresh(instance)
 
 
-def _of_record(layout: Layout, record: Record) -> Iterable[Outcome]:
+def of_bridge(instance: dg.DagsterInstance, suite: Suite, result: BridgeResult) -> Iterator[Outcome]:
+    """An outcome for each anchor. Its two runs are reported first, or they would appear after the bridge."""
+    for anchor in result.anchors:
+        runs = [suite.store.get(Run, suite.name, name) for name in (anchor.old_run, anchor.new_run)]
+        links = {
+            f"scores under {run.version}": _link_to(instance, LoadedRun(suite, suite.look_back(run.digest), run))
+            for run in runs
+            if not run.unscored
+        }
+        yield outcomes.of_anchor(result, anchor, links)
+
+
+def of_release(instance: dg.DagsterInstance, suite: Suite, release: Release, name: str) -> Outcome:
+    """It links to the very runs that it cites, whatever has filled their partitions since."""
+    cited = {"candidate": release.candidate} | ({"baseline": release.baseline.measured} if release.baseline else {})
+    links = {role: _link_to(instance, BaselineRun(suite, measured)) for role, measured in cited.items()}
+    return outcomes.of_release(suite, release, name, links)
+
+
+def _link_to(instance: dg.DagsterInstance, loaded: LoadedRun) -> str:
+    """The address of a run's materialisation. It is reported now if it has none, as a night's or another store's."""
+    run, key = loaded.run, run_key(loaded.run.suite, loaded.run.version)
+    if not (shown_at := internals.materialized_at(instance, key, run.system, run.id)):
+        outcomes.of_stored_run(loaded).from_outside(instance)
+        internals.mark_seen(instance, run.id)
+        shown_at = internals.materialized_at(instance, key, run.system, run.id)
+    return metadata.event_link(key, shown_at)
+
+
+def _show(instance: dg.DagsterInstance, layout: Layout, record: Record, of_nights: set[str]) -> None:
     suite, digests = layout.suite, {manifest.digest for manifest in layout.versions}
+    bridged = {(manifest.parent_digest, manifest.digest) for manifest in layout.bridges.values()}
     if isinstance(record, Run) and record.whole and not record.follows and record.digest in digests:
-        # A night shows as `nightly`. As a grader run too, it would displace the one that a release cites.
-        return [] if record.kind == "run" and record.draw.startswith(NIGHT_DRAW) else [_of_run(suite, record)]
-    bridged = {(manifest.parent_digest, manifest.digest) for manifest in layout.bridges}
-    if isinstance(record, Bridge) and (record.old_digest, record.new_digest) in bridged:
-        return outcomes.of_bridge(msgspec.convert(record.result, BridgeResult))
-    if isinstance(record, Night) and layout.nightly and record.date >= layout.first_day:
-        return [outcomes.of_night(record.result, [night.result for night in suite.store.all(Night, suite.name)])]
-    return []
+        # A night shows as `nightly`. As a grader run too, it would displace the one that a person made.
+        if not (record.draw.startswith(NIGHT_DRAW) or (record.kind == "run" and record.id in of_nights)):
+            outcomes.of_stored_run(LoadedRun(suite, suite.look_back(record.digest), record)).from_outside(instance)
+    elif isinstance(record, Bridge) and (record.old_digest, record.new_digest) in bridged:
+        for outcome in of_bridge(instance, suite, msgspec.convert(record.result, BridgeResult)):
+            outcome.from_outside(instance)
+    elif isinstance(record, Night) and layout.nightly and record.date >= layout.first_day:
+        show_night(instance, layout, record.result)
+    internals.mark_seen(instance, record.id)

@@ -1,14 +1,18 @@
 """Every use of Dagster beyond its public API, so that an upgrade of Dagster can break only this file."""
 
 import datetime
+import importlib.metadata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
+from dagster._core.definitions import data_version
 from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
 from dagster._core.definitions.events import AssetKeyPartitionKey
 from dagster._core.definitions.partitions.context import partition_loading_context
-from dagster._core.execution.backfill import BulkActionsFilter
+from dagster._core.events import AssetMaterializationPlannedData
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
+from dagster._core.storage.dagster_run import NOT_FINISHED_STATUSES
 from dagster._utils.schedules import is_valid_cron_string, reverse_cron_string_iterator
 
 _SEEN = "eval-pipeline/seen/"
@@ -38,6 +42,70 @@ def asset_config(context: dg.AssetExecutionContext) -> Any:
 
 def has_backfill(instance: dg.DagsterInstance, tags: dict[str, str]) -> bool:
     return instance.get_backfills_count(BulkActionsFilter(tags=tags)) > 0
+
+
+def is_busy(instance: dg.DagsterInstance) -> bool:
+    """Whether any run or backfill has yet to end."""
+    return bool(
+        instance.get_runs_count(dg.RunsFilter(statuses=NOT_FINISHED_STATUSES))
+        or instance.get_backfills_count(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
+    )
+
+
+def filled_partitions(instance: dg.DagsterInstance, key: dg.AssetKey) -> set[str]:
+    return instance.get_materialized_partitions(key)
+
+
+def check_result(instance: dg.DagsterInstance, key: dg.AssetKey, name: str) -> tuple[bool, str | None] | None:
+    """Whether a check passed when it was last evaluated, and what it said."""
+    record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
+    evaluation = record and record.evaluation
+    return (evaluation.passed, evaluation.description) if evaluation else None
+
+
+def materialized_at(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str, run: str) -> int | None:
+    """When the partition last showed this run, in the milliseconds by which the UI names an event."""
+    wanted, cursor = dg.AssetRecordsFilter(key, asset_partitions=[partition]), None
+    while (page := instance.fetch_materializations(wanted, 20, cursor)).records:
+        for record in page.records:
+            shown = record.asset_materialization and record.asset_materialization.metadata.get("run")
+            if shown and shown.value == run:
+                return int(record.timestamp * 1000)
+        cursor = page.cursor
+    return None
+
+
+def version_tags(instance: dg.DagsterInstance, version: str, upstream: Iterable[dg.AssetKey]) -> dict[str, str]:
+    """The data version, and those of the inputs as they are now. Dagster decides from these what is unsynced.
+
+    By itself it notes no inputs for work that was done elsewhere, and for a step those from before the step began.
+    """
+    tags = {
+        data_version.DATA_VERSION_TAG: version,
+        data_version.DATA_VERSION_IS_USER_PROVIDED_TAG: "true",
+        data_version.CODE_VERSION_TAG: importlib.metadata.version("eval-pipeline"),
+    }
+    for key in upstream:
+        latest = next(iter(instance.fetch_materializations(key, 1).records), None)
+        theirs = latest and data_version.extract_data_version_from_entry(latest.event_log_entry)
+        pointer = str(latest.storage_id) if latest else data_version.NULL_EVENT_POINTER
+        tags[data_version.get_input_data_version_tag(key)] = (theirs or data_version.NULL_DATA_VERSION).value
+        tags[data_version.get_input_event_pointer_tag(key)] = pointer
+    return tags
+
+
+def add_failed_run(instance: dg.DagsterInstance, job: str, tags: dict[str, str], reason: str) -> dg.DagsterRun:
+    """A run that stands for work which failed elsewhere."""
+    run = instance.add_run(dg.DagsterRun(job_name=job, status=dg.DagsterRunStatus.FAILURE, tags=tags))
+    instance.report_engine_event(reason, run)
+    return run
+
+
+def fail_partition(instance: dg.DagsterInstance, run: dg.DagsterRun, key: dg.AssetKey, partition: str) -> None:
+    """Turn a filled partition red, and keep its metadata. A partition is red if a run that failed planned it last."""
+    planned = AssetMaterializationPlannedData(key, partition)
+    event = dg.DagsterEvent.build_asset_materialization_planned_event(run.job_name, key.to_python_identifier(), planned)
+    instance.report_dagster_event(event, run.run_id)
 
 
 def open_instance(home: str) -> dg.DagsterInstance:

@@ -5,8 +5,10 @@ import re
 import dagster as dg
 
 from eval_pipeline.core.common.hashing import hash_value
+from eval_pipeline.core.contracts.contract import Manifest
 
 SUITE_TAG = "eval-pipeline/suite"
+ALERTED_TAG = "eval-pipeline/alerted"  # on a failed run whose night has sent its own alert
 
 
 def group_name(suite: str) -> str:
@@ -39,5 +41,18 @@ def release_key(suite: str, name: str) -> dg.AssetKey:
     return dg.AssetKey([group_name(suite), f"release_{group_name(name)}"])
 
 
-def systems_partitions(suite: str) -> dg.DynamicPartitionsDefinition:
-    return dg.DynamicPartitionsDefinition(name=f"{group_name(suite)}_systems")
+def leaderboard_key(suite: str, version: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), f"leaderboard_{_version(version)}"])
+
+
+def unreadable_key(suite: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), "unreadable"])
+
+
+def bridge_ends(manifest: Manifest) -> tuple[dg.AssetKey, dg.AssetKey]:
+    """The grader runs that the bridge to this version joins."""
+    return run_key(manifest.suite, str(manifest.parent)), run_key(manifest.suite, manifest.version)
+
+
+def systems_partitions(key: dg.AssetKey) -> dg.DynamicPartitionsDefinition:
+    return dg.DynamicPartitionsDefinition(name="_".join(key.path))

@@ -7,13 +7,15 @@ import dagster as dg
 
 import eval_pipeline as api
 from eval_pipeline.core.project.project import Suite
+from eval_pipeline.core.render.document import sentence
 from eval_pipeline.core.results.nightly import NightResult, NightRow
 from eval_pipeline.core.store.records import Night
+from eval_pipeline.features.nightly.report import findings
 from eval_pipeline.orchestration import internals, outcomes
+from eval_pipeline.orchestration.events import Step, as_failure, check_specs, unfinished
 from eval_pipeline.orchestration.jobs import CAPS
-from eval_pipeline.orchestration.keys import SUITE_TAG, group_name, nightly_key, snapshot_key
+from eval_pipeline.orchestration.keys import ALERTED_TAG, SUITE_TAG, group_name, nightly_key, snapshot_key
 from eval_pipeline.orchestration.layout import Layout
-from eval_pipeline.orchestration.outcomes import Step, as_failure, check_specs, require_complete
 
 
 def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
@@ -43,14 +45,40 @@ def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
             night = finished or api.nightly(suite, context.partition_key, project=project, **caps)
             earlier = [record.result for record in store.all(Night, suite)]
             should_retry = context.retry_number < settings.retries and _is_worth_a_retry(project.suite(suite), night)
-        outcome = outcomes.of_night(night, earlier)
+        outcome = outcomes.of_night(night, earlier, settings.timezone)
         if should_retry:
             internals.mark_seen(context.instance, night.night)
             raise dg.RetryRequested(settings.retries, settings.retry_minutes * 60)
         yield from outcome.from_asset(context)
-        require_complete(outcome, night)
+        if not outcome.complete:
+            raise unfinished(night, outcome.metadata())
+        if alarm := _alarm(night):
+            context.instance.add_run_tags(context.run.run_id, {ALERTED_TAG: "true"})
+            internals.fail_partition(context.instance, context.run, key, night.date)
+            raise dg.Failure(alarm, allow_retries=False)
 
     return nightly
+
+
+def show_night(instance: dg.DagsterInstance, layout: Layout, night: NightResult) -> None:
+    """Report a night that was run outside Dagster."""
+    assert layout.nightly
+    earlier = [record.result for record in layout.suite.store.all(Night, night.suite)]
+    outcome = outcomes.of_night(night, earlier, layout.nightly.timezone)
+    outcome.from_outside(instance)
+    if outcome.complete and (alarm := _alarm(night)):
+        tags = {SUITE_TAG: night.suite, ALERTED_TAG: "true", "dagster/partition": night.date}
+        run = internals.add_failed_run(instance, _job_name(night.suite), tags, f"It ran outside Dagster. {alarm}")
+        internals.fail_partition(instance, run, outcome.key, night.date)
+
+
+def _alarm(night: NightResult) -> str:
+    """A failed gate or a drifting judge, for which the night keeps its scores and is shown as failed."""
+    return " ".join(map(sentence, findings(night).values()))
+
+
+def _job_name(suite: str) -> str:
+    return f"{group_name(suite)}_night"
 
 
 def _is_worth_a_retry(suite: Suite, night: NightResult) -> bool:
@@ -91,9 +119,7 @@ def nightly_schedule(layout: Layout) -> dg.ScheduleDefinition:
 
     return dg.ScheduleDefinition(
         name=f"{group_name(suite)}_nightly",
-        job=dg.define_asset_job(
-            f"{group_name(suite)}_night", [nightly_key(suite)], description=f"One night of {suite}."
-        ),
+        job=dg.define_asset_job(_job_name(suite), [nightly_key(suite)], description=f"One night of {suite}."),
         cron_schedule=settings.cron,
         execution_timezone=settings.timezone,
         execution_fn=tonight,

@@ -1,97 +1,60 @@
-"""Turns results and errors into Dagster's events, checks and failures, wherever the work was done."""
+"""What each result means for its asset: its data version, what it depends on, and which checks it passes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
 
-import dagster as dg
 import msgspec
 
-from eval_pipeline.core.common.errors import EvalError, some
+from eval_pipeline.core.common.errors import some
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Manifest
 from eval_pipeline.core.project.decisions import Release
-from eval_pipeline.core.project.error_redaction import redacting_errors
 from eval_pipeline.core.project.project import Suite
-from eval_pipeline.core.results.base import Spending
-from eval_pipeline.core.results.bridges import BridgeResult
+from eval_pipeline.core.results.bridges import Anchor, BridgeResult
 from eval_pipeline.core.results.nightly import NightResult
 from eval_pipeline.core.results.scoring import RunResult
+from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.leaderboard import suite_leaderboard
+from eval_pipeline.core.runs.scoring import run_result
 from eval_pipeline.features.nightly.report import findings
-from eval_pipeline.orchestration import internals, metadata
-from eval_pipeline.orchestration.keys import bridge_key, nightly_key, release_key, run_key, snapshot_key
-
-CHECKS = {
-    "is_intact": "Every file of the snapshot has the hash that it was frozen with.",
-    "is_approved": "Someone has confirmed the version's change class.",
-    "is_fully_scored": "No case is without an output or a grade.",
-    "is_comparable": "Every metric can be compared across the two versions, on the whole set.",
-    "passes_gate": "Every system passes the gate against the baseline.",
-    "judges_are_steady": "The judges score a fixed sample of old outputs as they did before.",
-}
-Step = dg.AssetCheckResult | dg.MaterializeResult[None]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`faults` has an entry per check: None where it passed. Only a `complete` one is a materialisation."""
-
-    record: str
-    key: dg.AssetKey
-    partition: str | None
-    metadata: metadata.Metadata
-    version: str
-    faults: dict[str, str | None] = field(default_factory=dict)
-    complete: bool = True
-    warnings: frozenset[str] = frozenset()
-
-    def severity(self, check: str) -> dg.AssetCheckSeverity:
-        return dg.AssetCheckSeverity.WARN if check in self.warnings else dg.AssetCheckSeverity.ERROR
-
-    def from_asset(self, context: dg.AssetExecutionContext) -> Iterator[Step]:
-        """The events for the running asset to yield."""
-        if self.complete:
-            yield dg.MaterializeResult(metadata=self.metadata, data_version=dg.DataVersion(self.version))
-        for name, fault in self.faults.items():
-            yield dg.AssetCheckResult(
-                check_name=name, passed=not fault, description=fault, severity=self.severity(name)
-            )
-        internals.mark_seen(context.instance, self.record)
-
-    def from_outside(self, instance: dg.DagsterInstance) -> None:
-        """Report work that no asset did."""
-        if self.complete:
-            tags = {"dagster/data_version": self.version, "dagster/data_version_is_user_provided": "true"}
-            event = dg.AssetMaterialization(self.key, "Taken from the store.", self.metadata, self.partition, tags)
-            instance.report_runless_asset_event(event)
-        for name, fault in self.faults.items():
-            instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(self.key, name, not fault, severity=self.severity(name), description=fault)
-            )
+from eval_pipeline.orchestration import metadata
+from eval_pipeline.orchestration.events import Outcome
+from eval_pipeline.orchestration.keys import (
+    bridge_key,
+    leaderboard_key,
+    nightly_key,
+    release_key,
+    run_key,
+    snapshot_key,
+    unreadable_key,
+)
+from eval_pipeline.orchestration.layout import Layout, cited_partitions
 
 
-def check_specs(key: dg.AssetKey, *names: str) -> list[dg.AssetCheckSpec]:
-    return [dg.AssetCheckSpec(name, asset=key, description=CHECKS[name]) for name in names]
-
-
-def snapshot_record(suite: Suite, manifest: Manifest) -> str:
-    return f"{manifest.digest}/{'approved' if manifest.digest in suite.approved else 'frozen'}"
-
-
-def of_snapshot(suite: Suite, manifest: Manifest) -> Outcome:
-    waiting = (
-        None if manifest.digest in suite.approved else f"Run: eval-pipeline approve {suite.name}@{manifest.version}"
-    )
+def of_snapshot(layout: Layout, manifest: Manifest) -> Outcome:
+    suite, damage = layout.suite, layout.suite.damaged.get(manifest.version)
+    approve = f"Run: eval-pipeline approve {suite.name}@{manifest.version}"
     return Outcome(
-        snapshot_record(suite, manifest),
-        snapshot_key(suite.name, manifest.version),
-        None,
-        metadata.of_snapshot(suite, suite.load(manifest)),
         manifest.digest,
-        {"is_intact": None, "is_approved": waiting},
+        snapshot_key(suite.name, manifest.version),
+        metadata=partial(metadata.of_snapshot, suite, manifest),
+        version=manifest.digest,
+        upstream=dict.fromkeys(layout.parent_key(manifest)),
+        faults={
+            "is_intact": str(damage) if damage else None,
+            "is_approved": None if manifest.digest in suite.approved else approve,
+        },
+        complete=not damage,
         warnings=frozenset({"is_approved"}),
     )
+
+
+def of_unreadable(suite: str, fault: str) -> Outcome:
+    return Outcome(suite, unreadable_key(suite), faults={"is_intact": fault}, complete=False)
+
+
+def of_stored_run(loaded: LoadedRun) -> Outcome:
+    return of_run(msgspec.structs.replace(run_result(loaded, [], []), rows=loaded.rows))
 
 
 def of_run(result: RunResult) -> Outcome:
@@ -101,32 +64,64 @@ def of_run(result: RunResult) -> Outcome:
         if problem.status != "system_error"
     ]
     fault = " ".join([*result.stopped, *gaps[:3]]) if result.exit_code else None
-    key, version = run_key(result.suite, result.version), hash_value([result.digest, result.draw])
-    faults = {"is_fully_scored": fault and f"{result.system}: {fault}"}
-    return Outcome(result.run, key, result.system, metadata.of_run(result), version, faults, not result.exit_code)
+    return Outcome(
+        result.run,
+        run_key(result.suite, result.version),
+        result.system,
+        partial(metadata.of_run, result),
+        # Not of the draw: a bridge or a release pins its runs, so a newer one does not put it out of date.
+        hash_value([result.digest, result.system]),
+        {snapshot_key(result.suite, result.version): None},
+        {"is_fully_scored": fault and f"{result.system}: {fault}"},
+        complete=not result.exit_code,
+    )
 
 
-def of_bridge(result: BridgeResult) -> Iterator[Outcome]:
-    key = bridge_key(result.suite, result.old_version, result.new_version)
+def of_leaderboard(history: History, manifest: Manifest) -> Outcome:
+    suite, contract = history.suite, history.suite.look_back(manifest.digest)
+    ranked = [history.latest(contract, system) for system in sorted({run.system for run in history.under(contract)})]
+    record = hash_value([[run and run.id for run in ranked], [baseline.id for baseline in suite.baselines]])
+    return Outcome(
+        record,
+        leaderboard_key(suite.name, manifest.version),
+        metadata=lambda: metadata.of_leaderboard(suite_leaderboard(history, contract)),
+        version=record,
+        upstream={run_key(suite.name, manifest.version): None},
+        complete=bool(ranked),
+    )
+
+
+def of_anchor(bridge: BridgeResult, anchor: Anchor, links: dict[str, str]) -> Outcome:
+    """One partition of a bridge."""
+    rows = [row for row in bridge.rows if row.anchor == anchor.name]
     refused = [
-        f"{row.metric}: {row.reason}" for row in result.labels if (row.slice, row.label) == (ALL, "not_comparable")
+        f"{row.metric}: {row.reason}" for row in bridge.labels if (row.slice, row.label) == (ALL, "not_comparable")
     ]
-    for anchor in result.anchors:
-        of_anchor = msgspec.structs.replace(
-            result, anchors=[anchor], rows=[r for r in result.rows if r.anchor == anchor.name]
-        )
-        version = hash_value([result.old_digest, result.new_digest, anchor.draw])
-        faults = {"is_comparable": " ".join(refused) or None}
-        yield Outcome(
-            result.bridge, key, anchor.name, metadata.of_bridge(of_anchor), version, faults, not result.unfinished
-        )
+    return Outcome(
+        bridge.bridge,
+        bridge_key(bridge.suite, bridge.old_version, bridge.new_version),
+        anchor.name,
+        partial(metadata.of_bridge, msgspec.structs.replace(bridge, anchors=[anchor], rows=rows), links),
+        hash_value([bridge.old_digest, bridge.new_digest, anchor.name]),
+        {run_key(bridge.suite, version): [anchor.name] for version in (bridge.old_version, bridge.new_version)},
+        {"is_comparable": " ".join(refused) or None, "can_start": None},
+        complete=not bridge.unfinished,
+    )
 
 
-def of_release(release: Release, name: str) -> Outcome:
-    return Outcome(release.id, release_key(release.suite, name), None, metadata.of_release(release), release.id)
+def of_release(suite: Suite, release: Release, name: str, links: dict[str, str]) -> Outcome:
+    rejection = f"{release.by} rejected {release.candidate.run.system}: {release.reason}"
+    return Outcome(
+        hash_value([release.id, links]),
+        release_key(release.suite, name),
+        metadata=lambda: metadata.of_release(release, suite.look_back(release.digest), links),
+        version=release.id,
+        upstream=cited_partitions(suite, release),
+        faults={"is_released": rejection if release.decision == "rejected" else None},
+    )
 
 
-def of_night(night: NightResult, earlier: list[NightResult]) -> Outcome:
+def of_night(night: NightResult, earlier: list[NightResult], timezone: str) -> Outcome:
     night_findings = findings(night)
     not_passed = [
         f"{gate.system}: {gate.verdict}{f' ({gate.unscored:,} unscored)' * bool(gate.unscored)}"
@@ -142,7 +137,6 @@ def of_night(night: NightResult, earlier: list[NightResult]) -> Outcome:
         or (None if night.gates else "There is no baseline to gate against."),
         "judges_are_steady": " ".join(drifted + unchecked) or None,
     }
-    details = metadata.of_night(night, earlier)
     # A judge that was last seen drifting is not cleared by a night on which it could not be checked.
     last_seen = {
         row.metric: row.drifted
@@ -151,28 +145,14 @@ def of_night(night: NightResult, earlier: list[NightResult]) -> Outcome:
         if row.drifted or row.delta is not None
     }
     alarming = {"passes_gate": failed, "judges_are_steady": drifted or any(map(last_seen.get, night.unchecked))}
-    warnings = frozenset(check for check, alarm in alarming.items() if not alarm)
-    version = hash_value([row.run for row in night.rows])
     return Outcome(
-        night.night, nightly_key(night.suite), night.date, details, version, faults, not night.unfinished, warnings
+        night.night,
+        nightly_key(night.suite),
+        night.date,
+        partial(metadata.of_night, night, earlier, timezone),
+        hash_value([row.run for row in night.rows]),
+        {snapshot_key(night.suite, night.version): None},
+        faults,
+        complete=not night.unfinished,
+        warnings=frozenset(check for check, alarm in alarming.items() if not alarm),
     )
-
-
-@contextmanager
-def as_failure() -> Iterator[None]:
-    """For an asset's body. Our errors already say where, what and the remedy; a traceback would bury that."""
-    try:
-        with redacting_errors():
-            yield
-    except EvalError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
-
-
-def as_eval_error(error: Exception) -> EvalError:
-    return error if isinstance(error, EvalError) else EvalError(f"{type(error).__name__}: {error}")
-
-
-def require_complete(outcome: Outcome, result: Spending) -> None:
-    if not outcome.complete:
-        advice = "Some cases are unscored; the report says why. Finished work is kept: fix that, and materialise again."
-        raise dg.Failure(" ".join([*result.stopped, advice]), outcome.metadata)

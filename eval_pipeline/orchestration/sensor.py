@@ -14,17 +14,17 @@ from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.project.error_redaction import redacting_errors
 from eval_pipeline.core.project.project import Project, Suite
-from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.store.records import Night
 from eval_pipeline.core.store.store import open_files
 from eval_pipeline.features.nightly import alerts
 from eval_pipeline.features.nightly.alerts import Alert
-from eval_pipeline.orchestration import backfills, internals
-from eval_pipeline.orchestration.assets import cited_partitions
+from eval_pipeline.features.nightly.settings import faults
+from eval_pipeline.orchestration import backfills, internals, outcomes
 from eval_pipeline.orchestration.catch_up import catch_up, settled_before
-from eval_pipeline.orchestration.keys import SUITE_TAG, bridge_key, group_name, systems_partitions
+from eval_pipeline.orchestration.events import as_eval_error
+from eval_pipeline.orchestration.keys import ALERTED_TAG, SUITE_TAG, group_name
 from eval_pipeline.orchestration.layout import Layout, signature
-from eval_pipeline.orchestration.outcomes import as_eval_error
+from eval_pipeline.orchestration.partitions import update_partitions
 
 WEBSERVER = "EVAL_PIPELINE_DAGSTER_URL"
 INTERVAL = 5
@@ -64,7 +64,7 @@ def sync_sensor(project: Project, loaded: str) -> dg.SensorDefinition:
         time.sleep(max(0, loaded_at + _SETTLE_SECONDS - time.monotonic()) if os.environ.get(WEBSERVER) else 0)
         if reason := _store_problem(project):
             return dg.SensorResult(skip_reason=reason)
-        if signature(project) != loaded:
+        if signature(project, project.suite_names()) != loaded:
             return dg.SensorResult(skip_reason=_reload(context))
         return tick(context, project)
 
@@ -109,10 +109,10 @@ class _Tick:
                 if files != state.done or state.alerts:
                     state.done = files if self._sync(layout, state) else ""
         except Exception as raised:  # noqa: BLE001 - whatever is wrong with one suite, the others must go on
-            error = as_eval_error(raised)
-            alert = Alert(f"{name} {error}", f"{name} needs fixing: {error}")
-            if alert not in state.alerts:
-                _report_broken(self.context, name, error)
+            fault = str(as_eval_error(raised))
+            if (alert := alerts.of_fault(name, fault)) not in state.alerts:
+                self.context.log.warning(fault)
+                _report_broken(self.context, name, fault)
             state.done, state.alerts = files, [alert]
 
     def _watch_nights(self, layout: Layout, state: _State) -> None:
@@ -124,39 +124,35 @@ class _Tick:
 
     def _sync(self, layout: Layout, state: _State) -> bool:
         """Add partitions, show new records and request backfills. Returns whether nothing is left to do."""
-        loaded = self.context.repository_def
-        keys = [bridge_key(manifest.suite, str(manifest.parent), manifest.version) for manifest in layout.bridges]
-        if loaded and not all(internals.has_asset(loaded, key) for key in keys):
+        suite, instance, loaded = layout.suite, self.context.instance, self.context.repository_def
+        if loaded and not all(internals.has_asset(loaded, key) for key in layout.bridges):
             return False  # frozen during this tick; the next one reloads
-        add_partitions(self.context.instance, layout)
-        caught_up = catch_up(self.context.instance, layout, self.settled_before, self.deadline)
-        due, state.alerts = backfills.due_backfills(self.context, layout)
+        suite.last_read.keep()
+        if layout.draft_fault:
+            _report_broken(self.context, suite.name, layout.draft_fault)
+        caught_up = catch_up(instance, layout, self.settled_before, self.deadline)
+        is_tidy = update_partitions(instance, layout)
+        due, held = backfills.due_backfills(self.context, layout)
         self.requests += due
-        return caught_up and not due
+        state.alerts = [*(alerts.of_fault(suite.name, fault) for fault in _faults(suite)), *held]
+        return caught_up and is_tidy and not due
 
 
-def add_partitions(instance: dg.DagsterInstance, layout: Layout) -> None:
-    suite = layout.suite
-    # Runs and releases still point at their systems after systems.yaml has dropped them.
-    cited = [
-        name
-        for release in layout.releases.values()
-        for names in cited_partitions(suite, release).values()
-        for name in names
-    ]
-    ran = [run.system for run in History(suite).runs if run.whole and layout.shows(run.version)]
-    instance.add_dynamic_partitions(
-        str(systems_partitions(suite.name).name), list(dict.fromkeys([*suite.systems.specs, *cited, *ran]))
-    )
+def _faults(suite: Suite) -> list[str]:
+    try:
+        suite.systems.specs  # noqa: B018 - a system's file may be at fault, though systems.yaml can be read
+    except EvalError as error:
+        return list(dict.fromkeys([*faults(suite), str(error)]))
+    return faults(suite)
 
 
 def _state_of_files(project: Project, suite: str) -> str:
     """Cheap enough for every tick: a folder's time changes when a file is added to it."""
     folder = project.datasets / suite
-    paths = [folder, folder / "decisions", folder / "suite.yaml", folder / "systems.yaml"]
     files = open_files(project.store_location)
     stamps = [files.stamp(f"{kind}/{suite}") for kind in ("runs", "bridges", "nights")]
-    return hash_value([*stamps, *(path.exists() and path.stat().st_mtime_ns for path in paths)])[:16]
+    times = [path.exists() and path.stat().st_mtime_ns for path in (folder, folder / "decisions")]
+    return hash_value([*stamps, *times, signature(project, [suite])])[:16]
 
 
 def _store_problem(project: Project) -> str | None:
@@ -167,12 +163,10 @@ def _store_problem(project: Project) -> str | None:
     return None
 
 
-def _report_broken(context: dg.SensorEvaluationContext, suite: str, error: EvalError) -> None:
-    context.log.warning(str(error))
-    key = dg.AssetKey([group_name(suite), "unreadable"])
-    if context.repository_def and internals.has_asset(context.repository_def, key):
-        failure = dg.AssetCheckEvaluation(key, "is_intact", passed=False, description=str(error))
-        context.instance.report_runless_asset_event(failure)
+def _report_broken(context: dg.SensorEvaluationContext, suite: str, fault: str) -> None:
+    outcome = outcomes.of_unreadable(suite, fault)
+    if context.repository_def and internals.has_asset(context.repository_def, outcome.key):
+        outcome.refresh(context.instance)
 
 
 def _reload(context: dg.SensorEvaluationContext) -> str:
@@ -195,7 +189,7 @@ def _failed_run_alerts(instance: dg.DagsterInstance, suites: list[str]) -> list[
     for run in internals.find_runs(instance, recent_failures, limit=50):
         keys = sorted(key for key in internals.planned_assets(instance, run.run_id) if key.path[0] in groups)
         is_about_a_suite = keys or run.job_name in OUR_JOBS
-        if is_about_a_suite and run.tags.get("dagster/will_retry") != "true":
+        if is_about_a_suite and run.tags.get("dagster/will_retry") != "true" and ALERTED_TAG not in run.tags:
             what = ", ".join("/".join(key.path) for key in keys) or run.job_name
             partition = f" ({run.tags['dagster/partition']})" if "dagster/partition" in run.tags else ""
             text = f"A run failed: {what}{partition}. See run {run.run_id[:8]} in Dagster."

@@ -73,13 +73,18 @@ def test_it_ends_with_one_blocked_candidate_and_one_release(played):
 def test_every_asset_and_partition_was_materialised(played):
     project = Project.find(played[0].root)
     specs = definitions(project).resolve_all_asset_specs()
-    assert len(specs) == 4 + 4 + 3 + 2 + 1
+    assert len(specs) == 4 + 4 + 4 + 3 + 2 + 1
     with open_instance(project) as instance:
         for spec in specs:
             assert instance.get_latest_materialization_event(spec.key)
-            expected = {"production", "previous", "candidate", "bilingual"} if spec.partitions_def else set()
+            others = {"grader_run_v2_0_0": {"candidate"}, "grader_run_v2_1_0": {"candidate", "bilingual"}}
+            expected = (
+                {"production", "previous"} | others.get(spec.key.path[-1], set()) if spec.partitions_def else set()
+            )
             if spec.key.path[-1] == "nightly":
                 expected = {played[0].json("sql", "SELECT max(created_at)::DATE AS day FROM runs")["rows"][0]["day"]}
+            elif spec.partitions_def:
+                assert set(instance.get_dynamic_partitions(spec.partitions_def.name)) == expected
             assert instance.get_materialized_partitions(spec.key) == expected
 
 

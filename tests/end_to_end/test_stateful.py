@@ -30,6 +30,7 @@ from eval_pipeline.core.runs.history import History
 from eval_pipeline.orchestration.definitions import add_system_partitions, definitions
 from tests.support.gating import decisions, relabelled
 from tests.support.measuring import answers
+from tests.support.orchestration import materialize_one
 from tests.support.repo import Repo, make_repo
 
 SIZE, MOST = 40, 48
@@ -180,9 +181,8 @@ class Releases(RuleBasedStateMachine):
         before = sorted((self.repo.folder / "decisions").iterdir())
         with dg.DagsterInstance.ephemeral() as instance:
             add_system_partitions(project, instance)
-            quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
-            result = dg.materialize(assets, selection=keys, partition_key=system, instance=instance, run_config=quiet)
-        assert len(result.get_asset_materialization_events()) == len(keys) >= 2
+            results = [materialize_one(assets, key, system, instance) for key in keys]
+        assert sum(len(result.get_asset_materialization_events()) for result in results) == len(keys) >= 2
         assert sorted((self.repo.folder / "decisions").iterdir()) == before
         self.seen["dagster"] += 1
         self.seen["a release in dagster"] += len(last)

@@ -34,30 +34,70 @@ def test_versions_are_assets_and_systems_are_partitions(suite):
         "snapshot_v1_1_0": ["snapshot_v1_0_0"],
         "grader_run_v1_0_0": ["snapshot_v1_0_0"],
         "grader_run_v1_1_0": ["snapshot_v1_1_0"],
+        "leaderboard_v1_0_0": ["grader_run_v1_0_0"],
+        "leaderboard_v1_1_0": ["grader_run_v1_1_0"],
         BRIDGE: ["grader_run_v1_0_0", "grader_run_v1_1_0"],
     }
-    assert {name for name, spec in specs.items() if not spec.partitions_def} == {"snapshot_v1_0_0", "snapshot_v1_1_0"}
+    assert {name for name, spec in specs.items() if spec.partitions_def} == {
+        "grader_run_v1_0_0",
+        "grader_run_v1_1_0",
+        BRIDGE,
+    }
     with dg.DagsterInstance.ephemeral() as instance:
         defs.resolve_sensor_def("eval_pipeline")(dg.build_sensor_context(instance=instance, definitions=defs))
         assert instance.get_dynamic_partitions(specs[BRIDGE].partitions_def.name) == ["model", "partial"]
 
 
 def test_materialising_shows_results_and_hashes_and_approves_nothing(suite):
-    found = shown(materialize(suite, "model"))
-    assert [found[f"grader_run_{version}"]["correct/score"] for version in ("v1_0_0", "v1_1_0")] == [0.75, 1]
-    assert (found[BRIDGE]["correct/label"], found[BRIDGE]["correct/effect/reference"]) == ("restated", 0.25)
+    found = shown(results := materialize(suite, "model"))
+    assert [found[f"grader_run_{version}"]["correct/score (in %)"] for version in ("v1_0_0", "v1_1_0")] == [75, 100]
+    assert (found[BRIDGE]["correct/label"], found[BRIDGE]["correct/effect_on_all_cases/reference (in %)"]) == (
+        "restated",
+        25,
+    )
     assert "| model | 75.0 | 100.0 | +25.0 |" in found[BRIDGE]["report"]
     digests = query(suite, "SELECT digest FROM snapshots")
     assert [(found[BRIDGE][f"{side} digest"],) for side in ("old", "new")] == digests
     assert found[BRIDGE]["old run"] == found["grader_run_v1_0_0"]["run"]
-    assert found["snapshot_v1_1_0"]["approved"] is False
+    checks = [check for result in results for check in result.get_asset_check_evaluations()]
+    assert [(c.asset_key.path[-1], c.check_name) for c in checks if not c.passed] == [
+        ("snapshot_v1_1_0", "is_approved")
+    ]
+    assert "approved" not in found["snapshot_v1_1_0"]  # it would outlive the approval, which only the check shows
+
+
+def test_a_bridges_keys_name_their_cases_and_the_unit_of_its_report(repo):
+    repo.draft(cases(4))
+    repo.record(model=answers(10, wrong=[0, 4, 5, 6]))
+    freeze(repo)
+    repo.draft(cases(10)[1:])
+    name = "bridge_v1_0_0_to_v" + freeze(repo).partition("@")[2].replace(".", "_")
+    (found,) = shown(materialize(repo, "model", name)).values()
+    scores = {key.removeprefix("correct/").removesuffix(" (in %)"): value for key, value in found.items()}
+    assert {key: value for key, value in scores.items() if key.endswith("_cases")} == {
+        "old_on_all_old_cases": 100 * 3 / 4,
+        "old_on_shared_cases": 100,
+        "new_on_shared_cases": 100,
+        "new_on_added_cases": 100 * 3 / 6,
+        "new_on_all_new_cases": pytest.approx(100 * 6 / 9),
+        "shift_on_shared_cases": 0,
+    }
+    assert "| model | 75.0 | 100.0 | 100.0 | 50.0 | 66.7 | 0.0 |" in found["report"]
+
+
+def test_a_metric_that_is_no_share_keeps_its_own_unit(repo):
+    repo.write("stars.py", "def stars(case, output):\n    return 4\n")
+    repo.draft(cases(2), graders={"stars": {"kind": "python", "call": "stars.py:stars", "range": [1, 5]}})
+    repo.record(model=answers(2))
+    freeze(repo)
+    assert shown(materialize(repo, "model", "grader_run_v1_0_0"))["grader_run_v1_0_0"]["stars/score (from 1 to 5)"] == 4
 
 
 def test_materialising_reuses_the_outputs_of_the_command_line(suite):
     program(suite, "return 'yes'")
     draw = run(suite, "qa@1.0.0", "app")["draw"]
     found = shown(materialize(suite, "app", "grader_run_v1_1_0"))["grader_run_v1_1_0"]
-    assert (found["system calls"], found["draw"], found["correct/score"]) == (0, draw, 0.75)
+    assert (found["system calls"], found["draw"], found["correct/score (in %)"]) == (0, draw, 75)
 
 
 def test_unscored_cases_fail_the_asset(suite):
@@ -82,7 +122,7 @@ def test_a_broken_suite_leaves_the_others_working(suite):
     (broken / "systems.yaml").write_text("[")
     result = materialize(suite, "model")
     assert "manifest.json" in failure(result)
-    assert shown(result)[BRIDGE]["correct/shift"] == 0.25
+    assert shown(result)[BRIDGE]["correct/shift_on_shared_cases (in %)"] == 25
 
 
 def test_the_checkouts_own_definitions_load():

@@ -1,6 +1,7 @@
 """A release in real Dagster: its edges and partitions are what its record cites."""
 
 import shutil
+from urllib.parse import parse_qs, urlsplit
 
 import dagster as dg
 import pytest
@@ -9,7 +10,7 @@ from eval_pipeline import Project
 from eval_pipeline.orchestration.definitions import add_system_partitions, definitions
 from tests.support.histories import activate, copy, correct, release, released
 from tests.support.measuring import answers, run
-from tests.support.orchestration import failure, materialize, shown
+from tests.support.orchestration import Daemon, failure, materialize, shown, values
 from tests.support.repo import make_repo
 
 
@@ -63,12 +64,40 @@ def test_a_release_outlives_its_systems_and_the_store(suite):
 def test_materialising_shows_the_record_and_decides_nothing(past):
     before = past.files()
     found = shown(materialize(past, None, "release_second", "release_refused"))
-    summary = {name: (made["decision"], made["gate"], made["correct/delta"]) for name, made in found.items()}
+    summary = {name: (made["decision"], made["gate"], made["correct/delta (in %)"]) for name, made in found.items()}
     assert summary == {
-        "release_second": ("released", "pass", pytest.approx((20 - 11) / 20)),
-        "release_refused": ("rejected", "fail", pytest.approx((1 - 11) / 20)),
+        "release_second": ("released", "pass", pytest.approx(100 * (20 - 11) / 20)),
+        "release_refused": ("rejected", "fail", pytest.approx(100 * (1 - 11) / 20)),
     }
     assert past.files() == before
+
+
+def linked(daemon, link):
+    """The run that the UI shows at this address: the asset's latest as of that millisecond."""
+    address = urlsplit(link)
+    records = daemon.instance.fetch_materializations(dg.AssetKey(address.path.split("/")[2:]), 99).records
+    until = int(parse_qs(address.query)["asOf"][0])
+    return next(values(r.asset_materialization)["run"] for r in records if int(r.timestamp * 1000) <= until)
+
+
+@pytest.mark.parametrize("store", ["kept", "lost"])
+def test_a_release_leads_to_the_runs_that_it_cites_whatever_is_run_later(suite, store):
+    if store == "lost":
+        shutil.rmtree(suite.root / ".eval-pipeline")
+    daemon = Daemon(suite)
+    daemon.tick()
+    daemon.materialize("release_second")
+    suite.record(old=answers(20, [1]), new=answers(20, [2]), bad=answers(20), added=answers(20))
+    later = run(suite, "qa", "new")["run"]
+    daemon.materialize("grader_run_v1_1_0", "old")
+    daemon.materialize("bridge_v1_0_0_to_v1_1_0", "old")
+    daemon.tick()
+    record, details = suite.json("show", "second")["record"], daemon.latest("release_second")
+    assert linked(daemon, details["candidate"]) == record["candidate"]["run"]["id"] != later
+    assert linked(daemon, details["baseline"]) == record["baseline"]["measured"]["run"]["id"]
+    assert daemon.unfinished() == {}
+    assert [daemon.check(f"release_{name}", "is_released").passed for name in ("second", "refused")] == [True, False]
+    daemon.instance.dispose()
 
 
 @pytest.mark.parametrize("kind", ["scores", "approval", "activation"])

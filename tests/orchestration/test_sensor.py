@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 import shutil
 
 import dagster as dg
@@ -11,7 +12,8 @@ from aiohttp import web
 from eval_pipeline.orchestration.definitions import definitions
 from eval_pipeline.orchestration.layout import Layout
 from tests.support.endpoint import echo_cases
-from tests.support.orchestration import Daemon
+from tests.support.histories import activate, bless, copy
+from tests.support.orchestration import BRIDGE, QUIET, Daemon, failure
 
 
 @pytest.fixture
@@ -76,18 +78,121 @@ def test_calls_above_the_cap_wait_for_a_person(repo, daemon, endpoint, hook, cap
         assert not result.run_requests and "waits for a person" in result.skip_message
     assert len(endpoint.calls) == 10 and len(hook()) == 1
 
-    config = {"old": "qa@1.0.0", "new": name, "max_calls": 5, "max_cost": 1.0}
-    job = definitions(daemon.project).resolve_job_def("bridge_versions")
-    assert job.execute_in_process({"ops": {"bridge": {"config": config}}}, daemon.instance).success
-    assert daemon.tick().skip_message == "Nothing new." and ("bridge_v1_0_0_to_v1_1_0", "s") in daemon.shown()
+    waiting = daemon.check(BRIDGE, "can_start")
+    assert not waiting.passed and "waits for a person" in waiting.description and "max_calls" in waiting.description
+
+    assert daemon.launch("bridge_versions", old="qa@1.0.0", new=name, max_calls=5, max_cost=1.0).success
+    assert daemon.tick().skip_message == "Nothing new." and (BRIDGE, "s") in daemon.shown()
+    assert daemon.check(BRIDGE, "can_start").passed
 
 
-def test_history_can_be_restated_from_a_job(repo, daemon):
+def test_a_job_takes_bare_versions_opens_with_an_example_and_names_its_own_fields(repo, daemon):
+    repo.draft(echo_cases(15, wrong=2))
+    repo.freeze("extension")
+    capped = failure([daemon.launch("bridge_versions", old="1.0.0", new="1.1.0", max_calls=1)])
+    assert "Raise max_calls" in capped and "--max" not in capped
+    assert definitions(daemon.project).resolve_job_def("bridge_versions").execute_in_process(QUIET).success
+    shutil.copytree(repo.folder, repo.root / "datasets" / "other")
+    assert "Write SUITE@1.0.0" in failure([daemon.launch("bridge_versions", old="1.0.0", new="1.1.0")])
+    assert daemon.launch("bridge_versions", old="qa@1.0.0", new="1.1.0").success
+
+
+def test_history_can_be_restated_from_a_job_whose_report_tells_the_runs_apart(repo, daemon):
+    repo.json("nightly", "qa")
     repo.draft(echo_cases(10))
-    config = {"version": repo.freeze("correction")}
-    job = definitions(daemon.project).resolve_job_def("restate_history")
-    assert job.execute_in_process({"ops": {"restate": {"config": config}}}, daemon.instance).success
-    assert repo.sql("SELECT estimate FROM scores WHERE version = '1.1.0'") == [(1,)]
+    result = daemon.launch("restate_history", version=repo.freeze("correction"))
+    assert result.success and repo.sql("SELECT estimate FROM scores WHERE version = '1.1.0'") == [(1,), (1,)]
+    (output,) = (event for event in result.events_for_node("restate") if event.is_successful_output)
+    made = re.findall(r"\| s \| [-\d]+ [:\d]+ UTC, (.+?) \|", output.step_output_data.metadata["report"].value)
+    assert made == ["under 1.0.0", "a night under 1.0.0"]
+
+
+def test_the_job_completes_a_carried_baseline(repo, daemon):
+    bless(repo, "qa/s")
+    repo.draft(echo_cases(10))
+    name = repo.freeze("correction", approve=True)
+    elsewhere = copy(repo, repo.root.with_name("elsewhere"))
+    shutil.rmtree(elsewhere.root / ".eval-pipeline")
+    assert activate(elsewhere, name)["baseline"] == "carried"
+    shutil.copytree(elsewhere.folder / "decisions", repo.folder / "decisions", dirs_exist_ok=True)
+    assert daemon.launch("restate_history", version="1.1.0", by="owner").success
+    baseline = daemon.project.suite("qa").baseline
+    assert (baseline.measured.run.version, bool(baseline.carried), baseline.by) == ("1.1.0", False, "owner")
+
+
+def test_finished_work_looks_finished_and_each_version_has_its_leaderboard(repo, daemon, endpoint, judge):
+    judge.reply = lambda call: "wrong"
+    repo.write("systems.yaml", {"s": endpoint.system(), "t": judge.system(), "idle": endpoint.system(model="idle")})
+    repo.draft(echo_cases(10), nightly={"systems": ["s"]})
+    repo.freeze("correction", approve=True)
+    daemon.materialize(*requested(daemon.tick())[0])
+    repo.json("nightly", "qa")  # which scores its draw under the waiting version too
+    daemon.tick()
+    assert daemon.unfinished() == {} and daemon.shown().count(("grader_run_v1_1_0", "s")) == 1
+
+    repo.run(system="t", suite="qa@1.1.0")
+    repo.run()
+    daemon.tick()
+    board = daemon.latest("leaderboard_v1_1_0")
+    assert [board[key] for key in ("correct/first", "s/correct/score (in %)", "t/correct/score (in %)")] == [
+        "s",
+        100,
+        0,
+    ]
+    assert daemon.unfinished() == {}
+
+    activate(repo, "qa@1.1.0")
+    for number in range(3):
+        repo.draft(decision=f"Version {number}?")
+        repo.freeze("metadata")
+    daemon.tick()
+    assert "snapshot_v1_0_0" not in names(daemon)
+    assert [name for name, _ in daemon.unfinished() if not re.search("v1_1_[123]$", name)] == []
+
+
+def names(daemon):
+    return {asset.key.path[-1] for asset in definitions(daemon.project).assets}
+
+
+def today():
+    return datetime.datetime.now(datetime.UTC).date().isoformat()
+
+
+@pytest.mark.parametrize(("file", "later"), [("CHANGELOG.md", 0), ("cases.jsonl", 3), ("manifest.json", 0)])
+def test_only_a_damaged_version_fails_even_if_it_has_left_the_graph(repo, daemon, hook, file, later):
+    repo.draft(echo_cases(10), nightly={"systems": ["s"]})
+    activate(repo, repo.freeze("correction", approve=True))
+    for number in range(later):
+        repo.draft(decision=f"Version {number}?", nightly={"systems": ["s"]})
+        repo.freeze("metadata", approve=True)
+    daemon.tick()
+    before, path = names(daemon), repo.folder / "v1.0.0" / file
+    assert ("snapshot_v1_0_0" in before) == (not later)
+    intact = path.read_text()
+    path.write_text(intact + "a line\n")
+    daemon.tick()
+    assert names(daemon) == before | {"snapshot_v1_0_0"} and definitions(daemon.project).schedules
+    assert file in daemon.check("snapshot_v1_0_0", "is_intact").description
+    assert daemon.materialize("nightly", today()).success and daemon.materialize("snapshot_v1_1_0").success
+    assert all(daemon.check("snapshot_v1_1_0", check).passed for check in ("is_intact", "is_approved"))
+    assert len(hook()) == 1 and file in hook()[0]
+    path.write_text(intact)
+    daemon.tick()
+    assert names(daemon) == before and (later or daemon.check("snapshot_v1_0_0", "is_intact").passed)
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong"), [("suite.yaml", "}", ""), ("systems.yaml", "}", ""), ("suite.yaml", "3 * * *", "3")]
+)
+def test_a_typo_in_the_draft_is_shown_and_stops_nothing(repo, daemon, file, right, wrong):
+    repo.draft(nightly={"systems": ["s"], "cron": "30 3 * * *"})
+    daemon.tick()
+    before, path = names(daemon), repo.folder / file
+    path.write_text(path.read_text().replace(right, wrong, 1))
+    assert file in daemon.tick().skip_message and file in daemon.check("unreadable", "is_intact").description
+    assert names(daemon) == before | {"unreadable"}
+    assert [schedule.cron_schedule for schedule in definitions(daemon.project).schedules] == ["30 3 * * *"]
+    assert daemon.materialize("nightly", today()).success and daemon.materialize("grader_run_v1_0_0", "s").success
 
 
 def test_a_broken_suite_fails_alone(repo, daemon, hook):
@@ -101,7 +206,6 @@ def test_a_broken_suite_fails_alone(repo, daemon, hook):
 def test_a_failed_run_and_a_missed_night_are_each_sent_once(repo, daemon, hook):
     daemon.tick()
     assert not hook()
-    daemon.instance.add_dynamic_partitions("qa_systems", ["gone"])
     assert not daemon.materialize("grader_run_v1_0_0", "gone", raise_on_error=False).success
     # As if the schedule had been on for three days, of which one night ran.
     now = datetime.datetime.now(datetime.UTC)
@@ -126,7 +230,9 @@ def test_suites_that_share_an_endpoint_share_a_pool_and_old_versions_retire(repo
     by_name = {asset.key.path[-1]: asset for asset in loaded.assets}
     assert [name for name in by_name if "snapshot" in name] == [f"snapshot_v1_0_{n}" for n in (0, 3, 4, 5, 6)]
     pool = "endpoint_127_0_0_1_" + endpoint.url.split(":")[-1].removesuffix("/v1")
-    assert {asset.op.pool for name, asset in by_name.items() if "snapshot" not in name} == {pool}
+    assert {asset.op.pool for name, asset in by_name.items() if not name.startswith(("snapshot", "leaderboard"))} == {
+        pool
+    }
     (schedule,) = loaded.schedules
     assert (schedule.cron_schedule, schedule.execution_timezone) == ("30 3 * * *", "Asia/Tokyo")
 
@@ -212,5 +318,5 @@ def test_a_capped_night_is_continued_with_a_higher_cap(daemon, endpoint):
         day, config = datetime.datetime.now(datetime.UTC).date().isoformat(), {"config": {"max_calls": cap}}
         return daemon.materialize("nightly", day, run_config={"ops": {"qa__nightly": config}}, raise_on_error=False)
 
-    assert not night(4).success and len(endpoint.calls) == 14
+    assert "Raise max_calls" in failure([night(4)]) and len(endpoint.calls) == 14
     assert night(6).success and len(endpoint.calls) == 20

@@ -8,7 +8,6 @@ from typing import TypeVar
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.files import publish
 from eval_pipeline.core.store.lasting import STORE
-from eval_pipeline.core.store.store import open_files
 
 T = TypeVar("T")
 
@@ -41,10 +40,12 @@ class LastRead:
         return self._home / "last-read" / path.relative_to(self._folder.parent)
 
     def keep(self) -> None:
-        """Copy the files that could be read. Commands that only read do not call this, and so write nothing."""
-        for copy, path in self._readable.items():
+        """Copy the files that could be read. Commands that only read do not call this, and so write nothing.
+
+        A checkout whose store is elsewhere, and that Dagster does not serve, is given no folder for this.
+        """
+        for copy, path in self._readable.items() if self._home.exists() else ():
             with suppress(OSError):  # a read-only checkout, or a file that is optional
                 content = path.read_bytes()
                 if not copy.exists() or copy.read_bytes() != content:
-                    open_files(self._home).create()
                     publish(copy, content)

@@ -13,6 +13,11 @@ from eval_pipeline.core.results.leaderboard import RankedRuns
 from eval_pipeline.core.results.scoring import CompareRow
 
 
+def is_endless(value: float) -> bool:
+    """Whether it stands for a limit that a measurement does not have."""
+    return abs(value) > UNBOUNDED / 1e12
+
+
 @dataclass(frozen=True)
 class Scale:
     range: tuple[float, float]
@@ -34,6 +39,10 @@ class Scale:
         """What to judge a distance by: the range or, for a measurement, the size of these values."""
         return (max(map(abs, values)) or 1) if self.symbol else self.range[1] - self.range[0]
 
+    def number(self, value: float) -> float:
+        """The value in `unit`."""
+        return value * 100 if self.percent else value
+
     def _format(self, value: float | None, sign: str) -> str:
         if value is None:
             return ""
@@ -41,11 +50,11 @@ class Scale:
             return f"{'-' if value < 0 else sign}{self._measured(abs(value))}"
         span = self.span()
         digits = 1 if self.percent or span >= 100 else 2 if span >= 1 else 5
-        return f"{value * 100 if self.percent else value:{sign}z.{digits}f}"
+        return f"{self.number(value):{sign}z.{digits}f}"
 
     def _measured(self, amount: float) -> str:
         """To three significant digits, and with no exponent."""
-        if amount > UNBOUNDED / 1e12:
+        if is_endless(amount):
             return "∞"
         digits = min(max(2 - math.floor(math.log10(amount)), 0), 9) if amount else 0
         return f"${amount:,.{digits}f}" if self.symbol == "$" else f"{amount:,.{digits}f} {self.symbol}"

@@ -118,10 +118,20 @@ class BridgeResult(Spending, kw_only=True):
         return 4 if self.unfinished else 0
 
 
+class Origin(Row, kw_only=True):
+    """When a restated run's outputs were made, and the version that they were first scored under."""
+
+    run: str
+    drawn_at: str
+    version: str
+    nightly: bool
+
+
 class RestateResult(Spending, kw_only=True):
     suite: str
     version: str
     runs: list[RunResult]
+    origins: list[Origin] = []
     baseline: str | None = None  # the decision that completed a carried baseline
     unfinished: bool
     notes: list[str]

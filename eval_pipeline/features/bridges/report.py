@@ -3,7 +3,7 @@
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.comparison import legend
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, calls_made, covering, scale_of, scales_of, spending_lines
+from eval_pipeline.core.render.numbers import Scale, calls_made, covering, minute, scale_of, scales_of, spending_lines
 from eval_pipeline.core.results.bridges import BridgeResult, BridgeRow, LabelRow, RestateResult, SubsetRow
 from eval_pipeline.core.results.scoring import Effects
 
@@ -129,9 +129,14 @@ def _subsets(rows: list[SubsetRow], scale: Scale) -> Document:
 
 
 def restate_report(result: RestateResult) -> Document:
+    origins = {
+        origin.run: f"{minute(origin.drawn_at)} UTC, {'a night ' * origin.nightly}under {origin.version}"
+        for origin in result.origins
+    }
     rows = [
         (
             run.system,
+            origins.get(run.run, ""),
             run.run,
             row.metric,
             scale.score_or_bounds(row.estimate, row.at_least, row.at_most),
@@ -144,7 +149,7 @@ def restate_report(result: RestateResult) -> Document:
     runs = counted(len(result.runs), "run")
     return [
         Heading(f"Restated {runs} under {result.suite}@{result.version}, {calls_made(result.calls)}"),
-        *table(["system", "run", "metric", "score", "95% interval"], rows, "lllrr"),
+        *table(["system", "outputs of", "run", "metric", "score", "95% interval"], rows, "llllrr"),
         *spending_lines(result),
         *result.notes,
     ]

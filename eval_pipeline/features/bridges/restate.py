@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from eval_pipeline.core.common.errors import PlainError, suggest
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.results.bridges import RestateResult
+from eval_pipeline.core.results.bridges import Origin, RestateResult
 from eval_pipeline.core.runs.draws import Draws
 from eval_pipeline.core.runs.scoring import RunRecorder, run_result
-from eval_pipeline.core.store.records import Draw
+from eval_pipeline.core.store.records import NIGHT_DRAW, Draw
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.features.bridges.bridge import gap_notes, score_under_both
 
@@ -41,16 +41,19 @@ def draws_to_restate(
 
 def restate_draws(scoring: RunRecorder, contract: Contract, plan: list[tuple[Contract, Source]]) -> RestateResult:
     scoring.check_and_save_draws([contract], lambda: [source for _, source in plan])
-    results, notes = [], []
+    results, origins, notes = [], [], []
     for origin, source in plan:
         _, restated, _ = score_under_both(scoring, source, origin, contract)
         results.append(run_result(restated, [], []))
+        draw, nightly = source.draw, source.draw.id.startswith(NIGHT_DRAW)
+        origins.append(Origin(run=restated.run.id, drawn_at=draw.created_at, version=origin.version, nightly=nightly))
         notes += gap_notes(source, restated)
     return RestateResult(
         **scoring.spending(),
         suite=contract.suite,
         version=contract.version,
         runs=results,
+        origins=origins,
         unfinished=scoring.unfinished,
         notes=notes if plan else [f"No version before {contract.version} has a whole run."],
     )

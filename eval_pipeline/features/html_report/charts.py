@@ -131,7 +131,7 @@ def bridge_waterfall(row: BridgeRow, scale: Scale, old: str, new: str) -> Chart:
     return waterfall(title, start, row.effects, row, end, covering(scale, row.old_full))
 
 
-def night_trend(nights: Sequence[NightResult], metric: str, scale: Scale) -> Chart:
+def night_trend(nights: Sequence[NightResult], metric: str, scale: Scale, zone: datetime.tzinfo) -> Chart:
     """Each night at the time it really ran. A line ends at a missed night, and where the contract changes."""
     line_of = list(range(len(nights)))
     for start, end in consecutive_nights(nights):
@@ -140,6 +140,7 @@ def night_trend(nights: Sequence[NightResult], metric: str, scale: Scale) -> Cha
         Point(
             band=night.version,
             at=night.at,
+            day=str(datetime.datetime.fromisoformat(night.at).astimezone(zone).date()) if night.late else night.date,
             system=row.system + f" under {row.version}" * (row.version != night.version),
             estimate=row.estimate,
             lower=row.lower,

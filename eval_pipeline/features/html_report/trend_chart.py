@@ -36,6 +36,7 @@ class Point:
     upper: float
     style: str
     line: str = ""  # points of one system, band and style are joined where this is the same too
+    day: str = ""  # what the axis calls its day, if not the date in UTC
 
 
 def trend(
@@ -52,7 +53,7 @@ def trend(
     def y(value: float) -> float:
         return round(_TOP + _PLOT * (1 - axis.share(value)), 1)
 
-    marks = [*_bands(bands, spans), *_dates(places)]
+    marks = [*_bands(bands, spans), *_dates(places, {point.at: point.day for point in points if point.day})]
     for value, text in axis.ticks():
         marks.append(tag("line", "grid", x2="100%", y1=y(value), y2=y(value)))
         marks.append(tag("text", "end", text, x=-8, y=y(value) + 4))
@@ -113,9 +114,9 @@ def _bands(bands: Mapping[str, str], spans: Spans) -> Iterator[Markup]:
     yield from _thinned(names, 0.075)
 
 
-def _dates(places: dict[tuple[str, str], float]) -> Iterator[Markup]:
+def _dates(places: dict[tuple[str, str], float], named: dict[str, str]) -> Iterator[Markup]:
     """A label for each day, under its first run."""
-    days = {at[:10]: min(max(x, 0.04), 0.94) for (_, at), x in reversed(places.items())}
+    days = {named.get(at, at[:10]): min(max(x, 0.04), 0.94) for (_, at), x in reversed(places.items())}
     ordered = sorted(days.items(), key=lambda day: -day[1])
     labels = [(x, [tag("text", "middle", day, x=percent(x), y=_TOP + _PLOT + 18)]) for day, x in ordered]
     return _thinned(labels, 0.14)

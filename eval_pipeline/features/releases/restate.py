@@ -26,20 +26,19 @@ def restate(
     max_calls: int | None = None,
     same_system: bool = False,
     by: str | None = None,
-    keep_baseline: bool = False,
     project: Where = None,
 ) -> RestateResult | Plan:
     """Score earlier runs under this contract, each from its own outputs: the whole runs of earlier versions, and
     this version's own whose judge has since been served by another model.
 
     `systems` keeps only those with these names or run ids. `dry_run` only counts the calls. A baseline that was
-    carried over to this version is completed by a new decision, unless `keep_baseline` is set.
+    carried over to this version is completed by a new decision.
     """
     suite = Project.find(project).suite(version)
     contract, settings = suite.contract(version), CallSettings(max_cost, max_calls, same_system, by)
     scoring = RunRecorder.of(suite, contract, settings, dry=dry_run)
     wanted = list(map(scoring.history.system_or_id, [systems] if isinstance(systems, str) else systems))
-    baseline = None if keep_baseline else _carried_to(suite, contract)
+    baseline = _carried_to(suite, contract)
     names = {baseline.measured.run.system, baseline.measured.run.id} if baseline else set()
     plan = draws_to_restate(scoring, contract, wanted, names)
     decision, notes = None, list[str]()

@@ -73,7 +73,7 @@ def test_nights_bridges_and_dagster_know_the_expanded_names(repo):
     old = repo.start(echo_cases(4), entry, **settings)
     with dg.DagsterInstance.ephemeral() as instance:
         add_system_partitions(ep.Project.find(repo.root), instance)
-        assert instance.get_dynamic_partitions("qa_systems") == ["s-a", "s-b"]
+        assert instance.get_dynamic_partitions("qa_grader_run_v1_0_0") == ["s-a", "s-b"]
     assert row(repo.json("nightly", "qa"), system="s-b")["estimate"] == 0
     repo.draft(echo_cases(4, wrong=1), **settings)
     assert row(repo.json("bridge", old, repo.freeze()), anchor="s-a")["new_full"] == 3 / 4

@@ -73,6 +73,7 @@ def change_a_value(path):
 def records(repo):
     found = [*repo.folder.glob("v*/**/*"), *repo.folder.glob("decisions/*"), *repo.root.glob(".eval-pipeline/**/*.*")]
     found += repo.root.glob(".git/eval-pipeline/store/**/*.*")
+    found = [path for path in found if "last-read" not in path.parts]  # copies, which nothing rests on
     return sorted(path for path in found if path.is_file() and path.name != ".gitignore")
 
 

@@ -13,3 +13,13 @@ if "dagster._daemon" in str(sys.orig_argv):
     from dagster._daemon import controller
 
     controller.DEFAULT_DAEMON_INTERVAL_SECONDS = 1
+
+# Each of Dagster's runs is still a process of its own, but forked from one that has done the importing.
+if "grpc" in sys.orig_argv:
+    import multiprocessing
+
+    forking, get_context = multiprocessing.get_context("forkserver"), multiprocessing.get_context
+    forking.set_forkserver_preload(
+        ["dagster._grpc.server", "dagster._core.storage.sqlite_storage", "eval_pipeline.orchestration.definitions"]
+    )
+    multiprocessing.get_context = lambda method=None: forking if method == "spawn" else get_context(method)
