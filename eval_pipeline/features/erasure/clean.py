@@ -18,7 +18,7 @@ _FOLDERS = (
     "draws|turns|outputs|verdicts|runs|grades|bridges|nights|bundles|alerts|reasons|annotations|reviews|sheets|pool"
 )
 _KINDS: dict[Kind, str] = {
-    "staging": rf"(({_FOLDERS})/(.+/)?)?{STAGING}",
+    "staging": rf"(({_FOLDERS}|last-read)/(.+/)?)?{STAGING}",
     "grades": r"grades/[^/]+/[0-9a-f]{32}\.parquet",
     "bundle": r"bundles/[^/]+/[\d-]+-night-[0-9a-f]+\.zip",
     "lock": r"locks/[0-9a-f]{32}",
