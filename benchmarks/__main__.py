@@ -27,6 +27,7 @@ NAMES = (
         "leaderboard",
         "cases",
         "case_files",
+        "whole_set",
     ),
 )
 

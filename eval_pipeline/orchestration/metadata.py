@@ -100,8 +100,8 @@ def of_run(result: RunResult) -> Metadata:
     for panel in result.panels:
         details |= _scores(panel.metric, PERCENT, {"disagreement": panel.disagreement})
     return details | {
-        # Without the failures, since `erase` cannot reach a case's text in Dagster's database.
-        "report": report(run_report(msgspec.structs.replace(result, failures=[]))),
+        # Without failures or classes, since `erase` cannot reach a case's text in Dagster's database.
+        "report": report(run_report(msgspec.structs.replace(result, failures=[], confusion=[]))),
         "chart": _image(charts.intervals([row for row in result.rows if row.metric == first], scale_of(result, first))),
         "snapshot": dg.MetadataValue.asset(snapshot_key(result.suite, result.version)),
         **_spending(result),

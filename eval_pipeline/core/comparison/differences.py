@@ -11,7 +11,7 @@ def dataset_changes(diff: Diff) -> list[str]:
     if diff.old.manifest.fingerprint == diff.new.manifest.fingerprint:
         return []
     explained = diff.input_changed | diff.reference_changed | diff.family_changed
-    graders = (grader for name in diff.metrics for grader in diff.new.metrics[name].graders.values())
+    graders = (grader for name in diff.metrics for grader in diff.new.metrics[name].readers)
     read = diff.reads_changed(*graders) & ~explained
     slices, is_new = Counter(diff.slices.values()), diff.component_changed("environment")
     counts = (

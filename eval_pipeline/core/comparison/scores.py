@@ -21,6 +21,7 @@ from eval_pipeline.core.results.case_scores import (
     Grades,
     Indices,
     Mask,
+    slot_scores,
     slots_of,
 )
 from eval_pipeline.core.results.scoring import Problem, ScoreRow
@@ -55,8 +56,7 @@ def slice_groups(contract: Contract) -> Groups:
 
 
 def case_scores(contract: Contract, metric: str, grades: dict[str, Grades]) -> Bounds:
-    scores = {name: graded.score for name, graded in grades.items()}
-    return contract.metrics[metric].bounds(scores, contract.spec.runner.repeats)
+    return contract.metrics[metric].bounds(slot_scores(grades), contract.spec.runner.repeats)
 
 
 class SliceScores:

@@ -101,7 +101,7 @@ def _weights_follow_counts(diff: Diff) -> bool:
 
 
 def _continuing_graders(diff: Diff) -> list[GraderSpec]:
-    return [grader for name in diff.metrics for grader in diff.new.metrics[name].graders.values()]
+    return [grader for name in diff.metrics for grader in diff.new.metrics[name].readers]
 
 
 def _old_cases_joined(diff: Diff, name: str) -> bool:

@@ -22,7 +22,7 @@ from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.contracts.tombstones import Tombstone
 from eval_pipeline.core.results.authoring import Proposal
 from eval_pipeline.core.results.base import ChangeClass
-from eval_pipeline.core.results.case_scores import Indices
+from eval_pipeline.core.results.case_scores import Bounds, Indices
 
 DRAFT = "draft"
 
@@ -159,7 +159,12 @@ class Contract:
         return self.manifest.graders[metric].hash
 
     def metric_hash(self, metric: str) -> str:
-        return self.metrics[metric].hash(self.grader_hash)
+        """As it was frozen, since a later release may have revised the metric."""
+        return self.manifest.components.get(f"metric:{metric}") or self.metrics[metric].hash(self.grader_hash)
+
+    def unscored(self, metric: str, places: Indices) -> Bounds:
+        """A metric's bounds on these cases, where nothing is known of their outputs."""
+        return self.metrics[metric].unscored(None if self.masked else self.cases, places)
 
     def call_hash(self, metric: str) -> str:
         """What a grader's verdicts are stored under. The scores that come from one call share it."""

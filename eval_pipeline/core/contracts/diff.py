@@ -134,7 +134,7 @@ class Diff:
     def metric_reads_changed(self, metric: str) -> Mask:
         """Where a grader beneath this metric, in either contract, would see a different case."""
         old, new = self.old.metrics[self.metrics[metric]], self.new.metrics[metric]
-        return self.reads_changed(*old.graders.values(), *new.graders.values())
+        return self.reads_changed(*old.readers, *new.readers)
 
     @cached_property
     def metrics(self) -> dict[str, str]:

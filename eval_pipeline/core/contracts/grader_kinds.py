@@ -7,7 +7,7 @@ named here as plug-ins are, and all are imported when msgspec first resolves `An
 import operator
 from functools import cache, reduce
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from eval_pipeline.core.contracts.graders import GraderSpec
 
@@ -31,6 +31,11 @@ KINDS = (
     "imported:Imported",
 )
 
+
+def kind_named(kind: str) -> type[GraderSpec]:
+    return cast(type[GraderSpec], resolve_name(f"eval_pipeline.core.graders.kinds.{kind}"))
+
+
 if TYPE_CHECKING:
     AnyGrader = GraderSpec
 else:
@@ -40,4 +45,4 @@ else:
         """`AnyGrader` is the union of the kinds."""
         if name != "AnyGrader":
             raise AttributeError(name)
-        return reduce(operator.or_, (resolve_name(f"eval_pipeline.core.graders.kinds.{kind}") for kind in KINDS))
+        return reduce(operator.or_, map(kind_named, KINDS))

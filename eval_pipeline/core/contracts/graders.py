@@ -220,6 +220,26 @@ class GraderSpec(Settings, frozen=True, kw_only=True, tag_field="kind"):
         """Whether its references are numbers with a decimal point."""
         return False
 
+    # What metrics over the whole set ask of it
+
+    @property
+    def reads_answers(self) -> bool:
+        """Whether it finds an answer in each output, to set beside the one reference that it `reads`."""
+        return False
+
+    @property
+    def reads_classes(self) -> bool:
+        """Whether an output passes just if its answer and its reference have the same one of `class_keys`."""
+        return False
+
+    def answers(self, outputs: pa.Array) -> pa.Array:
+        """Each output's answer, as the JSON cell of a text. It is null where there is none."""
+        raise NotImplementedError
+
+    def class_keys(self, labels: pa.Array) -> list[str | None]:
+        """For each answer or reference, a text that all spellings of its class share. None if it is not one class."""
+        raise NotImplementedError
+
     # What identifies it
 
     @property

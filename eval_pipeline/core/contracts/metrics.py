@@ -19,6 +19,7 @@ from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.graders import GraderSpec
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
 from eval_pipeline.core.stats.estimator import Estimator, MeanScore
+from eval_pipeline.core.stats.intervals import Groups
 
 SlotScores = Mapping[str, Floats]  # each grader's score per slot, which is NaN where the slot is unscored
 
@@ -43,6 +44,11 @@ class Metric(ABC):
     @property
     def best(self) -> float:
         return self.range[self.better == "higher"]
+
+    @property
+    def readers(self) -> list[GraderSpec]:
+        """All that it sees of a case is what these read."""
+        return list(self.graders.values())
 
     @property
     def unit(self) -> str:
@@ -70,9 +76,17 @@ class Metric(ABC):
         """Its value per case: by default, the mean of the case's repeats."""
         return Bounds.of_repeats(self.per_slot(scores, repeats), repeats, self.range)
 
-    def unscored(self, cases: Cases, places: Indices) -> Bounds:
-        """Its bounds on these cases where nothing is known of their outputs."""
+    def unscored(self, cases: Cases | None, places: Indices) -> Bounds:
+        """Its bounds on these cases where nothing is known of their outputs, or without `cases` of them either."""
         return Bounds(np.full(len(places), self.range[0], np.float64), np.full(len(places), self.range[1], np.float64))
+
+    def leverage(self, cases: Cases, groups: Groups) -> Floats:
+        """Per slice, by what factor it rests on fewer families than a mean does, as far as the cases tell."""
+        return np.ones(groups.count)
+
+    def can_speak_for(self, cases: Cases, part: Indices, whole: Indices) -> bool:
+        """Whether a fair sample of a slice has all that its figure is made of."""
+        return True
 
     def passes(self, scores: SlotScores, repeats: int) -> Floats:
         """Per slot, 1 for its best score and 0 for its worst. Any other score is no verdict, and is NaN."""

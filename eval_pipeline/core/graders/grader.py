@@ -16,6 +16,7 @@ from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint
 from eval_pipeline.core.contracts.graders import GraderSpec, ScoreSource
+from eval_pipeline.core.contracts.metric_kinds.whole_set import whole_set_metrics
 from eval_pipeline.core.graders.cached import CachedGrader, GradingContext
 from eval_pipeline.core.results.case_scores import Grades, Indices, Mask
 
@@ -117,6 +118,13 @@ def check_revisions(contract: Contract) -> None:
         check_revision(contract, metric)
     for grader in graders_of(contract).values():
         grader.check_installed()
+    for over_set in whole_set_metrics(contract.metrics):
+        over_set.check_installed()
+        if over_set.hash(contract.grader_hash) != contract.metric_hash(over_set.name):
+            raise PlainError(
+                f"{contract.name} was frozen with a revision of '{over_set.name}' that this release lacks. "
+                f"Its stored scores stand; to grade more, freeze a new version: eval-pipeline freeze {contract.suite}"
+            )
 
 
 def check_revision(contract: Contract, metric: str) -> None:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.contracts.metric_kinds.whole_set import whole_set_metrics
 from eval_pipeline.core.graders.answers.reasons import UNREADABLE
 from eval_pipeline.core.graders.cached import CachedGrader, GradingContext
 from eval_pipeline.core.graders.grader import Batch, graders_of
@@ -18,6 +19,8 @@ def check_graders(contract: Contract) -> None:
     """Find now what would make grades fail later."""
     for metric, grader in graders_of(contract).items():
         grader.check(contract, metric, contract.cases)
+    for over_set in whole_set_metrics(contract.metrics):
+        over_set.check(contract.cases, contract.spec.role)
 
 
 def check_references(contract: Contract, metric: str, cases: Cases) -> None:

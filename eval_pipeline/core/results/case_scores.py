@@ -87,6 +87,12 @@ class Bounds:
         places = np.flatnonzero(cases)
         return others.with_cases(places, self[places])
 
+    def has_samples_of(self, other: "Bounds", places: Indices) -> bool:
+        if not (self.samples and other.samples):
+            return self.samples is other.samples
+        own, others = self.samples[places], other.samples[places]
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in ((own.low, others.low), (own.high, others.high)))
+
     def __getitem__(self, index: Indices | slice) -> "Bounds":
         return self._map(lambda values: values[index])
 
@@ -147,6 +153,7 @@ class Grades:
     status: Statuses
     reason: pa.Array
     details: pa.Table | None = None
+    samples: Floats | None = None  # of a metric over the whole set: a row per slot, with NaN for an unknown number
 
     def spread(self, slots: Indices, size: int, elsewhere: int) -> "Grades":
         """Place these grades at `slots` among `size` slots that are otherwise unscored."""
@@ -154,10 +161,23 @@ class Grades:
         rows[slots] = np.arange(len(slots))
         status = np.append(self.status, np.int8(elsewhere))[rows]
         details = None if self.details is None else pick(self.details, rows)
-        return Grades(np.append(self.score, np.nan)[rows], status, pick(self.reason, rows), details)
+        samples = self.samples
+        if samples is not None:
+            samples = np.pad(samples, ((0, 1), (0, 0)), constant_values=np.nan)[rows]
+        return Grades(np.append(self.score, np.nan)[rows], status, pick(self.reason, rows), details, samples)
 
     def served_models(self) -> list[str] | None:
         """The models that the scores came from, if the grader is a judge."""
         if self.details is None:
             return None
         return sorted(self.details["served_model"].filter(self.status == SCORED).unique().drop_null().to_pylist())
+
+
+def samples_key(metric: str) -> str:
+    """Where a metric's samples stand among the scores per slot. No metric's name has a space."""
+    return f"{metric} samples"
+
+
+def slot_scores(grades: dict[str, Grades]) -> dict[str, Floats]:
+    samples = {samples_key(metric): graded.samples for metric, graded in grades.items() if graded.samples is not None}
+    return {metric: graded.score for metric, graded in grades.items()} | samples

@@ -27,6 +27,19 @@ class Panel(Row, kw_only=True):
     outvoted: dict[str, int]  # per member, the outputs on which the panel decided against it
 
 
+class ConfusionCell(Row, kw_only=True):
+    reference: str
+    answer: str | None  # null for an output that names no class of the references
+    outputs: int
+
+
+class Confusion(Row, kw_only=True):
+    """How often a grader read each class in the outputs of each reference. Cells of 0 are left out."""
+
+    grader: str
+    cells: list[ConfusionCell]
+
+
 class ScoreRow(Row, kw_only=True):
     """One metric on one slice. With unscored cases `estimate` is null and the score is `at_least` to `at_most`."""
 
@@ -99,6 +112,7 @@ class RunResult(Spending, kw_only=True):
     vouched_by: str | None = None
     grader_packages: dict[str, dict[str, str]] = {}
     panels: list[Panel] = []
+    confusion: list[Confusion] = []  # for each grader beneath a precision, recall or F1
     failures: list[CaseRow] = []  # the first few, and none of a holdout
     failure_count: int | None = None  # of the cases short of the best score, once for each grader
 

@@ -6,9 +6,10 @@ from eval_pipeline.core.comparison.bridge import AnchorScores
 from eval_pipeline.core.comparison.causes import MixedScores
 from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
+from eval_pipeline.core.contracts.metric_kinds.whole_set import WholeSetMetric
 from eval_pipeline.core.graders.grader import outdated_graders
 from eval_pipeline.core.graders.grading import GradingSession
-from eval_pipeline.core.results.case_scores import Bounds, Mask, slots_of
+from eval_pipeline.core.results.case_scores import Bounds, Mask, slot_scores, slots_of
 from eval_pipeline.core.runs.history import LoadedRun, ruler_drift
 from eval_pipeline.core.runs.measurements import Measurements, at_prices
 
@@ -26,7 +27,7 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
         cases, places = (diff.new.cases, diff.new_core) if new_cases else (diff.old.cases, diff.old_core)
         # No access to the outputs, or a grader of which only the stored scores remain.
         if diff.old.masked or diff.new.masked or measured.graders.keys() & outdated_graders(like.contract):
-            return known.with_cases(chosen, measured.unscored(cases, places[where]))
+            return known.with_cases(chosen, measured.unscored(None, chosen))
         slots = slots_of(diff.old_core[where], repeats)
         if isinstance(measured, MeasuredMetric):
             amounts = Measurements.of(old, {}).grades(measured, like.contract.spec.runner.timeout).score
@@ -34,15 +35,18 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
         outputs = old.outputs.take(slots)
         places, served = np.repeat(places[where], repeats), like.run.judge_models
         graded = {
-            grader: grading.grade(like.contract, grader, cases, places, outputs, served.get(grader, [])).score
+            grader: grading.grade(like.contract, grader, cases, places, outputs, served.get(grader, []))
             for grader in measured.graders
         }
-        return known.with_cases(chosen, measured.bounds(graded, repeats))
+        if isinstance(measured, WholeSetMetric):
+            beneath = next(iter(graded.values()), outputs)
+            graded[name] = measured.grade(cases, places, outputs.value, beneath.status, beneath.reason)
+        return known.with_cases(chosen, measured.bounds(slot_scores(graded), repeats))
 
     edited = diff.input_changed
     drift = ruler_drift(diff, old, new)
     same_grader = diff.graders.get(metric) != "changed" and metric not in drift
-    new_reads_changed = diff.reads_changed(*diff.new.metrics[metric].graders.values())
+    new_reads_changed = diff.reads_changed(*diff.new.metrics[metric].readers)
     untouched = ~new_reads_changed & same_grader
     # With other repeats, another time-out or another environment, the new run's outputs are not the old ones.
     other_outputs = ~edited & ~untouched & (diff.environment_changed | diff.component_changed("runner"))
@@ -51,7 +55,7 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
         new_grader, new_references = before, before.where(edited, both)
     else:
         new_grader = regrade(both, edited | new_reads_changed, new, metric, new_cases=False)
-        old_reads_changed = diff.reads_changed(*diff.old.metrics[earlier].graders.values())
+        old_reads_changed = diff.reads_changed(*diff.old.metrics[earlier].readers)
         new_references = regrade(before, old_reads_changed & ~edited, old, earlier, new_cases=True)
     return MixedScores(old_scores, new_scores, new_grader, new_references, new_grader.where(edited, both))
 

@@ -97,7 +97,9 @@ class CarriedRun(BaselineRun):
 
         def is_same(one: Bounds | None, other: Bounds) -> bool:
             ends = [(one.low, other.low), (one.high, other.high)] if one and len(one.low) == len(other.low) else []
-            return bool(ends) and all(np.array_equal(a[readable], b[readable], equal_nan=True) for a, b in ends)
+            if not (one and ends and all(np.array_equal(a[readable], b[readable], equal_nan=True) for a, b in ends)):
+                return False
+            return one.has_samples_of(other, np.flatnonzero(readable & other.known))
 
         if len(recorded) != len(expected) or not all(
             is_same(then.get(metric), bounds)
@@ -111,8 +113,7 @@ def _with_added_unknown(contract: Contract, scores: Scores) -> Scores:
     """The scores, with the metric's whole range where they are NaN."""
     added = {metric: np.flatnonzero(np.isnan(bounds.low)) for metric, bounds in scores.items()}
     return {
-        metric: scores[metric].with_cases(places, contract.metrics[metric].unscored(contract.cases, places))
-        for metric, places in added.items()
+        metric: scores[metric].with_cases(places, contract.unscored(metric, places)) for metric, places in added.items()
     }
 
 

@@ -38,11 +38,13 @@ def erased_on_either_side(diff: Diff) -> Mask:
 def carry_scores(diff: Diff, scores: Scores) -> Scores:
     """One draw's scores under the new contract. They are NaN for added cases, and for those that the draw left out."""
     carried = {}
-    for metric, measured in diff.new.metrics.items():
+    for metric in diff.new.metrics:
         before = scores[diff.metrics.get(metric) or next(iter(scores))][diff.old_core]
-        keeps, left_out = _untouched(diff, metric), np.isnan(before.low)
-        unscored = measured.unscored(diff.new.cases, np.arange(len(diff.new.cases)))
-        drawn = np.zeros(len(diff.new.cases), np.bool_)
-        drawn[diff.new_core] = ~left_out
-        carried[metric] = unscored.with_cases(diff.new_core[keeps], before[np.flatnonzero(keeps)]).only(drawn)
+        keeps, drawn = _untouched(diff, metric), ~np.isnan(before.low)
+        changed = diff.new_core[drawn & ~keeps]
+        nothing = diff.new.metrics[metric].unscored(None, np.arange(len(diff.new.cases)))
+        kept = nothing.only(np.zeros(len(diff.new.cases), np.bool_)).with_cases(
+            diff.new_core[keeps], before[np.flatnonzero(keeps)]
+        )
+        carried[metric] = kept.with_cases(changed, diff.new.unscored(metric, changed))
     return carried

@@ -20,12 +20,13 @@ from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.metric_kinds.whole_set import whole_set_metrics
 from eval_pipeline.core.graders.rereading import reread_metrics
 from eval_pipeline.core.project.abridged_tables import abridge, omission, omissions, restore
 from eval_pipeline.core.project.committed_outputs import read_outputs
 from eval_pipeline.core.project.decisions import Baseline, CommittedRun
 from eval_pipeline.core.project.project import Project, Suite
-from eval_pipeline.core.results.case_scores import Bounds, Floats, Grades, Indices
+from eval_pipeline.core.results.case_scores import Bounds, Floats, Grades, Indices, samples_key, slot_scores
 from eval_pipeline.core.results.scoring import ScoreRow
 from eval_pipeline.core.stats.intervals import intervals_of_format
 from eval_pipeline.core.store.records import NIGHT_DRAW, Draw, Run, RunHead
@@ -78,7 +79,12 @@ class LoadedRun:
 
     @cached_property
     def grades(self) -> dict[str, Grades]:
-        return self.suite.store.load_grades(self.run, self.contract.cases, self.contract.spec.runner.repeats)
+        return self.suite.store.load_grades(
+            self.run, self.contract.cases, self.contract.spec.runner.repeats, self._samples()
+        )
+
+    def _samples(self) -> dict[str, Floats]:
+        return self.suite.store.load_samples(self.run) if whole_set_metrics(self.contract.metrics) else {}
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -95,8 +101,9 @@ class LoadedRun:
     @cached_property
     def slot_scores(self) -> dict[str, Floats]:
         if self.run.whole and "grades" not in vars(self):
-            return self.suite.store.load_scores(self.run)
-        return {metric: grades.score for metric, grades in self.grades.items()}
+            samples = {samples_key(metric): each for metric, each in self._samples().items()}
+            return self.suite.store.load_scores(self.run) | samples
+        return slot_scores(self.grades)
 
     def under(self, contract: Contract) -> "LoadedRun":
         """The same run, with all that has been read of it, beside another version that scores alike."""

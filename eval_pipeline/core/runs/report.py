@@ -7,13 +7,15 @@ from eval_pipeline.core.render.cases import case_cards
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
 from eval_pipeline.core.render.numbers import Scale, calls_made, scales_of, spending_lines
 from eval_pipeline.core.render.replies import reply_notes
-from eval_pipeline.core.results.scoring import Panel, Problem, RunResult, ScoreRow
+from eval_pipeline.core.results.scoring import Confusion, Panel, Problem, RunResult, ScoreRow
 
 _STATUS = {
     "system_error": "system error, given the worst score",
     "grader_error": "grader error, unscored",
     "missing": "no output, unscored",
 }
+_NO_CLASS = "(no class)"
+_WIDEST_MATRIX = 80  # characters
 
 
 def _how(result: RunResult) -> list[str]:
@@ -35,6 +37,25 @@ def panel_lines(panels: list[Panel]) -> list[str]:
         for panel in panels
         if panel.outputs
     ]
+
+
+def confusion_tables(matrices: list[Confusion]) -> Document:
+    """A matrix where it fits, and otherwise the commonest mistakes."""
+    document: Document = []
+    for matrix in matrices:
+        counts = {(cell.reference, cell.answer): cell.outputs for cell in matrix.cells}
+        classes = list(dict.fromkeys(cell.reference for cell in matrix.cells))
+        answers = list(dict.fromkeys([*classes, *(cell.answer for cell in matrix.cells)]))
+        names = {answer: _NO_CLASS if answer is None else clipped(answer, 40) for answer in answers}
+        if sum(max(len(name), 5) + 2 for name in names.values()) <= _WIDEST_MATRIX:
+            rows = [(names[own], *(f"{counts.get((own, other), 0):,}" for other in answers)) for own in classes]
+            title = f"Answers that '{matrix.grader}' read, by reference"
+            document += [Heading(title), *table(["reference", *names.values()], rows, "l" + "r" * len(answers))]
+        elif wrong := sorted((pair for pair in counts if pair[0] != pair[1]), key=lambda pair: -counts[pair]):
+            rows = [(names[own], names[other], f"{counts[own, other]:,}") for own, other in wrong[:10]]
+            title = f"The commonest mistakes that '{matrix.grader}' read, among {len(classes):,} classes"
+            document += [Heading(title), *table(["reference", "answer", "outputs"], rows, "llr")]
+    return document
 
 
 def _unstable(result: RunResult) -> Document:
@@ -106,4 +127,5 @@ def run_report(result: RunResult) -> Document:
         "\n".join([f"{result.run}, {calls_made(result.calls)}", *spending_lines(result), *_how(result)]),
     ]
     document += score_tables(result.rows, scales_of(result)) + paragraph(panel_lines(result.panels))
+    document += confusion_tables(result.confusion)
     return document + _unstable(result) + paragraph(problem_lines(result)) + paragraph(result.notes) + _failures(result)

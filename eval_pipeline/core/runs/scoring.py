@@ -38,6 +38,7 @@ from eval_pipeline.core.runs.measurements import Measurements, measured_metrics
 from eval_pipeline.core.runs.outdated_graders import stored_run
 from eval_pipeline.core.runs.repeats import latency, sampling, unstable_cases
 from eval_pipeline.core.runs.runner import ERASED, STOPPED, Runner
+from eval_pipeline.core.runs.whole_set import confusion, with_whole_set
 from eval_pipeline.core.store.observations import Observations
 from eval_pipeline.core.store.records import Draw, Run, RunHead, new_id
 from eval_pipeline.core.systems.catalog import Source
@@ -187,7 +188,8 @@ class RunRecorder:
             contract.spec.runner.timeout,
         )
         measured = {metric.name: measurements.grades(metric, timeout) for metric in measured_metrics(contract)}
-        graded = replace(graded, grades=with_derived(contract, graded.grades | measured))
+        over_set = with_whole_set(contract, chosen, graded.outputs, graded.grades)
+        graded = replace(graded, grades=with_derived(contract, over_set | measured))
         calls, saved, usage = meter.since(before)
         if extending:  # what it paid for or found was found again just now, which saved nothing
             shorter = extending.run
@@ -290,5 +292,5 @@ class RunRecorder:
 def run_result(scored: LoadedRun, notes: list[str], stopped: list[str]) -> RunResult:
     run = scored.run
     shared = {name: getattr(run, name) for name in RunResult.__struct_fields__ if name in Run.__struct_fields__}
-    shared |= {"ranges": scored.contract.ranges, "units": scored.contract.units}
+    shared |= {"ranges": scored.contract.ranges, "units": scored.contract.units, "confusion": confusion(scored)}
     return RunResult(**shared, run=run.id, notes=notes, stopped=stopped)

@@ -11,6 +11,7 @@ from eval_pipeline.core.results.case_scores import Floats, Indices
 # Below these the percentile interval covers too rarely; benchmarks/coverage.py measures it.
 MIN_FAMILIES = 100
 MIN_VARYING = 50
+TOO_FEW_FAMILIES = "too few families to bootstrap"
 _BLOCK = 256  # one random byte picks a family within a block
 _DRAWS_AT_ONCE = 100_000  # keeps the work in the processor's cache
 
@@ -37,7 +38,7 @@ class Bootstrap:
     def obstacle(self, sums: Floats, weights: Floats) -> str | None:
         """Why resampling these families would claim more certainty than there is."""
         if effective_count(weights) < MIN_FAMILIES:
-            return "too few families to bootstrap"
+            return TOO_FEW_FAMILIES
         if varying_count(sums, weights) < MIN_VARYING:
             return "too little variation to bootstrap"
         return None

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
-from eval_pipeline.core.stats.bootstrap import Bootstrap
+from eval_pipeline.core.stats.bootstrap import MIN_FAMILIES, TOO_FEW_FAMILIES, Bootstrap
 
 LEVEL = 0.95
 # For a question that is asked daily: a grader that is merely noisy raises about one false alarm a year.
@@ -62,11 +62,12 @@ class Linear:
     values: Bounds
     leverage: Floats  # per slice, how many times as far as in a plain mean a single family can move the figure
     most_room: tuple[Floats, Floats] | None = None  # how far below and above the figure a missed family may lie
+    room: tuple[Floats, Floats] | None = None  # the same, in place of what the range leaves
 
     def rooms(self, below: Floats, above: Floats) -> tuple[Floats, Floats]:
         """From the room that the range leaves on each side."""
         if self.most_room is None or not _is_revised.get():
-            return below, above
+            return self.room or (below, above)
         return np.fmin(below, self.most_room[0]), np.fmin(above, self.most_room[1])
 
     def times(self, factor: float) -> "Linear":
@@ -80,7 +81,7 @@ class Linear:
 class Groups:
     """Slices of cases that have weights and families. Built once, it serves every metric and system.
 
-    An entry is a case within a slice. Entries run slice by slice, and `cases` has the case of each.
+    An entry is a case within a slice. Entries run slice by slice, and `cases`, `slices` and `weights` describe each.
     """
 
     def __init__(
@@ -89,11 +90,11 @@ class Groups:
         self.count = len(members)
         self.sizes = np.array([len(cases) for cases in members], np.int64)
         self.cases = np.concatenate(members)
-        self._slice = np.repeat(np.arange(self.count), self.sizes)
-        self._weight = weight[self.cases]
+        self.slices = np.repeat(np.arange(self.count), self.sizes)
+        self.weights = weight[self.cases]
         self._families, self._bootstrap = family, bootstrap
         self._starts = (np.cumsum(self.sizes) - self.sizes)[self.sizes > 0]
-        self.weight = np.where(self.sizes > 0, self._sum(self._weight), np.nan)
+        self.weight = np.where(self.sizes > 0, self._sum(self.weights), np.nan)
 
     def _sum(self, entries: Floats) -> Floats:
         sums = np.zeros(self.count)
@@ -105,10 +106,10 @@ class Groups:
         return self.mean_of_entries(values[self.cases])
 
     def mean_of_entries(self, entries: Floats) -> Floats:
-        return self._sum(entries * self._weight) / self.weight
+        return self._sum(entries * self.weights) / self.weight
 
     def by_entry(self, of_slices: NDArray[Any]) -> NDArray[Any]:
-        return of_slices[self._slice]
+        return of_slices[self.slices]
 
     def largest(self, entries: Floats) -> Floats:
         most = np.full(self.count, np.nan)
@@ -119,22 +120,38 @@ class Groups:
     @cached_property
     def shares(self) -> Floats:
         """Each entry's share of its slice's weight."""
-        return self._weight / self.weight[self._slice]
+        return self.weights / self.weight[self.slices]
 
     def tally(self, flags: Mask) -> Indices:
-        return np.bincount(self._slice[flags[self.cases]], minlength=self.count)
+        return np.bincount(self.slices[flags[self.cases]], minlength=self.count)
 
     @cached_property
     def _clusters(self) -> tuple[Indices, Indices, Floats]:
         """A cluster is a family within a slice: each entry's cluster, and each cluster's slice and weight."""
         span = int(self._families.max(initial=0)) + 1
-        pairs = self._slice * span + self._families[self.cases]
+        pairs = self.slices * span + self._families[self.cases]
         if (pairs[1:] >= pairs[:-1]).all():  # as where related cases have neighbouring ids
             first = np.diff(pairs, prepend=-1) > 0
             keys, cluster = pairs[first], np.cumsum(first) - 1
         else:
             keys, cluster = np.unique(pairs, return_inverse=True)
-        return cluster, keys // span, np.bincount(cluster, self._weight, len(keys)).astype(np.float64)
+        return cluster, keys // span, np.bincount(cluster, self.weights, len(keys)).astype(np.float64)
+
+    @property
+    def clusters(self) -> Indices:
+        return self._clusters[0]
+
+    @property
+    def cluster_slices(self) -> Indices:
+        return self._clusters[1]
+
+    def pseudo_values(self, figures: Floats, effects: Floats) -> Floats:
+        """The jackknife's value per entry, given how far each cluster moves its slice's figure by being there.
+
+        Their weighted mean is that figure, and leaving a cluster out moves the mean as it moves the figure.
+        """
+        spread = (effects * (1 - self._share) / self._share)[self.clusters]
+        return spread + (figures - self.mean_of_entries(spread))[self.slices]
 
     def _per_slice(self, values: Floats) -> Floats:
         return np.bincount(self._clusters[1], values, self.count).astype(np.float64)
@@ -150,7 +167,7 @@ class Groups:
 
     def residuals(self, entries: Floats) -> Floats:
         """What each entry adds to its slice's error: its share of the weight, times its distance from the mean."""
-        return self.shares * (entries - self.mean_of_entries(entries)[self._slice])
+        return self.shares * (entries - self.mean_of_entries(entries)[self.slices])
 
     def standard_error(self, residuals: Floats) -> Floats:
         by_family = np.bincount(self._clusters[0], residuals, len(self._share))
@@ -180,7 +197,7 @@ class Groups:
     ) -> tuple[Floats, Floats, Floats, list[str]]:
         lo, hi = scale
         cluster, slices, weight = self._clusters
-        weighted = entries * self._weight
+        weighted = entries * self.weights
         mean = np.clip(self._sum(weighted) / self.weight, lo, hi)
         sums = np.bincount(cluster, weighted, len(weight)).astype(np.float64)
         error = (sums - mean[slices] * weight) / self.weight[slices]
@@ -209,7 +226,8 @@ class Groups:
             ends = np.searchsorted(slices, np.arange(self.count + 1))
             for index in np.flatnonzero(self.sizes):
                 part = slice(ends[index], ends[index + 1])
-                if obstacle := self._bootstrap.obstacle(sums[part], weight[part]):
+                is_rare = linear.leverage[index] > 1 and concentration[index] * MIN_FAMILIES > 1
+                if obstacle := TOO_FEW_FAMILIES if is_rare else self._bootstrap.obstacle(sums[part], weight[part]):
                     methods[index] = f"default ({obstacle})"
                 else:
                     methods[index] = "bootstrap"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -238,6 +238,8 @@ class Store:
             for metric, graded in grades.items()
         ]
         table = pa.concat_tables(tables)
+        if any(graded.samples is not None for graded in grades.values()):
+            table = table.append_column("sample", pa.chunked_array([_lists(g.samples, slots) for g in grades.values()]))
         if self.sealed is None:
             return self.files.write_table(f"grades/{suite}", table)
         name = self.files.write_table(f"grades/{suite}", without_text(table, np.ones(len(table), np.bool_)))
@@ -261,7 +263,17 @@ class Store:
         scores = np.asarray(self.files.read_table(run.grades, ["score"])["score"])
         return dict(zip(metrics, scores.reshape(len(metrics), -1), strict=True))
 
-    def load_grades(self, run: Run, cases: Cases, repeats: int) -> dict[str, Grades]:
+    def load_samples(self, run: Run) -> dict[str, Floats]:
+        """Of a run that has metrics over the whole set: their samples, with a row per stored slot."""
+        metrics = list(dict.fromkeys(row.metric for row in run.rows))
+        column = cells.column_of(self.files.read_table(run.grades, ["sample"]), "sample")
+        size = len(column) // len(metrics)
+        parts = {metric: column.slice(number * size, size) for number, metric in enumerate(metrics)}
+        return {
+            name: np.asarray(part.flatten()).reshape(size, -1) for name, part in parts.items() if not part.null_count
+        }
+
+    def load_grades(self, run: Run, cases: Cases, repeats: int, samples: dict[str, Floats]) -> dict[str, Grades]:
         """Grades for every case of the contract; those that a partial run left out are `missing`."""
         table = self.files.read_table(run.grades, ["case_id", "repeat", "status", "score", "reason"])
         metrics = list(dict.fromkeys(row.metric for row in run.rows))
@@ -271,12 +283,20 @@ class Store:
             part = table.slice(number * size, size)
             status = pc.index_in(part["status"].cast(pa.string()), pa.array(STATUSES))
             graded = Grades(np.asarray(part["score"]), np.asarray(status, np.int8), cells.column_of(part, "reason"))
+            graded = replace(graded, samples=samples.get(metric))
             if size < len(cases) * repeats:
                 places = cells.positions(cells.column_of(part, "case_id"), cases.id)
                 slots = places * repeats + np.asarray(part["repeat"])
                 graded = graded.spread(slots, len(cases) * repeats, MISSING)
             grades[metric] = graded
         return grades
+
+
+def _lists(samples: Floats | None, slots: Indices) -> pa.Array:
+    kind = pa.large_list(pa.float64())
+    if samples is None:
+        return pa.nulls(len(slots), kind)
+    return pa.FixedSizeListArray.from_arrays(samples[slots].ravel(), samples.shape[1]).cast(kind)
 
 
 def without_text(grades: pa.Table, where: Mask) -> pa.Table:

@@ -40,7 +40,7 @@ _STOPS = {"cut_off": CUT_OFF_REASONS, "refused": REFUSAL_REASONS}
 _GRADES = pa.schema(
     [
         *(("metric", cells.TEXT), ("case_id", cells.TEXT), ("repeat", pa.int16()), ("status", cells.TEXT)),
-        *(("score", pa.float64()), ("reason", cells.TEXT), *DETAILS),
+        *(("score", pa.float64()), ("reason", cells.TEXT), *DETAILS, ("sample", pa.large_list(pa.float64()))),
     ]
 )
 
@@ -110,6 +110,7 @@ class Views:
                 body = f"SELECT * EXCLUDE (untagged, own_cost), {', '.join(flags)} FROM ({body})"
         else:
             body = self._over_files(database, name, owners, ["run", "suite", "version", "system", "draw"], _GRADES)
+            body = f"SELECT * EXCLUDE (sample) FROM ({body})"
         database.execute(f"CREATE VIEW {name} AS {body}")
 
     def _all(self, kind: Any) -> list[Any]:

@@ -74,6 +74,7 @@ def check_committed_run(committed: BaselineRun, where: str) -> None:
         if not all(
             np.array_equal(stored.scores(metric).low, committed.scores(metric).low)
             and np.array_equal(stored.scores(metric).high, committed.scores(metric).high)
+            and stored.scores(metric).has_samples_of(committed.scores(metric), stored.chosen)
             for metric in committed.contract.metrics
         ) or _differs(run, msgspec.structs.replace(stored.run, problems=[], unstable=[])):
             raise PlainError(f"{where} and the store disagree about {run.id}.")

@@ -14,7 +14,8 @@ from eval_pipeline.core.common.text import argument, clipped
 from eval_pipeline.core.render import svg
 from eval_pipeline.core.render.document import IN_JSON, MOST_ROWS, Document, Heading, Table
 from eval_pipeline.core.render.numbers import Scale, minute
-from eval_pipeline.core.runs.report import panel_lines
+from eval_pipeline.core.runs.report import confusion_tables, panel_lines
+from eval_pipeline.core.runs.whole_set import confusion
 from eval_pipeline.features.calibration.report import calibration_report, review_tables
 from eval_pipeline.features.html_report import cases, charts, flips, movements, ranking, slices, texts
 from eval_pipeline.features.html_report.pictures import pictures
@@ -92,6 +93,7 @@ def _render(data: ReportData, budget: SizeBudget) -> Page:
         data=data,
         verdict=headline,
         metrics=metrics,
+        confusion=confusion_tables(confusion(data.loaded)) if data.loaded else [],
         cards=cards,
         case_list=case_list,
         pictures=shown_pictures,

@@ -63,7 +63,10 @@ def planned_draws(contract: Contract, draws: int | None) -> list[Indices]:
     if draws is not None or contract.spec.gate.claim == "population":
         return [members[ALL]] * ((draws or 1) - 1)
     names = slices_to_decide(contract.spec, members)
-    sizes = groups_of(contract, [members[name] for name in names]).effective_families
+    groups = groups_of(contract, [members[name] for name in names])
+    sizes = groups.effective_families / np.max(
+        [m.leverage(contract.cases, groups) for m in contract.metrics.values()], 0
+    )
     wanted = np.zeros(len(contract.cases), np.int64)
     for name, families in zip(names, sizes.tolist(), strict=True):
         wanted[members[name]] = np.maximum(wanted[members[name]], baseline_draws(families))

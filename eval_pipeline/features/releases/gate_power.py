@@ -23,12 +23,13 @@ def _figures(families: int, margin: float, suite_draws: int | None) -> tuple[flo
 
 def gate_power(spec: SuiteSpec, cases: Cases) -> GatePower:
     names = slices_to_decide(spec, cases.members)
-    sizes = Groups([cases.members[name] for name in names], cases.weight, cases.family_codes).effective_families
+    groups = Groups([cases.members[name] for name in names], cases.weight, cases.family_codes)
     # With one draw, the claim `suite` has only the population's interval to go by.
     suite_draws = spec.gate.most_draws if spec.gate.claim == "suite" and spec.gate.most_draws > 1 else None
     rows, population_chance = [], 1.0
     # The chance on a measurement depends on its noise, which no suite tells.
-    for metric in (name for name, metric in spec.all_metrics.items() if not metric.unit):
+    for metric, measured in ((name, metric) for name, metric in spec.all_metrics.items() if not metric.unit):
+        sizes = groups.effective_families / measured.leverage(cases, groups)
         for name, families in zip(names, sizes.tolist(), strict=True):
             if not (rule := row_limits(spec, metric, name)).required:
                 continue

@@ -201,6 +201,9 @@ class _Metric:
             findings += self._drop(index, change, rule, whole)
         elif comparable and rule.required:
             findings.append(_Finding("inconclusive", "none of its cases has been run", is_noise=True))
+        is_sample = self._coverage.tier == "quick" and not whole
+        if is_sample and rule.must_decide and not self._metric.can_speak_for(self._contracts.new.cases, cases, members):
+            findings.append(_Finding("inconclusive", "some of its classes have not been run", is_noise=True))
         no_finding = _Finding("pass", f"no {self._word} was shown")
         verdict, why, cause, is_noise = min(findings, key=lambda f: WORST_FIRST.index(f.verdict), default=no_finding)
         if verdict == "fail" and rule.action == "review":

@@ -80,5 +80,5 @@ class MeasuredMetric(Metric):
         low, high = (np.where(np.isnan(amounts), end, amounts) for end in (-np.inf, np.inf))
         return replace(means, samples=Bounds(amounts, amounts) if means.low is means.high else Bounds(low, high))
 
-    def unscored(self, cases: Cases, places: Indices) -> Bounds:
+    def unscored(self, cases: Cases | None, places: Indices) -> Bounds:
         return self.bounds({self.name: np.full(len(places), np.nan)}, 1)

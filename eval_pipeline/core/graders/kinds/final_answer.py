@@ -80,6 +80,10 @@ class Numeric(TextGrader, frozen=True, kw_only=True, tag="numeric"):
     def needs_numbers(self) -> bool:
         return self.decimal == "."
 
+    @property
+    def reads_classes(self) -> bool:
+        return self.better == "higher" and not (self.tolerance or self.relative_tolerance)
+
 
 class ChoiceScorer(FinalAnswerScorer):
     def __init__(self, grader: "Choice") -> None:
@@ -106,6 +110,10 @@ class Choice(TextGrader, frozen=True, kw_only=True, tag="choice"):
     scorer_class = ChoiceScorer
     revision: ClassVar[int] = 2
     choices: list[str] | None = None
+
+    @property
+    def reads_classes(self) -> bool:
+        return self.better == "higher"
 
 
 class MathScorer(FinalAnswerScorer):

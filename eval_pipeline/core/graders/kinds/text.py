@@ -3,10 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, ClassVar, Literal
+from contextlib import suppress
+from typing import Any, ClassVar, Literal, cast
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.cells import text_of
 from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.common.json_values import UnusableError
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.graders.answers.normalize import (
@@ -19,7 +25,7 @@ from eval_pipeline.core.graders.answers.normalize import (
 )
 from eval_pipeline.core.graders.answers.reasons import NoAnswerError, quoted, shortened
 from eval_pipeline.core.graders.builtin import ReferenceGrader, Scorer
-from eval_pipeline.core.sandbox.patterns import Patterns
+from eval_pipeline.core.sandbox.patterns import PREFETCH_ROWS, Patterns
 from eval_pipeline.core.systems.outputs import output_text
 
 
@@ -46,6 +52,30 @@ class TextGrader(ReferenceGrader, frozen=True, kw_only=True):
     def revision(self) -> int:
         # An output in which `extract` finds nothing scores worst, where revision 1 gave it the low end.
         return 2 if self.extract and self.better == "lower" else 1
+
+    @property
+    def reads_answers(self) -> bool:
+        return self.needs_reference
+
+    def answers(self, outputs: pa.Array) -> pa.Array:
+        distinct, scorer, parts = pc.dictionary_encode(outputs), self.scorer(), [cells.texts([])]
+        for batch in map(cells.decode, cells.batches(distinct.dictionary, PREFETCH_ROWS)):
+            if not self.select:
+                TextScorer.prepare(cast(TextScorer, scorer), ((None, output) for output in batch))
+            answers: list[str | None] = [None] * len(batch)
+            for place, output in enumerate(batch):
+                with suppress(NoAnswerError, UnusableError, ValueError, RecursionError):
+                    answer = scorer.answer(scorer.select(output, self.select) if self.select else output)
+                    answers[place] = cells.encode_value(answer.encode(errors="replace").decode())
+            parts.append(cells.texts(answers))
+        return cells.concat(parts).take(distinct.indices)
+
+    def class_keys(self, labels: pa.Array) -> list[str | None]:
+        scorer, keys = self.scorer(), list[str | None]([None] * len(labels))
+        for place, label in enumerate(cells.decode(labels)):
+            with suppress(ValueError):  # also where a list names several classes
+                (keys[place],) = set(map(str, scorer.expect(label)))
+        return keys
 
 
 def _reference_texts(reference: Any) -> list[str]:
@@ -129,6 +159,10 @@ class ExactScorer(TextScorer):
 
 class Exact(NormalizingGrader, frozen=True, kw_only=True, tag="exact"):
     scorer_class = ExactScorer
+
+    @property
+    def reads_classes(self) -> bool:
+        return self.better == "higher"
 
 
 class ContainsScorer(ExactScorer):
