@@ -18,6 +18,7 @@ from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear,
 
 _UNSEEN_TIMES_MEAN, _UNSEEN_TIMES_LARGEST = 11, 2  # how large a case that the sample has missed may be
 _LEAST_ROOM = 0.5  # how far a missed case may move a ratio, even where all others agree
+_ROUGHNESS = 1.15  # a quantile is one amount, and varies more than the mean of those around it
 _LEAST_UNIT = 1e-9  # so that a baseline of 0 has a margin, within which another 0 passes
 
 
@@ -265,6 +266,7 @@ class QuantileAmount(MeanAmount):
         )
         apart = np.minimum(_over(between, np.hypot(of_new, of_old)), 1)
         can_step = groups.largest(np.abs(after.case_means() - before.case_means())) > 1e-9
+        down, up = down * _ROUGHNESS, up * _ROUGHNESS
         down = np.max([down, apart * np.hypot(new.down, old.up), can_step * (new.step_down + old.step_up)], axis=0)
         up = np.max([up, apart * np.hypot(new.up, old.down), can_step * (new.step_up + old.step_down)], axis=0)
         too_few = np.logical_or(*self.open_ends(families, LEVEL))
