@@ -87,6 +87,7 @@ class GatePower(Row, kw_only=True):
     population_chance: float  # the chance under that claim
     flip_rate: float
     rows: list[GatePowerRow]
+    left_out: list[str] = []  # the measurements that gate, on which the chance depends on their noise
 
 
 class InitResult(Result, kw_only=True):

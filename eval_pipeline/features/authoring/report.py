@@ -80,6 +80,8 @@ def _gate_power(power: GatePower | None) -> Document:
             if power.claim == "suite"
             else "  With `gate.claim: suite`, a pass speaks of these cases alone, and more draws can decide it."
         )
+    if power.left_out:
+        lines.append(f"That leaves out {some(power.left_out)}, where the chance depends on how much the calls vary.")
     several = len({row.metric for row in power.rows}) > 1
     for row in sorted(power.rows, key=lambda row: row.chance)[:3]:
         if row.families_needed and row.margin_needed:

@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from eval_pipeline.core.contracts.cases import Cases
+from eval_pipeline.core.contracts.cases import ALL, Cases
 from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.contracts.thresholds import row_limits, slices_to_decide
 from eval_pipeline.core.results.authoring import GatePower, GatePowerRow
@@ -27,8 +27,8 @@ def gate_power(spec: SuiteSpec, cases: Cases) -> GatePower:
     # With one draw, the claim `suite` has only the population's interval to go by.
     suite_draws = spec.gate.most_draws if spec.gate.claim == "suite" and spec.gate.most_draws > 1 else None
     rows, population_chance = [], 1.0
-    # The chance on a measurement depends on its noise, which no suite tells.
-    for metric, measured in ((name, metric) for name, metric in spec.all_metrics.items() if not metric.unit):
+    measurements = [name for name, metric in spec.all_metrics.items() if metric.unit]
+    for metric, measured in ((name, metric) for name, metric in spec.all_metrics.items() if name not in measurements):
         sizes = groups.effective_families / measured.leverage(cases, groups)
         for name, families in zip(names, sizes.tolist(), strict=True):
             if not (rule := row_limits(spec, metric, name)).required:
@@ -55,6 +55,7 @@ def gate_power(spec: SuiteSpec, cases: Cases) -> GatePower:
         population_chance=population_chance,
         flip_rate=power.FLIP_RATE,
         rows=rows,
+        left_out=[name for name in measurements if row_limits(spec, name, ALL).required],
     )
 
 
