@@ -120,10 +120,10 @@ class ClassEstimator(SumsEstimator):
         seen = ratio(summed_by(of_class, self._size(part) ** 2, len(slices)), size**2)
         of_its_own = np.maximum(seen, ratio((concentration * groups.weight)[slices], size, 1e6)) * _Z2
         moves = ratio(importance, below[slices]) * of_its_own / (1 + of_its_own)
-        largest = np.zeros((3, groups.count))
-        for row, room in zip(largest, (np.ones(len(size)), np.where(size > 0, score, 1), 1 - score), strict=True):
-            np.maximum.at(row, slices, moves * room)
-        share, down, up = largest
+        share = np.zeros(groups.count)
+        np.maximum.at(share, slices, moves)
+        rooms = np.where(size > 0, score, 1), 1 - score
+        down, up = (np.sqrt(summed_by(slices, (moves * room) ** 2, groups.count)) for room in rooms)
         leverage = np.maximum(share / (1 - share) / _Z2 / concentration, 1)
         return Sensitivity(effects, leverage, (ratio(down, share, 1), ratio(up, share, 1)))
 
