@@ -77,6 +77,7 @@ def test_mmlus_figures_per_slice_and_with_weights(repo, public_data):
         graders={"correct": {"kind": "exact"}},
         metrics=(metrics := class_metrics("C")),
         slices={"error_type": {"by": "error_type"}},
+        aggregation={"interval": "bootstrap", "resamples": 1000},
         weights={"column": "w"},
     )
     result = repo.run()
@@ -85,6 +86,7 @@ def test_mmlus_figures_per_slice_and_with_weights(repo, public_data):
         columns = [c["answer"] for c in among], [given[c["id"]] or None for c in among], [c["w"] for c in among]
         assert found["estimate"] == approx(by_sklearn(metrics[found["metric"]], *columns), abs=1e-9)
         assert found["lower"] <= found["estimate"] <= found["upper"] > found["lower"]
+    assert row(result, metric="f1_macro")["method"] == "bootstrap"
 
 
 def test_classes_are_what_the_grader_read_in_each_repeat(repo):
@@ -330,6 +332,12 @@ def test_the_quick_tier_goes_on_until_it_has_met_every_class(repo):
     blessed(repo, rows, old=[7], metrics={"f1": {"kind": "f1", "of": "correct", "average": "macro"}})
     gate = gated(repo, "--tier", "quick")
     assert row(gate, metric="f1")["delta"] == approx(-0.5, abs=0.01) and gate["verdict"] != "pass"
+
+
+def test_a_holdout_cannot_put_its_classes_in_git(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVAL_PIPELINE_SEALED", str(tmp_path / "sealed"))
+    repo.draft(transactions(), metrics=FRAUD, role="holdout")
+    assert "would give a holdout's references away" in repo.cli("freeze", "qa", "--reason", "a test", "--by", "a").err
 
 
 def test_another_revision_is_another_ruler(repo, monkeypatch):
