@@ -61,7 +61,8 @@ def _numbers(values: dict[str, float | None]) -> Metadata:
 def _scores(prefix: str, scale: Scale, values: dict[str, float | None]) -> Metadata:
     """In the unit of the reports, which each key names."""
     known = {name: value for name, value in values.items() if value is not None and not is_endless(value)}
-    return _numbers({f"{prefix}/{name} ({scale.unit})": scale.number(value) for name, value in known.items()})
+    unit = scale.unit.removeprefix("in ")
+    return _numbers({f"{prefix}/{name} ({unit})": scale.number(value) for name, value in known.items()})
 
 
 def _spending(result: Spending) -> Metadata:
@@ -128,17 +129,17 @@ def of_bridge(result: BridgeResult, links: dict[str, str]) -> Metadata:
     for row in result.rows:
         if row.slice == ALL:
             scores = {
-                "old_on_all_old_cases": row.old_full,
-                "old_on_shared_cases": row.old_core,
-                "new_on_shared_cases": row.new_core,
-                "new_on_added_cases": row.added_only,
-                "new_on_all_new_cases": row.new_full,
-                "shift_on_shared_cases": row.shift,
-                "shift_on_shared_cases/lower": row.lower,
-                "shift_on_shared_cases/upper": row.upper,
+                "old, all cases": row.old_full,
+                "old, shared cases": row.old_core,
+                "new, shared cases": row.new_core,
+                "new, added cases": row.added_only,
+                "new, all cases": row.new_full,
+                "shift, shared cases": row.shift,
+                "shift/lower": row.lower,
+                "shift/upper": row.upper,
             }
             effects = msgspec.structs.asdict(row.effects) if row.effects else {}
-            scores |= {f"effect_on_all_cases/{name}": value for name, value in effects.items() if value}
+            scores |= {f"effect/{name}": value for name, value in effects.items() if value}
             details |= _scores(row.metric, covering(scale_of(result, row.metric), row.old_full), scores)
     if split := next((row for row in result.rows if row.slice == ALL and row.effects), None):
         details["chart"] = _image(

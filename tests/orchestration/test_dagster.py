@@ -50,8 +50,8 @@ def test_versions_are_assets_and_systems_are_partitions(suite):
 
 def test_materialising_shows_results_and_hashes_and_approves_nothing(suite):
     found = shown(results := materialize(suite, "model"))
-    assert [found[f"grader_run_{version}"]["correct/score (in %)"] for version in ("v1_0_0", "v1_1_0")] == [75, 100]
-    assert (found[BRIDGE]["correct/label"], found[BRIDGE]["correct/effect_on_all_cases/reference (in %)"]) == (
+    assert [found[f"grader_run_{version}"]["correct/score (%)"] for version in ("v1_0_0", "v1_1_0")] == [75, 100]
+    assert (found[BRIDGE]["correct/label"], found[BRIDGE]["correct/effect/reference (%)"]) == (
         "restated",
         25,
     )
@@ -73,14 +73,14 @@ def test_a_bridges_keys_name_their_cases_and_the_unit_of_its_report(repo):
     repo.draft(cases(10)[1:])
     name = "bridge_v1_0_0_to_v" + freeze(repo).partition("@")[2].replace(".", "_")
     (found,) = shown(materialize(repo, "model", name)).values()
-    scores = {key.removeprefix("correct/").removesuffix(" (in %)"): value for key, value in found.items()}
-    assert {key: value for key, value in scores.items() if key.endswith("_cases")} == {
-        "old_on_all_old_cases": 100 * 3 / 4,
-        "old_on_shared_cases": 100,
-        "new_on_shared_cases": 100,
-        "new_on_added_cases": 100 * 3 / 6,
-        "new_on_all_new_cases": pytest.approx(100 * 6 / 9),
-        "shift_on_shared_cases": 0,
+    scores = {key.removeprefix("correct/").removesuffix(" (%)"): value for key, value in found.items()}
+    assert {key: value for key, value in scores.items() if key.endswith(" cases")} == {
+        "old, all cases": 100 * 3 / 4,
+        "old, shared cases": 100,
+        "new, shared cases": 100,
+        "new, added cases": 100 * 3 / 6,
+        "new, all cases": pytest.approx(100 * 6 / 9),
+        "shift, shared cases": 0,
     }
     assert "| model | 75.0 | 100.0 | 100.0 | 50.0 | 66.7 | 0.0 |" in found["report"]
 
@@ -97,7 +97,7 @@ def test_materialising_reuses_the_outputs_of_the_command_line(suite):
     program(suite, "return 'yes'")
     draw = run(suite, "qa@1.0.0", "app")["draw"]
     found = shown(materialize(suite, "app", "grader_run_v1_1_0"))["grader_run_v1_1_0"]
-    assert (found["system calls"], found["draw"], found["correct/score (in %)"]) == (0, draw, 75)
+    assert (found["system calls"], found["draw"], found["correct/score (%)"]) == (0, draw, 75)
 
 
 def test_unscored_cases_fail_the_asset(suite):
@@ -122,7 +122,7 @@ def test_a_broken_suite_leaves_the_others_working(suite):
     (broken / "systems.yaml").write_text("[")
     result = materialize(suite, "model")
     assert "manifest.json" in failure(result)
-    assert shown(result)[BRIDGE]["correct/shift_on_shared_cases (in %)"] == 25
+    assert shown(result)[BRIDGE]["correct/shift, shared cases (%)"] == 25
 
 
 def test_the_checkouts_own_definitions_load():

@@ -64,7 +64,7 @@ def test_a_release_outlives_its_systems_and_the_store(suite):
 def test_materialising_shows_the_record_and_decides_nothing(past):
     before = past.files()
     found = shown(materialize(past, None, "release_second", "release_refused"))
-    summary = {name: (made["decision"], made["gate"], made["correct/delta (in %)"]) for name, made in found.items()}
+    summary = {name: (made["decision"], made["gate"], made["correct/delta (%)"]) for name, made in found.items()}
     assert summary == {
         "release_second": ("released", "pass", pytest.approx(100 * (20 - 11) / 20)),
         "release_refused": ("rejected", "fail", pytest.approx(100 * (1 - 11) / 20)),

@@ -134,7 +134,7 @@ def test_finished_work_looks_finished_and_each_version_has_its_leaderboard(repo,
     repo.run()
     daemon.tick()
     board = daemon.latest("leaderboard_v1_1_0")
-    assert [board[key] for key in ("correct/first", "s/correct/score (in %)", "t/correct/score (in %)")] == [
+    assert [board[key] for key in ("correct/first", "s/correct/score (%)", "t/correct/score (%)")] == [
         "s",
         100,
         0,

@@ -117,8 +117,9 @@ class Screen:
     def __init__(self, page, address, night):
         self.page, self.address, self.night = page, address, night
 
-    def open(self, path):
+    def open(self, path, size=(1400, 900)):
         """Without loading the application again, which is most of what a page costs."""
+        self.page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
         for step in ("/locations", path):
             self.page.evaluate(
                 "to => { history.pushState({}, '', to); dispatchEvent(new PopStateEvent('popstate')) }", step
@@ -132,7 +133,7 @@ class Screen:
         return self.page.get_by_role("row").filter(has=self.page.get_by_text(name, exact=True)).first
 
     def figures(self, *names):
-        return [float(self.entry(f"correct/{name} (in %)").inner_text().split()[-1]) for name in names]
+        return [float(self.entry(f"correct/{name} (%)").inner_text().split()[-1]) for name in names]
 
     def follow(self, name):
         self.open(self.entry(name).get_by_role("link").first.get_attribute("href"))
@@ -143,7 +144,7 @@ class Screen:
 
     def colours(self, group, names):
         """The colour of each node's last row in the lineage, once all have their status."""
-        self.open(f"/asset-groups/{group}")
+        self.open(f"/locations/eval-pipeline/asset-groups/{group}/lineage", (3400, 2200))
 
         def colour(name):
             node = self.page.locator("[class*=_assetNodeBox]").filter(has=self.page.get_by_text(name, exact=True))
@@ -173,7 +174,7 @@ def screen(served):
     _, address, night = served
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1400, "height": 900}, reduced_motion="reduce")
+        page = browser.new_page(reduced_motion="reduce")
         page.set_default_timeout(60_000)
         page.route(lambda url: not url.startswith((f"{address}/", "blob:", "data:")), lambda route: route.abort())
         page.goto(f"{address}/locations")
@@ -189,19 +190,17 @@ class TestScreen:
         nodes = {n["assetKey"]["path"][1]: n for n in nodes["assetNodes"] if n["assetKey"]["path"][0] != "qa"}
         assert {name: {key["path"][-1] for key in n["dependencyKeys"]} for name, n in nodes.items()} == demo_edges()
 
-        screen.page.set_viewport_size({"width": 3400, "height": 2200})
         alarming = {"release_cheaper_model": "red", "nightly": "red"}
         assert screen.colours("support_triage", demo_edges()) == dict.fromkeys(demo_edges(), "green") | alarming
         expected = dict.fromkeys(["snapshot_v1_0_0", "unreadable", "bridge_v1_2_1_to_v1_3_0"], "red")
         expected |= dict.fromkeys(["snapshot_v1_1_0", "grader_run_v1_1_0", "bridge_v1_1_0_to_v1_2_0"], "green")
         assert screen.colours("qa", [*expected, "nightly"]) == expected | {"nightly": "grey"}
-        screen.page.set_viewport_size({"width": 1400, "height": 900})
 
     def test_a_bridge_shows_its_figures_and_leads_to_its_runs(self, screen):
         # Not the first partition, which Dagster would show whatever the link said.
-        old, new = right("production", "1.1.0"), right("production", "2.0.0")
-        screen.open(f"{DEMO}/bridge_v1_1_0_to_v2_0_0?view=partitions&partition=production")
-        keys = "old_on_all_old_cases", "new_on_all_new_cases", "shift_on_shared_cases", "effect_on_all_cases/grader"
+        old, new = right("previous", "1.1.0"), right("previous", "2.0.0")
+        screen.open(f"{DEMO}/bridge_v1_1_0_to_v2_0_0?view=partitions&partition=previous")
+        keys = "old, all cases", "new, all cases", "shift, shared cases", "effect/grader"
         assert screen.figures(*keys) == pytest.approx([old, new, new - old, new - old])
         image = screen.dialog("chart").locator("img[alt=chart]")
         assert eventually(lambda: image.evaluate("image => image.naturalWidth"))

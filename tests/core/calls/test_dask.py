@@ -241,7 +241,7 @@ def test_killing_a_worker_changes_no_score_in_dagster(repo, cluster):
     killer = kill_when(lambda: sum(pid == victim.pid for pid, _ in notes()) >= 3, victim)
     result = materialize(repo, "s")
     killer.join()
-    assert shown(result)["grader_run_v1_0_0"]["correct/score (in %)"] == 75
+    assert shown(result)["grader_run_v1_0_0"]["correct/score (%)"] == 75
     assert len(notes()) > 120  # what it had not reported was done again
 
 
