@@ -60,7 +60,9 @@ def check_result(instance: dg.DagsterInstance, key: dg.AssetKey, name: str) -> t
     """Whether a check passed when it was last evaluated, and what it said."""
     record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(key, name))
     evaluation = record and record.evaluation
-    return (evaluation.passed, evaluation.description) if evaluation else None
+    if not isinstance(evaluation, dg.AssetCheckEvaluation):  # as when a run has planned it, and not got so far
+        return None
+    return evaluation.passed, evaluation.description
 
 
 def materialized_at(instance: dg.DagsterInstance, key: dg.AssetKey, partition: str, run: str) -> int | None:

@@ -21,7 +21,7 @@ from eval_pipeline.features.nightly.settings import nightly_settings
 from eval_pipeline.orchestration import internals
 from eval_pipeline.orchestration.keys import bridge_key, run_key, snapshot_key
 
-# Beyond about fourteen nodes the lineage cannot be read. Everything older is still in `history`.
+# With more than these the lineage cannot be read. Everything older is still in `history`.
 VERSIONS, RELEASES = 4, 5
 _WATCHED = ("suite.yaml", "systems.yaml", "v*.*.*/**/*", "decisions/release-*", "decisions/activation-*")
 

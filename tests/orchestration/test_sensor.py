@@ -86,6 +86,13 @@ def test_calls_above_the_cap_wait_for_a_person(repo, daemon, endpoint, hook, cap
     assert daemon.check(BRIDGE, "can_start").passed
 
 
+def test_a_check_that_was_planned_and_never_evaluated_does_not_stop_the_sensor(repo, daemon):
+    repo.draft(echo_cases(10))
+    repo.freeze("correction")
+    assert not daemon.materialize(BRIDGE, "gone", raise_on_error=False).success
+    assert daemon.tick().skip_message == "Nothing new."
+
+
 def test_a_job_takes_bare_versions_opens_with_an_example_and_names_its_own_fields(repo, daemon):
     repo.draft(echo_cases(15, wrong=2))
     repo.freeze("extension")

@@ -31,10 +31,10 @@ SECRET = "zebra-crossing"
 
 
 def until(ask):
-    for _ in range(1200):
+    for _ in range(600):
         if answer := ask():
             return answer
-        time.sleep(0.25)
+        time.sleep(0.5)
     raise AssertionError("it never happened")
 
 
