@@ -23,3 +23,18 @@ if "grpc" in sys.orig_argv:
         ["dagster._grpc.server", "dagster._core.storage.sqlite_storage", "eval_pipeline.orchestration.definitions"]
     )
     multiprocessing.get_context = lambda method=None: forking if method == "spawn" else get_context(method)
+
+# Dagster makes an engine for each query of SQLite, and so compiles the same SQL again each time.
+if "dagster" in str(sys.orig_argv[1:]):
+    import sqlalchemy
+
+    engines, create_engine = {}, sqlalchemy.create_engine
+
+    def shared_engine(url, **options):
+        if not str(url).startswith("sqlite"):
+            return create_engine(url, **options)
+        if url not in engines:
+            engines[url] = create_engine(url, **options)
+        return engines[url]
+
+    sqlalchemy.create_engine = shared_engine
