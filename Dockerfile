@@ -1,4 +1,4 @@
-# One image for the command, the Dask scheduler and its workers. See docs/deployment.md.
+# One image for the command, the Dask scheduler and its workers. See docs/guides/deployment.md.
 ARG PYTHON=3.11
 FROM python:${PYTHON}-slim AS build
 WORKDIR /source

@@ -1,1 +1,1 @@
-"""Measurements behind docs/benchmarks.md. Run them with `python -m benchmarks [NAME...]`."""
+"""Measurements behind docs/reference/benchmarks.md. Run them with `python -m benchmarks [NAME...]`."""

@@ -114,11 +114,11 @@ def function_of(name):
 
 @each_command
 def test_each_command_is_documented_and_has_a_function(name):
-    listed = (ROOT / "docs/commands.md").read_text().partition("\n## ")[0]
+    listed = (ROOT / "docs/reference/commands.md").read_text().partition("\n## ")[0]
     assert re.search(rf"^\| `{name}[ `]", listed, re.MULTILINE)
     if name not in ("demo", "ui", "completion"):
         assert callable(getattr(ep, function_of(name)))
-        assert f"`{function_of(name)}(" in section("docs/commands.md", "Python")
+        assert f"`{function_of(name)}(" in section("docs/reference/commands.md", "Python")
 
 
 def test_every_hint_and_example_names_a_real_command_and_its_options():

@@ -19,7 +19,7 @@ from eval_pipeline.core.systems.kinds.registry import AnySystem
 from tests.support.pages import FENCE, blocks, section, text_of
 from tests.support.repo import ROOT, Repo, row
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.fixture(scope="module")
@@ -74,16 +74,18 @@ def test_the_quick_start_gives_the_figures_that_its_files_imply(quick_start):
 
 def test_the_python_and_sql_examples_run_after_the_quick_start(quick_start):
     repo, _ = quick_start
-    for query in blocks(text_of("docs/store.md"), "sql"):
+    for query in blocks(text_of("docs/reference/store.md"), "sql"):
         assert repo.sql(query)
-    for page in ("docs/commands.md", "docs/dagster.md"):
+    for page in ("docs/reference/commands.md", "docs/reference/dagster.md"):
         for example in blocks(text_of(page), "python"):
             subprocess.run([sys.executable, "-c", example], cwd=repo.root, check=True)
 
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_each_view_is_listed_with_its_columns(quick_start, view):
-    (listed,) = re.findall(rf"^\| `{view}` \|[^|]+\|([^|]+)\|$", section("docs/store.md", "Views"), re.MULTILINE)
+    (listed,) = re.findall(
+        rf"^\| `{view}` \|[^|]+\|([^|]+)\|$", section("docs/reference/store.md", "Views"), re.MULTILINE
+    )
     assert re.findall(r"`(\w+)`", listed) == quick_start[0].json("sql", f"FROM {view}")["columns"]
 
 
@@ -106,15 +108,17 @@ def test_yaml_examples_are_valid_settings(tmp_path):
     assert checked >= set(AnySystem.__args__) and checked & set(AnyGrader.__args__)
 
 
-@pytest.mark.parametrize(("page", "kinds"), [("docs/graders.md", AnyGrader), ("docs/systems.md", AnySystem)])
+@pytest.mark.parametrize(
+    ("page", "kinds"), [("docs/reference/graders.md", AnyGrader), ("docs/reference/systems.md", AnySystem)]
+)
 def test_every_kind_and_option_is_documented(page, kinds):
-    words = set(re.findall(r"\w+", text_of(page) + section("docs/systems.md", "Endpoint keys")))
+    words = set(re.findall(r"\w+", text_of(page) + section("docs/reference/systems.md", "Endpoint keys")))
     for kind in kinds.__args__:
         # `sees` is worked out from a judge's prompt.
         assert {kind.__struct_config__.tag, *kind.__struct_fields__} - {"sees"} <= words
 
 
-@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("docs/guides/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", FENCE.sub("", text_of(page))):
         target = page.parent / path if path else page

@@ -46,7 +46,7 @@ def test_the_images_commands_install_and_start_a_cluster(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     address = f"tcp://127.0.0.1:{port}"
-    manual = blocks(section("docs/deployment.md", "The image"), "sh")[0].replace("tcp://scheduler:8786", address)
+    manual = blocks(section("docs/guides/deployment.md", "The image"), "sh")[0].replace("tcp://scheduler:8786", address)
     scheduler, worker, run = re.findall(r'"eval-pipeline:\$version" \\\n\s*(.*)', manual)
     on_loopback = " --host 127.0.0.1 --dashboard-address 127.0.0.1:0"
     with ExitStack() as stack:

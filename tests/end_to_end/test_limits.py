@@ -159,7 +159,7 @@ def test_up_to_a_limit_is_read(repo):
 def test_the_manual_states_each_limit():
     sizes = (limits.FILE_BYTES, limits.WORKBOOK_BYTES, limits.ROW_BYTES, config.MAX_BYTES)
     counts = (limits.WORKBOOK_CELLS, limits.COLUMNS, limits.CELLS, limits.DEPTH, limits.SLICES, config.MAX_VALUES)
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     says(page, *(f"| {limits.size(size)}" for size in sizes), *(f"| {count:,} " for count in counts))
 
 

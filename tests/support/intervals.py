@@ -7,7 +7,7 @@ from scipy import stats
 
 
 def by_the_book(scores, weights, families, scale, level=0.95, floor=True):
-    """The formula of docs/statistics.md, one number at a time: the mean, both limits and the effective families."""
+    """The formula of docs/reference/statistics.md, number by number: mean, limits and effective families."""
     lo, hi = scale
     family_weight, family_sum = defaultdict(float), defaultdict(float)
     for score, weight, family in zip(scores, weights, families, strict=True):

@@ -15,7 +15,7 @@ from eval_pipeline.core.tables.limits import DEPTH, size
 SCHEMA_FAILED = "schema_enforcement_failed"
 _BROKEN = re.compile(r"error|abort|cancel|time_?out|failed|insufficient_system_resource|pause_turn|compaction")
 
-# Each limit is well above real use, and docs/running.md states it.
+# Each limit is well above real use, and docs/reference/running.md states it.
 REPLY_BYTES = 32 * 10**6  # an HTTP body once it is unpacked, or a function's value as JSON
 REPLY_CONTAINERS = 1_000_000  # an empty list is two bytes of a reply, and thirty times that in memory
 

@@ -1,6 +1,6 @@
 """What people would have said: a grader's mean over all cases, corrected by people's labels on a random sample.
 
-This is prediction-powered inference with a tuned weight on the grader. docs/calibration.md has the formula.
+This is prediction-powered inference with a tuned weight on the grader. docs/guides/calibration.md has the formula.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Weighted means with intervals, for many slices at once. docs/statistics.md has the formula and its coverage."""
+"""Weighted means with intervals, for many slices at once.
+
+docs/reference/statistics.md has the formula and its coverage.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,7 @@
-"""Ranks of systems on the same cases, with ranges that all hold together. docs/statistics.md has the method."""
+"""Ranks of systems on the same cases, with ranges that all hold together.
+
+docs/reference/statistics.md has the method.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,8 @@
 """Means and quantiles of amounts that have no upper end, such as seconds or cost. Two of them compare as a ratio.
 
 An interval allows for what the sample has missed, which a range would otherwise limit. Here the sample's own sizes set
-that limit. docs/statistics.md has the formulas, and benchmarks/measurements.py the simulation behind the constants.
+that limit. docs/reference/statistics.md has the formulas, and benchmarks/measurements.py the simulation behind the
+constants.
 """
 
 from collections.abc import Sequence

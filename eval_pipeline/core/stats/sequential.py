@@ -1,6 +1,6 @@
 """When a gate looks at its evidence, and the stricter levels that looking more than once needs.
 
-The constants come from simulation, which benchmarks/gate.py repeats. docs/statistics.md explains them.
+The constants come from simulation, which benchmarks/gate.py repeats. docs/reference/statistics.md explains them.
 """
 
 import math

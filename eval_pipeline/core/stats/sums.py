@@ -1,4 +1,4 @@
-"""Figures that are a function of sums over a slice, as F1 and BLEU are. docs/statistics.md has the method."""
+"""Figures that are a function of sums over a slice, as F1 and BLEU are. docs/reference/statistics.md has the method."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace

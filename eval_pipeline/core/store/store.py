@@ -1,4 +1,4 @@
-"""Opening a store, and where each kind of result lives in it. docs/store.md shows the layout."""
+"""Opening a store, and where each kind of result lives in it. docs/reference/store.md shows the layout."""
 
 import os
 from collections.abc import Callable

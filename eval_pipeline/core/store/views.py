@@ -1,4 +1,7 @@
-"""SQL over the store: DuckDB in memory, with views over the Parquet files and records. docs/store.md lists them."""
+"""SQL over the store: DuckDB in memory, with views over the Parquet files and records.
+
+docs/reference/store.md lists them.
+"""
 
 import glob
 import re

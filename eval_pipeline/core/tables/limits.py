@@ -1,4 +1,4 @@
-"""How much the readers take. Each limit is well above real use, and docs/limits.md states it."""
+"""How much the readers take. Each limit is well above real use, and docs/reference/limits.md states it."""
 
 import numpy as np
 import pyarrow as pa

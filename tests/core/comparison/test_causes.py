@@ -35,7 +35,7 @@ CASE = st.fixed_dictionaries(
 
 
 def expected_effects(story, graders, topic):
-    """The table of docs/statistics.md, a case at a time. None where the slice has no core."""
+    """The table of docs/reference/statistics.md, a case at a time. None where the slice has no core."""
 
     def members(side, absent):
         return [case for case in story if case["fate"] != absent and topic in (None, case[side]["topic"])]

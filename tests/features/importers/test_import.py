@@ -270,7 +270,7 @@ def export(tmp_path, judge="j-1"):
 
 
 def test_the_mapping_of_the_guide_reads_nested_exports(repo, tmp_path):
-    (mapping := tmp_path / "mapping.yaml").write_text(blocks(text_of("docs/importing.md"), "yaml")[0])
+    (mapping := tmp_path / "mapping.yaml").write_text(blocks(text_of("docs/guides/importing.md"), "yaml")[0])
     old, new = imported(repo, export(tmp_path), "--mapping", mapping)["rows"]
     assert (old["system"], old["time"][:13], old["version"], new["version"]) == (
         "old",
@@ -310,7 +310,7 @@ def test_the_guide_runs_as_written(tmp_path, heading):
         ("promptfoo/two.json", "results.json"),
     ):
         shutil.copy(LOGS / name, tmp_path / copy)
-    text = text_of("docs/importing.md").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    text = text_of("docs/guides/importing.md").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
     commands, printed = [line for block in blocks(text, "sh") for line in block.splitlines()], ""
     for line in commands:
         outcome, status = repo.cli(*shlex.split(line, comments=True)[1:]), re.search(r"# exits (\d)", line)

@@ -12,7 +12,7 @@ from tests.support.repo import row
 
 
 def mapping(repo, tool):
-    (text,) = [block for block in blocks(text_of("docs/importing.md"), "yaml") if f"tool: {tool}" in block]
+    (text,) = [block for block in blocks(text_of("docs/guides/importing.md"), "yaml") if f"tool: {tool}" in block]
     (path := repo.root / "mapping.yaml").write_text(text)
     return "--mapping", path
 
