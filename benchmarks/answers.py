@@ -1,4 +1,8 @@
-"""`choice` and `numeric` on long worked answers, against math-verify; and on single outputs of a megabyte."""
+"""`choice` and `numeric` on long worked answers, against math-verify; and on single outputs of a megabyte.
+
+Three answers in four are stated outright, and most of the large outputs are built to be slow. Both sides run in
+process.
+"""
 
 import random
 from collections.abc import Callable

@@ -1,4 +1,8 @@
-"""The cluster bootstrap against `scipy.stats.bootstrap`, from two arrays of scores to an interval."""
+"""The cluster bootstrap against `scipy.stats.bootstrap`, from two arrays of scores to an interval.
+
+SciPy gets the differences ready-made, the percentile method, a vectorised mean, and whichever batch size, random
+generator and lossless number type is fastest in a trial.
+"""
 
 from functools import partial
 from itertools import product

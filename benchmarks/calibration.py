@@ -1,4 +1,11 @@
-"""A changed judge's verdicts, the labels that settle an undecided one, and the corrected estimate's coverage."""
+"""A changed judge's verdicts, the labels that settle an undecided one, and the corrected estimate's coverage.
+
+People pass 70% of the outputs. The kinder judge passes 40% of failures at the old judge's overall agreement, the
+slightly kinder one passes 20%, so that its loss is exactly the margin, and the equal one has the old rates.
+
+The estimate is tried with even and uneven weights, true rates of 50%, 70% and 95%, and three judges: a good one that
+errs on 3% to 5% of outputs, the kinder one, and a useless one that tosses a coin.
+"""
 
 import itertools
 

@@ -1,4 +1,8 @@
-"""How long a user waits: for `--help`, for a real bridge, and for each verb as suites grow."""
+"""How long a user waits: for `--help`, for a real bridge, and for each verb as suites grow.
+
+The synthetic suite has recorded outputs, and its bridge has one anchor. The command line is timed as whole processes,
+and Python and Dagster without their imports. The real bridge needs MMLU-Redux in EVAL_PIPELINE_DATA.
+"""
 
 import json
 import os

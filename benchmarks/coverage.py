@@ -1,4 +1,13 @@
-"""How often 95% intervals hold the true mean, by simulation."""
+"""How often 95% intervals hold the true mean, by simulation.
+
+The scenarios cross sizes with populations and designs. The populations are pass rates from 50% to 99.8%, paired
+differences with 0.2% to 25% flips, and continuous scores, some with rare zeros. The designs are single cases, two with
+uneven weights and two with correlated families. The target is judged on the worst scenarios, simulated again.
+
+The table of stand-in rules uses a quicker resampler, so the product's own is then tried on the worst scenarios. For
+pass@k, pass^k and majorities, each case's chance of a pass comes from a beta distribution, and a paired row compares it
+with a system that passes 5% less often.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

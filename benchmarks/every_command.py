@@ -1,4 +1,8 @@
-"""The commands that `commands` and `scale` leave out, in the order of a suite's life, small and large."""
+"""The commands that `commands` and `scale` leave out, in the order of a suite's life, small and large.
+
+Each runs once. A fifth of the cases go to a holdout, and the sample, the traces and the pool are a tenth of them. "In
+process" is the Python API with its report, less imports.
+"""
 
 import contextlib
 import csv

@@ -1,4 +1,13 @@
-"""How often the gate blocks a good candidate and passes a worse one, and how many calls it takes to decide."""
+"""How often the gate blocks a good candidate and passes a worse one, and how many calls it takes to decide.
+
+Simulated scores go through the product's own loop and rules, with the draws that `bless` plans. The margin is 5 points,
+and two draws of one system differ on 10% of cases. A drop is spread thinly over all cases or breaks whole families.
+Under `suite` it is exact on the suite's cases, and under `population` it holds on average. Calls are the candidate's.
+
+In the variant with families, half of them move as one in a draw. With weights, a tenth of the cases weigh tenfold. The
+noisy judge errs on 5% of its verdicts. MMLU-Redux's ordered pairs of models are gated with no slices, in several orders
+of its questions.
+"""
 
 import csv
 import itertools

@@ -1,4 +1,9 @@
-"""Grading stored outputs against pydantic-evals. Both sides start from files, and ours from an empty store."""
+"""Grading stored outputs against pydantic-evals. Both sides start from files, and ours from an empty store.
+
+Both must pass the same cases, and ours also stores the outputs and grades. The peer gets an async task that looks the
+output up, no progress bar, and its fastest `max_concurrency` in a trial. The built-in grader is each tool's `contains`,
+and the Python grader is one function that both call. "In process" leaves out start-up and imports.
+"""
 
 import json
 import shutil

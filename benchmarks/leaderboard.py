@@ -1,4 +1,9 @@
-"""How often a leaderboard's ranges of ranks all hold, how wide they are, and the time for 50 systems."""
+"""How often a leaderboard's ranges of ranks all hold, how wide they are, and the time for 50 systems.
+
+The scenarios cross designs, numbers of systems and of families, and true scores that are tied, nearly tied, in two
+tiers or spread out. A design's two lowest are counted again on more suites for its worst. The width is the mean of
+`worst_rank - best_rank` for 10 systems that are spread out.
+"""
 
 import itertools
 import json

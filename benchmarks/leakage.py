@@ -1,4 +1,8 @@
-"""Leakage against MinHash libraries, from raw texts to each case's closest text, and its memory at scale."""
+"""Leakage against MinHash libraries, from raw texts to each case's closest text, and its memory at scale.
+
+The peers use 128 permutations in 32 bands, and their candidates are checked exactly. Recall is against an exhaustive
+search.
+"""
 
 import importlib
 import importlib.util

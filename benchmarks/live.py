@@ -1,4 +1,8 @@
-"""Whole processes calling one loopback endpoint. Ours also renders a prompt, grades, and stores every reply."""
+"""Whole processes calling one loopback endpoint. Ours also renders a prompt, grades, and stores every reply.
+
+Each must make one call per case and reach the same score. "Busy" is the mean share of the places for calls that the
+endpoint saw filled, from the first call to the last reply.
+"""
 
 import http.client
 import json

@@ -1,4 +1,7 @@
-"""`history` and `gate` on three years of nightlies for 20 suites, and the size of a report on 100,000 cases."""
+"""`history` and `gate` on three years of nightlies for 20 suites, and the size of a report on 100,000 cases.
+
+The nights are copies of one run's records. Under one version, `gate` pools the newest 64 of them.
+"""
 
 import datetime
 import json

@@ -1,4 +1,8 @@
-"""Coverage and gate decisions for measurements and for continuous scores, by simulation."""
+"""Coverage and gate decisions for measurements and for continuous scores, by simulation.
+
+Amounts are lognormal, Pareto, whole turns, or have rare time-outs, in each design of `scenarios`. A paired row compares
+a system with an unrelated one of the same shape, and with one that takes 20% more, with noise.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

@@ -1,4 +1,8 @@
-"""A large repository in Dagster: loading its definitions, and a sensor tick with nothing to do."""
+"""A large repository in Dagster: loading its definitions, and a sensor tick with nothing to do.
+
+Each suite has a recorded system and a nightly schedule. Loading is a whole process, with imports. Ticks are timed in
+process, on Dagster's SQLite storage with no webhook set, once the sensor has caught up.
+"""
 
 import json
 import sys

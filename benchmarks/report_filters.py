@@ -1,4 +1,7 @@
-"""How quickly the HTML report's filters answer at 100,000 cases, in Chromium."""
+"""How quickly the HTML report's filters answer at 100,000 cases, in Chromium.
+
+A filter is timed from its control's event to the finished layout.
+"""
 
 import importlib
 import re

@@ -1,4 +1,8 @@
-"""A million cases, long inputs and thousands of slices: each command as a whole process, in units of one plain read."""
+"""A million cases, long inputs and thousands of slices: each command as a whole process, in units of one plain read.
+
+The unit is one `json.loads` pass over the file of cases, which are in families of three. Long inputs cost more units,
+because parsing a long string is quick beside hashing, compressing and writing it.
+"""
 
 import json
 import sys

@@ -1,4 +1,9 @@
-"""Coverage of precision, recall, F1, BLEU and chrF, and macro-F1's speed against SciPy's bootstrap of scikit-learn."""
+"""Coverage of precision, recall, F1, BLEU and chrF, and macro-F1's speed against SciPy's bootstrap of scikit-learn.
+
+The classifiers have up to 40 classes, some of 2% or less, and are scored under every average and for the rarest class.
+A scenario that covers under 95% is simulated again on ten times as many suites. SciPy's time is for its default 9,999
+resamples, scaled up from those that are timed.
+"""
 
 import time
 from collections import defaultdict

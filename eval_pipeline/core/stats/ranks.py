@@ -1,6 +1,8 @@
 """Ranks of systems on the same cases, with ranges that all hold together.
 
-docs/reference/statistics.md has the method.
+For a pair, u is what a family adds to the weighted mean difference, as a share of the metric's range, with the leader's
+unscored cases at their worst and the other's at their best. The lead is d = sum(u). Were the two tied, its variance
+would be max(sum(u^2) + d * max(0, -sum(u^3)) / sum(u^2), d * H), where 1/H is the number of effective families.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,12 @@
 """Means and quantiles of amounts that have no upper end, such as seconds or cost. Two of them compare as a ratio.
 
 An interval allows for what the sample has missed, which a range would otherwise limit. Here the sample's own sizes set
-that limit. docs/reference/statistics.md has the formulas, and benchmarks/measurements.py the simulation behind the
-constants.
+that limit. benchmarks/measurements.py has the simulation behind the constants.
+
+A ratio of means has the default interval for its logarithm, over each case's `candidate / its mean - baseline / its
+mean`. A ratio of quantiles likewise, with each value's logarithm held within a standard error of the quantile. It is at
+least as wide as the two sides' own limits, scaled by how little the sides agree around the quantile, and where values
+tie it reaches the next value unless every case has the same ratio.
 """
 
 from collections.abc import Sequence

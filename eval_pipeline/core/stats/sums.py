@@ -1,4 +1,8 @@
-"""Figures that are a function of sums over a slice, as F1 and BLEU are. docs/reference/statistics.md has the method."""
+"""Figures that are a function of sums over a slice, as F1 and BLEU are.
+
+Each family is left out in turn, and how far that moves the figure takes the place of its residual in the default
+interval. The concentration H is raised to that of the class on which the figure rests most thinly.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
