@@ -3,6 +3,7 @@ ARG PYTHON=3.11
 FROM python:${PYTHON}-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
+COPY datasets/shop-agent datasets/shop-agent
 COPY datasets/support-triage datasets/support-triage
 COPY eval_pipeline eval_pipeline
 RUN python -m venv /opt/venv \

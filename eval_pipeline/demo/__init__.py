@@ -1,1 +1,1 @@
-"""`eval-pipeline demo`: the example suite's history, replayed and narrated."""
+"""`eval-pipeline demo`: the example suites' histories, replayed and narrated."""

@@ -17,6 +17,17 @@ def _command(result: CompareResult) -> str:
     return f"$ eval-pipeline compare {' '.join(sides)}"
 
 
+def _refusal(refused: CompareResult) -> Document:
+    return [
+        Heading("2. eval-pipeline refuses to say"),
+        _command(refused),
+        Heading("What differs"),
+        *table([], [(entry.what, entry.detail) for entry in refused.differs], "ll"),
+        verdict(refused.rows[0], PERCENT, lower_is_better=False),
+        "",
+    ]
+
+
 def the_week(first: FreezeResult, changes: list[FreezeResult], refused: CompareResult) -> Document:
     row = refused.rows[0]
     correction, redesign = changes
@@ -29,12 +40,7 @@ def the_week(first: FreezeResult, changes: list[FreezeResult], refused: CompareR
         f'  - loosens the grader, so that "refund or billing" counts as "refund" (version {redesign.version}),\n'
         "  - and switches to a cheaper model.\n"
         f"The new model scores {PERCENT.score(row.candidate)}%. Is it better?",
-        Heading("2. eval-pipeline refuses to say"),
-        _command(refused),
-        Heading("What differs"),
-        *table([], [(entry.what, entry.detail) for entry in refused.differs], "ll"),
-        verdict(row, PERCENT, lower_is_better=False),
-        "",
+        *_refusal(refused),
     ]
 
 
@@ -100,4 +106,38 @@ def the_decisions(decided: list[tuple[GateResult, ReleaseResult]], audit: Verify
         f"$ eval-pipeline report {decided[0][0].suite}",
         "Each snapshot, grader run, bridge and release is an asset in Dagster, and so is tonight's rerun:\n"
         "$ eval-pipeline ui",
+    ]
+
+
+def the_helpful_customer(refused: CompareResult) -> Document:
+    solved, reliably, *_ = refused.rows
+    rows = [
+        (text, PERCENT.score(row.baseline), PERCENT.score(row.candidate))
+        for text, row in (("conversations solved", solved), ("requests solved 4 times in 4 (pass^4)", reliably))
+    ]
+    return [
+        Heading("1. A better agent?"),
+        "A shop's agent cancels and refunds orders with tools, and is tested against a simulated customer.\n"
+        f"In version {refused.candidate.version} of the test, a customer who lacks the order's number gives an email "
+        "address.\nNobody has touched the agent.",
+        *table(["", *(f"under {side.version}" for side in (refused.baseline, refused.candidate))], rows, "lrr"),
+        *_refusal(refused),
+    ]
+
+
+def the_environment(bridge: BridgeResult, explained: CompareResult, folder: str) -> Document:
+    row, suite = explained.rows[0], bridge.suite
+    return [
+        Heading("3. A bridge measures the customer"),
+        "Old transcripts say nothing of a new customer, so it has the old agent hold every conversation again.\n"
+        f"$ eval-pipeline bridge {suite}@{bridge.old_version} {suite}@{bridge.new_version}\n{_command(explained)}",
+        *split(row, explained, PERCENT),
+        "The agent slips at random, so no two runs of it score quite the same.",
+        Heading("See for yourself"),
+        f"$ cd {argument(folder)}",
+        "This shows the conversations that failed, turn by turn:\n"
+        f"$ eval-pipeline cases {suite}@{bridge.old_version}/production --failed --metric solved",
+        "These move the baseline to the new customer, and gate another agent on pass^4 and cost:\n"
+        f"$ eval-pipeline activate {suite}@{bridge.new_version} --yes\n"
+        f"$ eval-pipeline run {suite} --system careful --gate",
     ]

@@ -4,14 +4,12 @@ import math
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import dagster as dg
 import msgspec
 
 import eval_pipeline as api
-from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.contracts.snapshots import CASES, SETTINGS, read_versions, snapshot_folder
 from eval_pipeline.core.project.project import Project
@@ -19,8 +17,8 @@ from eval_pipeline.core.render.document import Document
 from eval_pipeline.core.results.authoring import FreezeResult
 from eval_pipeline.core.results.bridges import BridgeResult
 from eval_pipeline.core.results.releases import DemoResult, GateResult, ReleaseResult
-from eval_pipeline.core.store.lasting import STORE
 from eval_pipeline.demo import narration
+from eval_pipeline.demo.examples import AUTHOR, new_project, shipped_suite
 from eval_pipeline.features.releases.gate import today
 from eval_pipeline.orchestration.assets import suite_assets
 from eval_pipeline.orchestration.catch_up import catch_up, settled_before
@@ -30,28 +28,13 @@ from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.partitions import add_partitions, update_partitions
 
 SUITE = "support-triage"
-AUTHOR = "demo"
 ANCHORS = ("production", "previous")
 RELEASES = {"candidate": "cheaper-model", "bilingual": "more-german"}
 FIRST, CORRECTED, LOOSENED, EXTENDED = "1.0.0", "1.1.0", "2.0.0", "2.1.0"
 
 
-def example_suite() -> Path:
-    """Inside the package once installed, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    return next(path for base in (package, package.parent) if (path := base / "datasets" / SUITE).is_dir())
-
-
 def play(folder: Path | None, show: Callable[[Document], None]) -> DemoResult:
-    names = (Path("eval-pipeline-demo" + (f"-{number}" if number > 1 else "")) for number in count(1))
-    root = (folder or next(name for name in names if not name.exists())).resolve()
-    if root.exists() and (root.is_file() or any(root.iterdir())):
-        raise EvalError(f"{shown(root)} is not an empty folder. Name a new one.")
-    project = Project(root, root / STORE)
-    shutil.copytree(
-        example_suite(), project.datasets / SUITE, ignore=shutil.ignore_patterns("v*", "decisions", "__pycache__")
-    )
-    project.open_store().create()
+    project = new_project(folder, SUITE)
     baseline, candidate = f"{SUITE}@{FIRST}/production", f"{SUITE}@{LOOSENED}/candidate"
     with open_instance(project) as instance:
         steps = _Steps(project, instance)
@@ -83,10 +66,10 @@ def play(folder: Path | None, show: Callable[[Document], None]) -> DemoResult:
         decided = [steps.decide(system) for system in RELEASES]
         steps.materialize(today(), nightly_key(SUITE))
         steps.catch_up()
-        show(narration.the_decisions(decided, api.verify(project=project), shown(root)))
+        show(narration.the_decisions(decided, api.verify(project=project), shown(project.root)))
     (blocked, _), (_, released) = decided
     return DemoResult(
-        path=str(root),
+        path=str(project.root),
         refused=refused,
         bridge=bridge,
         explained=explained,
@@ -105,8 +88,8 @@ class _Steps:
 
     def freeze(self, version: str) -> FreezeResult:
         """Put the draft as it stood at a shipped version, and freeze it anew."""
-        shipped, draft = snapshot_folder(example_suite(), version), self.project.datasets / SUITE
-        manifest = next(manifest for manifest in read_versions(example_suite()) if manifest.version == version)
+        shipped, draft = snapshot_folder(shipped_suite(SUITE), version), self.project.datasets / SUITE
+        manifest = next(manifest for manifest in read_versions(shipped_suite(SUITE)) if manifest.version == version)
         columns = manifest.settings["cases"]
         rows = [
             {

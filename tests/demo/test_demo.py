@@ -6,13 +6,13 @@ import shutil
 import pytest
 
 from eval_pipeline import Project
-from eval_pipeline.demo.replay import example_suite
+from eval_pipeline.demo.examples import shipped_suite
 from eval_pipeline.orchestration.definitions import definitions
 from eval_pipeline.orchestration.instance import open_instance
 from tests.support.measuring import nonzero, query, read_jsonl
 from tests.support.repo import Repo, make_repo, row
 
-SHIPPED = example_suite()
+SHIPPED = shipped_suite("support-triage")
 SIDES = ("support-triage@1.0.0/production", "support-triage@2.0.0/candidate")
 
 
@@ -104,3 +104,11 @@ def test_the_shipped_snapshots_load_and_the_draft_equals_the_latest(shipped):
 def test_the_demo_never_writes_into_a_folder_in_use(repo):
     repo.write("notes.txt", "mine")
     assert "not an empty folder" in repo.refused("demo", "datasets")
+
+
+def test_the_agents_gain_is_refused_and_then_put_down_to_its_customer(repo):
+    result = repo.json("demo", "--agent")
+    assert {found["label"] for found in result["refused"]["rows"]} == {"not_comparable"}
+    effects = row(result["bridge"], metric="solved")["effects"]
+    assert [cause for cause, size in effects.items() if size] == ["environment"]
+    assert [entry["what"] for entry in result["explained"]["differs"]] == ["dataset"]

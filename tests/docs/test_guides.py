@@ -22,7 +22,7 @@ def follow(repo, name):
         if kind == "text":
             assert body in outcomes[-1].out
         elif kind != "sh":  # a file, named in the text before it
-            (repo.root / re.findall(r"`([\w/]+\.\w+)`", text[: block.start()])[-1]).write_text(body)
+            (repo.root / re.findall(r"`([\w/-]+\.\w+)`", text[: block.start()])[-1]).write_text(body)
         for line in body.splitlines() if kind == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
             if program == "python":
@@ -47,10 +47,15 @@ def test_from_a_spreadsheet_and_a_script(repo):
 
 
 def test_an_agent(repo):
+    """The agent is random, so each bound is more than four standard errors from what is expected."""
+    (repo.root / ".git").rmdir()  # the guide starts in an empty folder
     follow(repo, "agent.md")
-    result = repo.json("gate", "agent/agent", status=3)
-    scores = {found["metric"]: (found["baseline"], found["candidate"]) for found in result["rows"]}
-    assert (result["verdict"], scores) == ("inconclusive", {"found": (0.8, 1), "tools": (1, 1), "correct": (0.8, 1)})
+    assert not repo.json("status")["rows"][0]["changed"]  # so the guide shows the shipped suite.yaml
+    found = row(repo.json("compare", "shop-agent@1.0.0/production", "shop-agent@2.0.0/production"), metric="solved")
+    assert (found["effects"]["environment"], found["effects"]["system"]) == approx((0.88 / 3, 0), abs=0.14)
+    gate = repo.json("gate", "shop-agent/large", status=1)
+    assert [found["metric"] for found in gate["rows"] if found["verdict"] == "fail"] == ["spend"]
+    assert row(gate, metric="all_of_4")["baseline"] < row(gate, metric="solved")["baseline"] - 0.1
 
 
 def test_from_pytest(repo, monkeypatch):

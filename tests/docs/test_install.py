@@ -60,7 +60,7 @@ def test_the_demo_runs_from_an_install_which_is_the_same_from_a_wheel_and_from_g
     (packages,) = home.glob("lib/python*/site-packages")
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
 
-    where = "from eval_pipeline.demo import replay; print(replay.__file__); print(replay.example_suite())"
+    where = "from eval_pipeline.demo import examples as e; print(e.__file__); print(e.shipped_suite('shop-agent'))"
     code, example = map(Path, call(python, "-c", where, cwd=empty).splitlines())
     assert code.is_relative_to(packages) and example.is_relative_to(packages)
     assert (packages / "eval_pipeline/core/graders/kinds/judge/starters/correctness.md").is_file()

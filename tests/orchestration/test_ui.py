@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from eval_pipeline.demo.replay import example_suite
+from eval_pipeline.demo.examples import shipped_suite
 from tests.support.histories import activate
 from tests.support.measuring import answers, cases, freeze, read_jsonl
 from tests.support.orchestration import Daemon, graphql, processes, serving
@@ -51,8 +51,8 @@ def eventually(ask):
 
 def right(system, version):
     """In the demo's suite, the percentage of the router's answers that pass that version's grader."""
-    router = runpy.run_path(str(example_suite() / "triage.py"))[system]
-    rows = read_jsonl(example_suite() / f"v{version}" / "cases.jsonl")
+    router = runpy.run_path(str(shipped_suite("support-triage") / "triage.py"))[system]
+    rows = read_jsonl(shipped_suite("support-triage") / f"v{version}" / "cases.jsonl")
     passes = operator.eq if version < "2" else operator.contains
     return 100 * sum(passes(router(case["input"]), case["reference"]) for case in rows) / len(rows)
 

@@ -40,10 +40,18 @@ def ui(
 
 
 @app.command()
-def demo(folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None, as_json: Json = False) -> int:
+def demo(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]")] = None,
+    agent: Annotated[bool, typer.Option("--agent", help="Play the example of a tool-using agent.")] = False,
+    as_json: Json = False,
+) -> int:
     """Play the whole story offline, in a new folder."""
     from eval_pipeline.core.render.terminal import show
-    from eval_pipeline.demo.replay import play
+
+    if agent:
+        from eval_pipeline.demo.agent import play
+    else:
+        from eval_pipeline.demo.replay import play
 
     result = play(folder, lambda document: None if as_json else show(document))
     if as_json:

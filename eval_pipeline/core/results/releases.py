@@ -186,11 +186,14 @@ class ReleaseResult(DecisionResult, kw_only=True):
     record: dict[str, Any]
 
 
-class DemoResult(Result, kw_only=True):
+class AgentDemoResult(Result, kw_only=True):
     path: str
     refused: CompareResult
     bridge: BridgeResult
     explained: CompareResult
+
+
+class DemoResult(AgentDemoResult, kw_only=True):
     extension: BridgeResult
     blocked: GateResult
     released: ReleaseResult
