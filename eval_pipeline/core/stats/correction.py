@@ -1,6 +1,11 @@
 """What people would have said: a grader's mean over all cases, corrected by people's labels on a random sample.
 
-This is prediction-powered inference with a tuned weight on the grader. docs/guides/calibration.md has the formula.
+This is prediction-powered inference with a tuned weight on the grader. With the grader's scores f and people's y:
+
+    estimate = mean of trust * f over all cases + mean of (y - trust * f) over the sample
+
+Both means are weighted, and each gets the default interval, by family. Their arms are added in quadrature, with the
+covariance of the two means over families.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Opening a store, and where each kind of result lives in it. docs/reference/store.md shows the layout."""
+"""Opening a store, and where each kind of result lives in it. docs/reference/store.md shows the layout.
+
+A record is a JSON file with a `format` number, whose last field is the SHA-256 of the bytes before it. A Parquet file
+is named after its checksum; once `erase` has rewritten it, `NAME.erased` has the new one.
+"""
 
 import os
 from collections.abc import Callable

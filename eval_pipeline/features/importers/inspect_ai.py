@@ -1,4 +1,8 @@
-"""Reads Inspect AI's logs: `.eval` archives and `.json`."""
+"""Reads Inspect AI's logs: `.eval` archives and `.json`.
+
+A hash of a sample's metadata is part of its reference under a custom scorer, or where there is no target. For
+`model_graded_qa` and `_fact` it covers the keys that the template names. What a solver wrote there is left out.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,8 @@
-"""Reads lm-evaluation-harness logs: a `samples_*.jsonl` per task, and one `results_*.json` beside them."""
+"""Reads lm-evaluation-harness logs: a `samples_*.jsonl` per task, and one `results_*.json` beside them.
+
+A case's input is the fields that the prompt shows. Its reference is the target and the fields that `process_results`
+names, or every field if that passes the document on.
+"""
 
 import glob
 import re

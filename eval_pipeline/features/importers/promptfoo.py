@@ -1,4 +1,8 @@
-"""Reads promptfoo's results, as `eval -o` writes them in JSON or JSONL. Each prompt and provider is a system."""
+"""Reads promptfoo's results, as `eval -o` writes them in JSON or JSONL. Each prompt and provider is a system.
+
+A test's variables are its input. Its reference is its assertions, `threshold` and `transform`, with a hash of its
+metadata if an assertion's code mentions that or is in a file.
+"""
 
 import math
 import re
