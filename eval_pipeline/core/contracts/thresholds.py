@@ -23,7 +23,7 @@ class Limits:
 
     def in_unit(self, unit: float) -> "Limits":
         """`unit` is what the metric's estimator takes them to be shares of."""
-        return replace(self, margin=self.margin * unit, budget=self.budget * unit)
+        return self if unit == 1 else replace(self, margin=self.margin * unit, budget=self.budget * unit)
 
     @property
     def allowed(self) -> float:

@@ -1,13 +1,14 @@
 """The system's other runs that are not pooled with the candidate, each with a verdict of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
-from eval_pipeline.core.contracts.contract import DRAFT
+from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.project.decisions import Baseline, Exposure
-from eval_pipeline.core.results.releases import Attempt, GateRow
+from eval_pipeline.core.results.releases import Attempt, GateRow, Tier, Verdict
 from eval_pipeline.core.runs.carried_run import baseline_run
 from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
-from eval_pipeline.core.store.records import RunHead
+from eval_pipeline.core.store.records import Run, RunHead
 from eval_pipeline.features.releases.gate_verdict import GatedDraws, gate_draws
 from eval_pipeline.features.releases.pooling import Pool, own_further_draws
 
@@ -37,27 +38,60 @@ def other_attempts(
         since = other.order > first.order or other.created_at > first.created_at
         return other.system == run.system and other.kind == "run" and other.version != DRAFT and since
 
-    def gated(bar: BaselineRun, other: LoadedRun) -> GatedDraws:
-        return gate_draws(history, bar, other, own_further_draws(history, other), exposures)[0]
+    judged: dict[Hashable, _Judged] = {}
+
+    def judge(bar: BaselineRun, head: RunHead, contract: Contract) -> _Judged:
+        other = history.load(head, contract)
+        further = own_further_draws(history, other)
+        can_count = head.draw in pool.same_system and is_comparable(head)
+        if (key := (head.id if further else _evidence_key(other.run), can_count)) not in judged:
+            result = gate_draws(history, bar, other, further, exposures)[0]
+            judged[key] = _Judged.of(result, can_count=can_count)
+        return judged[key]
 
     skipped = {run.draw, blessed.draw, *pool.settled}
     others = [other for other in history.runs if other.draw not in skipped and is_attempt(other)]
     others.sort(key=lambda other: (other.fingerprint == run.fingerprint, other.whole))
     for other in sorted({other.draw: other for other in others}.values(), key=lambda other: other.order):
-        is_same, result = other.draw in pool.same_system, None
         if is_comparable(other):
-            result = gated(bars[blessed.fingerprint], history.load(other, candidate.contract))
+            result = judge(bars[blessed.fingerprint], other, candidate.contract)
         elif bar := bars.get(other.fingerprint):
-            result = gated(bar, history.load(other, bar.contract))
+            result = judge(bar, other, bar.contract)
+        else:
+            result = _Judged("full" if other.whole else "partial", "not_comparable", [], [])
         attempt = Attempt(
             run=other.id,
             at=other.created_at,
-            tier=result.coverage.tier if result else "full" if other.whole else "partial",
-            verdict=result.verdict if result else "not_comparable",
-            slices=list(dict.fromkeys(row.slice for row in result.rows if row.blocks)) if result else [],
-            same_system=is_same,
+            tier=result.tier,
+            verdict=result.verdict,
+            slices=list(result.slices),
+            same_system=other.draw in pool.same_system,
         )
-        yield attempt, _shortfalls(result) if result and is_same and is_comparable(other) else []
+        yield attempt, result.shortfalls
+
+
+class _Judged(NamedTuple):
+    """What is kept of an attempt's gate."""
+
+    tier: Tier
+    verdict: Verdict
+    slices: list[str]  # those that block
+    shortfalls: list[GateRow]
+
+    @classmethod
+    def of(cls, result: GatedDraws, *, can_count: bool) -> "_Judged":
+        slices = list(dict.fromkeys(row.slice for row in result.rows if row.blocks))
+        return cls(result.coverage.tier, result.verdict, slices, _shortfalls(result) if can_count else [])
+
+
+def _evidence_key(run: Run) -> Hashable:
+    """All that a run's verdict rests on, so that the nights of a steady system are judged once.
+
+    A file of grades is named after its content. Costs, and what release 0.2.0 read, are worked out from the outputs.
+    """
+    if run.prices or run.read_the_old_way:
+        return run.id
+    return run.fingerprint, run.identity, run.grades, run.whole, run.quick, repr((run.judge_models, run.reread))
 
 
 def _shortfalls(result: GatedDraws) -> list[GateRow]:

@@ -102,7 +102,7 @@ class MetricEvidence:
             comparison = dataclasses.replace(comparison, candidate=candidate.mean, baseline=before)
         self.comparison, self._groups = comparison, comparison.contracts.new_full
         spec = comparison.contracts.new.spec
-        self.metric, self.claim = spec.all_metrics[comparison.metric], spec.gate.claim
+        self.metric, self.claim = comparison.contracts.new.metrics[comparison.metric], spec.gate.claim
         self.sign, self._estimator = self.metric.sign, self.metric.estimator
         self._suite = None
         if baseline and self.claim == "suite":
@@ -158,6 +158,11 @@ class MetricEvidence:
         """Per slice, how far the candidate's unscored cases can move its figure."""
         least, most = self._estimator.limits(self._groups, self.candidate.mean)
         return np.round(most - least, 14)
+
+    def better_population_limit(self, index: int, level: float) -> float:
+        row = self.at_level(level).rows[index]
+        assert row.lower is not None and row.upper is not None
+        return self.signed(row.lower, row.upper)[1]
 
     def population_change(self, index: int, level: float) -> Change:
         row = self.at_level(level).rows[index]

@@ -245,10 +245,10 @@ class _Metric:
 
     def _drop(self, index: int, change: Change, rule: Limits, whole: bool) -> list[_Finding]:
         evidence, allowed = self._evidence, rule.allowed
-        on_any_cases = evidence.population_change(index, self._level).better
+        on_any_cases = evidence.better_population_limit(index, self._level)
         # Nearly any edit moves a measurement a little, so there a proven change must also reach the margin.
         matters = not self._metric.unit or change.at_best <= _SLACK - allowed
-        if matters and on_any_cases < 0 and evidence.population_change(index, self._level_of_any).better < -rule.budget:
+        if matters and on_any_cases < 0 and evidence.better_population_limit(index, self._level_of_any) < -rule.budget:
             return [_Finding("fail", f"a proven {self._word}" + " beyond its budget" * bool(rule.budget), "drop")]
         if self._coverage.tier == "partial":
             return []

@@ -249,6 +249,18 @@ def test_every_run_of_the_system_counts_once(repo):
     says(repo.cli("gate", runs[3]).out, "Gate: FAIL", "4 draws")
 
 
+def test_attempts_with_the_same_scores_have_the_same_verdict_and_others_their_own(repo):
+    blessed(repo)
+    get_wrong, runs = varying(repo), []
+    for wrong in (40, 0, 40, 0):
+        get_wrong(range(wrong))
+        runs.append(repo.run(system="app")["run"])
+    activate(repo, revise(repo, relabelled(200, 199), "correction"), "--yes")
+    attempts = gated(repo, system="app")["attempts"]
+    expected = [("fail", ["all"]), ("pass", [])] * 2
+    assert {one["run"]: (one["verdict"], one["slices"]) for one in attempts} == dict(zip(runs, expected, strict=True))
+
+
 @pytest.mark.parametrize(("wrong", "verdict"), [((), "inconclusive"), ((199,), "fail"), (range(100), "fail")])
 def test_a_quick_tier_that_its_limit_leaves_undecided_does_not_pass(repo, wrong, verdict):
     slices = FIRST | {"last": {"where": "id = 'c0199'", "must_pass": True}}
