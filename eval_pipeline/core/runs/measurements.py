@@ -23,7 +23,7 @@ from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Price
 from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
 from eval_pipeline.core.contracts.metrics import Metric
-from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Floats, Grades, pick
+from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Floats, Grades, pick, slot_scores
 from eval_pipeline.core.runs.costs import Costs, call_costs, own_price, spec_of, usage_by_slot
 from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
 from eval_pipeline.core.systems.outputs import Outputs
@@ -126,7 +126,7 @@ def at_prices(loaded: LoadedRun, prices: Prices) -> LoadedRun:
         ]
         priced.run = replace(loaded.run, rows=priced.rows, prices=measurements.prices)
         priced.grades = loaded.grades | costs
-        priced.slot_scores = {metric: grades.score for metric, grades in priced.grades.items()}
+        priced.slot_scores = slot_scores(priced.grades)
         return priced
     return loaded
 

@@ -8,6 +8,7 @@ from eval_pipeline.core.project.decisions import Baseline, Exposure
 from eval_pipeline.core.results.releases import Attempt, GateRow, Tier, Verdict
 from eval_pipeline.core.runs.carried_run import baseline_run
 from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.store.records import Run, RunHead
 from eval_pipeline.features.releases.gate_verdict import GatedDraws, gate_draws
 from eval_pipeline.features.releases.pooling import Pool, own_further_draws
@@ -41,7 +42,7 @@ def other_attempts(
     judged: dict[Hashable, _Judged] = {}
 
     def judge(bar: BaselineRun, head: RunHead, contract: Contract) -> _Judged:
-        other = history.load(head, contract)
+        other = at_prices(history.load(head, contract), bar.run.prices)
         further = own_further_draws(history, other)
         can_count = head.draw in pool.same_system and is_comparable(head)
         if (key := (head.id if further else _evidence_key(other.run), can_count)) not in judged:

@@ -269,3 +269,28 @@ def test_the_gate_counts_the_system_errors_of_every_draw(repo):
     bless(repo, "qa/old", "--draws", 2, "--yes")
     gate = gated(repo)
     assert (gate["draws"], gate["system_errors"]) == (2, 8)
+
+
+def test_a_new_price_leaves_the_metrics_over_the_whole_set_alone(repo):
+    repo.draft(cases(100), metrics={"spend": SPEND, "f1": {"kind": "f1", "of": "correct", "average": "macro"}})
+    repo.freeze()
+    python_systems(repo, 1, old={}, new={"tokens": 101})
+    repo.run(system="old")
+    bless(repo)
+    python_systems(repo, 5, old={}, new={"tokens": 101})
+    gate = gated(repo)
+    assert (row(gate, metric="f1")["candidate"], row(gate, metric="spend")["delta"]) == pytest.approx((1, 1e-6))
+    assert row(repo.json("compare", "qa/old", "qa/new"), metric="f1")["delta"] == 0
+
+
+def test_a_new_price_does_not_fail_an_earlier_attempt(repo):
+    repo.draft(cases(40), metrics={"dear": SLOW | {"of": "cost"}}, gate={"claim": "suite"})
+    repo.freeze()
+    python_systems(repo, 1, old={})
+    repo.run(system="old")
+    bless(repo, "qa/old", "--draws", 4, "--yes")
+    python_systems(repo, 5, new={"tokens": 101})
+    first = gated(repo)
+    assert first["verdict"] == "pass" and first["draws"] > 1
+    python_systems(repo, 5, new={"tokens": 130})
+    assert [attempt["verdict"] for attempt in gated(repo)["attempts"]] == ["pass"]
