@@ -53,6 +53,7 @@ class Log:
     repeats: int = 1
     absent: int = 0  # cases that the run was meant to have and never reached
     limited: bool = False  # the run was told to take only some of the task's cases
+    maps_measurements: bool = False  # the user names them, so the same file may be imported with others
     results: Path | None = None  # the file with the totals of the whole run, if this is one task of it
     slices: list[str] = field(default_factory=list)  # the metadata to slice by
     weighting: Weighting | None = None  # None unless this is a group of tasks whose totals show it

@@ -97,7 +97,8 @@ class LogRun:
         scores = cells.encode([[sample.scores.get(name) for name in sorted(log.graders)] for sample in self.samples])
         rows = hash_rows(cells.quote(self.ids), self.outputs, scores), hash_rows(cases.input_hash, cases.reference)
         graders = {name: stated(grader, without=("range",)) for name, grader in log.graders.items()}
-        return f"log-{hash_value([log.system, log.settings, log.time, graders, rows])[:16]}"
+        measured = [[sample.measured for sample in self.samples]] if log.maps_measurements else []
+        return f"log-{hash_value([log.system, log.settings, log.time, graders, rows, *measured])[:16]}"
 
     def isolate_hidden_judges(self) -> None:
         """Mark each judge whose model or prompt the log omits as this log's alone, so that it gets its own version."""

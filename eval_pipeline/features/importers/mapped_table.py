@@ -18,10 +18,10 @@ from eval_pipeline.core.graders.kinds.imported import MODEL, PROMPT, SETTINGS, I
 from eval_pipeline.core.tables.column_paths import parsed, steps_of
 from eval_pipeline.core.tables.reader import Table, read_table
 from eval_pipeline.features.importers.log import JUDGE_NAME, Log, Sample, parse_score, parse_time
+from eval_pipeline.features.importers.mapped_measurements import EMPTY_WORDS, MeasurementPaths, MeasurementReader
 from eval_pipeline.features.importers.settings import clean_settings
 
 _NO_ERROR = ("false", "no", "0", "0.0", "-", "[]", "{}")
-_EMPTY_WORDS = ("", "nan", "null", "none", "n/a")
 _COUNTS_REPEATS = re.compile(r"repe[at]|trial|epoch|attempt", re.IGNORECASE)
 
 
@@ -83,7 +83,7 @@ class _ScoreReader:
         rule = self._rule
         if self._codes and (code := _code(value)) in self._codes:
             return self._codes[code]
-        if str(value).strip().lower() in _EMPTY_WORDS:
+        if str(value).strip().lower() in EMPTY_WORDS:
             return None
         score = parse_score(value)
         if not (rule.recode or rule.rescale):
@@ -115,6 +115,7 @@ class ColumnMapping(Settings, frozen=True, kw_only=True):
     time: str | None = None
     error: str | None = None
     metadata: dict[str, str] = {}
+    measurements: MeasurementPaths | None = None
 
 
 def read_mapping(path: Path) -> ColumnMapping:
@@ -143,7 +144,9 @@ class _Export:
 
     def _read(self, path: str | None, setting: str) -> list[Any]:
         table, column = self.table, path and self.table.find(path)
-        if not column and (not path or setting.startswith(("error", "judge"))):  # exports leave out what is empty
+        if not column and (
+            not path or setting.startswith(("error", "judge", "optional"))
+        ):  # exports leave out what is empty
             return [None] * len(table)
         if not column:
             root = table.root_of(str(path))
@@ -175,6 +178,17 @@ class _Export:
         values = self.values(path, setting)
         spans = self.spans[row] if self.spans else [row]
         return {span: values[span] for span in spans if values[span] not in (None, "")}
+
+    def of_system(self, row: int) -> list[int]:
+        """The rows that measure the system. In a trace they are the task's span and those below it, and no scorer's."""
+        if not self.spans:
+            return [row]
+        kinds = self.values("span_attributes.type", "optional")
+        ids, parents = self.values("span_id", "optional"), self.values("span_parents", "optional")
+        rows = [one for one in self.spans[row] if kinds[one] == "task" and ids[row] in (parsed(parents[one]) or ())][:1]
+        for parent in rows:  # it grows
+            rows += [one for one in self.spans[row] if one not in rows and ids[parent] in (parsed(parents[one]) or ())]
+        return rows or [row]
 
     def score(self, row: int, reader: _ScoreReader) -> float | None:
         """The mean where a result has several, as the platforms show it."""
@@ -210,6 +224,7 @@ def read_mapped(path: Path, mapping: ColumnMapping) -> list[Log]:
             time=min(filter(None, (parse_time(times[row]) for row in by_row)), default=None),
             samples=list(by_row.values()),
             repeats=1 + max(sample.repeat for sample in samples),
+            maps_measurements=mapping.measurements is not None,
             graders={name: _grader(export, mapping.tool, name, rule, by_row) for name, rule in rules.items()},
         )
         for system, by_row in by_system.items()
@@ -225,6 +240,7 @@ def _samples(export: _Export, mapping: ColumnMapping, rules: dict[str, Score], s
     errors = export.texts(mapping.error or ("error" if export.spans else None), "error")
     rank = {label: place for place, label in enumerate(sorted(set(labels), key=lambda label: label.rjust(20, "0")))}
     readers = [_ScoreReader(name, rule) for name, rule in rules.items()]
+    figures = mapping.measurements and MeasurementReader(mapping.measurements, export.values, table.where)
     samples, seen, firsts = [], Counter[tuple[str, str, str]](), dict[tuple[str, str], tuple[int, str]]()
     for row, system, case, label, message in zip(export.rows, systems, ids, labels, errors, strict=True):
         given = {path: values[row] for path, values in inputs.items()}
@@ -237,7 +253,7 @@ def _samples(export: _Export, mapping: ColumnMapping, rules: dict[str, Score], s
                 "the id of a case, or none."
             )
         seen[system, label, content] += 1
-        error = None if message.lower() in (*_EMPTY_WORDS, *_NO_ERROR) else message
+        error = None if message.lower() in (*EMPTY_WORDS, *_NO_ERROR) else message
         scores = {reader.name: export.score(row, reader) for reader in readers}
         samples.append(
             Sample(
@@ -251,6 +267,7 @@ def _samples(export: _Export, mapping: ColumnMapping, rules: dict[str, Score], s
                 # Platforms run their scorers on a failed call too, and those give the missing output a 0.
                 scores=dict.fromkeys(rules) if error else scores,
                 error=error,
+                measured=figures.read(export.of_system(row)) if figures else {},
             )
         )
     if mapping.id and not mapping.repeat:
@@ -307,7 +324,7 @@ def _spans_by_result(table: Table) -> dict[int, list[int]] | None:
     if not (traces and span_ids):
         return None
     if parents := _texts(table, "span_parents"):
-        is_root = [text in (*_EMPTY_WORDS, "[]") for text in parents]
+        is_root = [text in (*EMPTY_WORDS, "[]") for text in parents]
     elif flags := _texts(table, "is_root"):
         is_root = [text in ("true", "1") for text in flags]
     else:

@@ -66,6 +66,34 @@ def test_the_zero_that_braintrust_gives_a_failure_is_no_fail(repo):
     assert summary(repo, save(repo.root / "run.json", rows), "braintrust") == ("1.0.0", 3, 1, None, 2)
 
 
+def test_a_mapping_measures_the_task_and_not_its_scorers(repo):
+    score, task, root = spans(0, 1, metrics={"start": 1772359200, "end": 1772359209})
+    task |= {"span_attributes": {"type": "task"}, "metrics": {"start": 1772359200.5, "end": 1772359202}}
+    calls = [
+        task | {"span_id": f"llm{n}", "span_parents": [parent], "span_attributes": None, "metrics": {"tokens": 10**n}}
+        for n, parent in enumerate(["task0", "llm0", "score0"])
+    ]
+    columns = {"input": "input", "output": "output", "scores": {"correct": "scores.correct"}}
+    figures = {"start": "metrics.start", "end": "metrics.end", "input_tokens": "metrics.tokens"}
+    path = sheet(repo.root / "run.csv", [score, *calls, task, root], as_json)
+    for given in (columns, columns | {"measurements": figures}):  # the second import adds to the first
+        repo.json("import", path, "--mapping", save(repo.root / "mapping.yaml", given))
+    assert repo.sql("SELECT seconds, input_tokens FROM outputs WHERE seconds > 0") == [(1.5, 11)]
+
+
+def test_mapped_measurements_are_converted_and_checked(repo):
+    rows = [{"q": "a", "out": "x", "ok": 1, "ms": "250", "paid": 0.5}, {"q": "b", "out": "x", "ok": 1, "ms": ""}]
+
+    def arguments(**figures):
+        columns = {"input": "q", "output": "out", "scores": {"ok": "ok"}, "measurements": figures}
+        return "import", save(repo.root / "run.jsonl", rows), "--mapping", save(repo.root / "mapping.yaml", columns)
+
+    assert "'0.5' is not a whole number" in repo.refused(*arguments(turns="paid"))
+    assert "both `start` and `end`" in repo.refused(*arguments(start="ms"))
+    repo.json(*arguments(milliseconds="ms", cost="paid"))
+    assert repo.sql("SELECT seconds, cost FROM outputs ORDER BY 1") == [(0.25, 0.5), (None, None)]
+
+
 def traces(scores):
     about = {"timestamp": "2026-03-01T10:00:00.000Z", "metadata": {"experiment_run_name": "small"}}
     return [
