@@ -248,9 +248,20 @@ OutputsOf = Callable[[Comparison, Indices], tuple[Explained, Explained]]
 def listed_flips(
     comparisons: list[Comparison], limit: int, outputs: OutputsOf, mean_changes: Mapping[str, Floats] = {}
 ) -> tuple[list[Flip], int]:
-    """At most `limit` flips, regressions first, and how many there are in all. A holdout's are only counted."""
+    """At most `limit` flips, regressions first, and how many there are in all. A holdout's are only counted.
+
+    Where a metric only follows a grader beneath it, the flip is that grader's.
+    """
     flips: list[Flip] = []
-    moved = [(comparison, *comparison.flips(mean_changes.get(comparison.metric))) for comparison in comparisons]
+    by_metric = {one.metric: one.flips(mean_changes.get(one.metric)) for one in comparisons}
+    moved = []
+    for comparison in comparisons:
+        places, before, improved = by_metric[comparison.metric]
+        is_own = np.ones(len(places), np.bool_)
+        beneath = comparison.contracts.new.metrics[comparison.metric].graders.keys() - {comparison.metric}
+        for theirs, _, better in (by_metric[grader] for grader in beneath & by_metric.keys()):
+            is_own &= ~np.where(improved, np.isin(places, theirs[better]), np.isin(places, theirs[~better]))
+        moved.append((comparison, places[is_own], before[is_own], improved[is_own]))
     count = sum(len(places) for _, places, _, _ in moved)
     # A continuous metric moves on nearly every case, and would crowd out the flips from pass to fail.
     continuous = {c.metric: not np.isin(before, c.contracts.new.ranges[c.metric]).all() for c, _, before, _ in moved}

@@ -33,6 +33,7 @@ class _Outputs(NamedTuple):
     predicted: Indices
     right: Floats
     at_worst: Floats  # 1 for an unknown output of which the worst is assumed
+    lost: Floats  # the weight of an output whose reference is unknown too, which `weight` leaves out
 
     def per_class(self, classes: Indices, amounts: Floats) -> Floats:
         return summed_by(classes, amounts, len(self.slices) + 1)[:-1]
@@ -67,6 +68,8 @@ class ClassEstimator(SumsEstimator):
         case, in_slice = groups.cases[entry], groups.slices[entry]
         reference, predicted = samples[case, output].T
         weight = groups.weights[entry] / present.sum(axis=1)[case]
+        is_lost = np.isinf(reference)
+        lost, weight = weight * is_lost, weight * ~is_lost
         at_worst, predicted = predicted == -np.inf, np.where(predicted == np.inf, reference, predicted)
         slices, own, other = np.arange(groups.count), in_slice, in_slice
         if self.label is not None:
@@ -80,7 +83,7 @@ class ClassEstimator(SumsEstimator):
             slices, other = classes // max(len(codes), 1), np.searchsorted(classes, named)
             is_class = np.ones(len(entry), np.bool_), np.append(classes, -1)[other] == named
         own, other = np.where(is_class, [own, other], len(slices))
-        return _Outputs(slices, entry, weight, own, other, (reference == predicted) * 1.0, at_worst * 1.0)
+        return _Outputs(slices, entry, weight, own, other, (reference == predicted) * 1.0, at_worst * 1.0, lost)
 
     def figures(self, groups: Groups, samples: Floats) -> Floats:
         outputs = self._outputs(groups, samples)
@@ -94,12 +97,23 @@ class ClassEstimator(SumsEstimator):
             in_slice = summed_by(groups.slices[outputs.entry], unknown, groups.count) * (1 - self.recall_share)
             own = outputs.per_class(outputs.reference, unknown) * (1 - self.recall_share) * (self.average != "micro")
             if_all_did = importance * (score - ratio(counts.right, size + without(in_slice[slices], own)))
-            steepest = np.zeros(groups.count)
-            np.maximum.at(steepest, slices, importance * ratio(score, size))
+            steepest = _most_by(slices, importance * ratio(score, size), groups.count)
             figures -= np.minimum(summed_by(slices, if_all_did, groups.count), steepest * in_slice)
-        # Where even a reference is unknown, so are the slice's classes.
-        ends = [groups.tally((samples[:, :, 0] == end).any(axis=1)) > 0 for end in (-np.inf, np.inf)]
-        return np.select(ends, [0.0, 1.0], np.clip(ratio(figures, total), 0, 1))
+        if outputs.lost.any():
+            # A case without a reference may be of any class, or of a new one, and its outputs may name any.
+            weight = summed_by(groups.slices[outputs.entry], outputs.lost, groups.count)
+            cases = groups.tally(np.asarray(np.isinf(samples[:, :, 0]).any(axis=1))).astype(np.float64)
+            added = {"macro": cases, "weighted": weight}.get(self.average or "", np.zeros(groups.count))
+            if (samples[:, :, 0] == -np.inf).any():
+                if_all_did = importance * (score - ratio(counts.right, size + weight[slices]))
+                steepest = _most_by(slices, importance * ratio(score, size), groups.count)
+                figures -= np.minimum(summed_by(slices, if_all_did, groups.count), steepest * weight)
+            else:
+                gains = importance * (ratio(counts.right + weight[slices], size + weight[slices]) - score)
+                most = np.minimum(summed_by(slices, gains, groups.count), cases * _most_by(slices, gains, groups.count))
+                figures += most + added
+            total += added
+        return np.clip(ratio(figures, total), 0, 1)
 
     def sensitivity(self, groups: Groups, samples: Floats) -> Sensitivity:
         outputs = self._outputs(groups, samples)
@@ -120,12 +134,17 @@ class ClassEstimator(SumsEstimator):
         seen = ratio(summed_by(of_class, self._size(part) ** 2, len(slices)), size**2)
         of_its_own = np.maximum(seen, ratio((concentration * groups.weight)[slices], size, 1e6)) * _Z2
         moves = ratio(importance, below[slices]) * of_its_own / (1 + of_its_own)
-        share = np.zeros(groups.count)
-        np.maximum.at(share, slices, moves)
+        share = _most_by(slices, moves, groups.count)
         rooms = np.where(size > 0, score, 1), 1 - score
         down, up = (np.sqrt(summed_by(slices, (moves * room) ** 2, groups.count)) for room in rooms)
         leverage = np.maximum(share / (1 - share) / _Z2 / concentration, 1)
         return Sensitivity(effects, leverage, (ratio(down, share, 1), ratio(up, share, 1)))
+
+
+def _most_by(owners: Indices, amounts: Floats, size: int) -> Floats:
+    most = np.zeros(size)
+    np.maximum.at(most, owners, amounts)
+    return most
 
 
 def _by_cluster(groups: Groups, outputs: _Outputs) -> tuple[Indices, Indices, _Counts]:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from ruamel.yaml import YAML
 
 from eval_pipeline.core.common import cells, git, record_format
-from eval_pipeline.core.common.errors import EvalError, PlainError, counted
+from eval_pipeline.core.common.errors import EvalError, PlainError, counted, some
 from eval_pipeline.core.common.files import STAGING, read_normalized, read_text, shown
 from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.common.hashing import hash_each, hash_value
@@ -25,6 +25,7 @@ from eval_pipeline.core.contracts.cases import Cases, column_texts
 from eval_pipeline.core.contracts.draft import read_draft
 from eval_pipeline.core.contracts.leakage_settings import Leakage
 from eval_pipeline.core.contracts.load_cases import case_ids, inputs_of_rows, read_case_rows
+from eval_pipeline.core.contracts.metric_kinds.classes import ClassSpec
 from eval_pipeline.core.contracts.spec import read_spec, require_name
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.draft_files import aligned_systems, data_patterns
@@ -210,11 +211,12 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
         columns[draft.roles["family"]] = cells.quote(draft.cases.family.take(places))  # a parent may have been dropped
     lines, holdout_exists = cells.objects(columns, len(rows)), (folder / "suite.yaml").exists()
     contents = {suite.folder / RECORD: record_format.dump(plan)}
+    left_out = [name for name, metric in draft.spec.metrics.items() if isinstance(metric, ClassSpec)]
     if holdout_exists:
         contents |= _extended_holdout(Suite(suite.project, plan.holdout), draft, places, lines)
     else:
         contents[folder / CASE_FILE] = bytes(cells.content(cells.join(lines, "\n")))
-        settings = _holdout_settings(suite.folder, CASE_FILE)
+        settings = _holdout_settings(suite.folder, CASE_FILE, left_out)
         contents |= {folder / name: settings[name] for name in sorted(settings, key="suite.yaml".__eq__)}
     data_patterns(suite)  # settings that cannot be read are refused now, and not once the cases have moved
     for number in np.unique(table.file_of_row[rows]):
@@ -235,6 +237,11 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
             f"Nothing was split, because one side would not be a valid suite. {error} If a slice or group fell wholly "
             "to one side, try --stratify COLUMN."
         ) from None
+    if left_out and not holdout_exists:
+        notes.append(
+            f"{plan.holdout} leaves out {some(left_out)}: a baseline would keep each case's class in git. Its "
+            "graders still gate it."
+        )
     if copies.names:  # the holdout has its own copies now
         moved = copies.names.keys() - open_keys(suite.project)
         originals = {Path(file.path) for file in draft.files.found if file.key in moved}
@@ -303,11 +310,18 @@ def _stratum_rows(strata: pa.Array, moving: Mask) -> list[Stratum]:
     return [*rows, Stratum(value="(others)", development=0, holdout=others)] if others else rows
 
 
-def _holdout_settings(folder: Path, case_file: str) -> dict[str, bytes]:
-    """suite.yaml and systems.yaml for a holdout in a folder beside this one."""
-    suite = _load(folder / "suite.yaml")
+def _holdout_settings(folder: Path, case_file: str, left_out: list[str]) -> dict[str, bytes]:
+    """suite.yaml and systems.yaml for a holdout in a folder beside this one, without the metrics in `left_out`."""
+    suite, spec = _load(folder / "suite.yaml"), read_spec(folder / "suite.yaml")
     for key in ("nightly", "leakage", "calibration", "keep_cases"):
         suite.pop(key, None)
+    for metrics in filter(None, (suite.get("metrics"), (suite.get("gate") or {}).get("metrics"))):
+        for name in left_out:
+            metrics.pop(name, None)
+    for rule in (suite.get("slices") or {}).values():
+        if isinstance(rule.get("must_pass"), list):  # the grader beneath fails wherever such a metric does
+            names = (spec.metrics[name].part_names[0] if name in left_out else name for name in rule["must_pass"])
+            rule["must_pass"] = list(dict.fromkeys(names))
     _rebase_paths(suite, folder)
     suite["role"], suite["cases"]["file"] = "holdout", case_file
     suite["cases"].pop("encoding", None)

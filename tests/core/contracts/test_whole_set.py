@@ -226,6 +226,30 @@ def test_unscored_outputs_give_bounds_that_hold_the_true_figure(kind):
         assert np.mean(bounded.at_most - true.mean) < 0.25 * metric.range[1]
 
 
+@pytest.mark.parametrize("kind", [Precision, Recall, F1])
+def test_erased_cases_give_close_bounds_that_hold_the_true_figure(kind):
+    rng, numbers = random.Random(3), np.random.default_rng(3)
+    declared = {average: kind(of="g", average=average) for average in AVERAGES} | {"m": kind(of="g", label="c")}
+    references = rng.choices("abcd", [5, 3, 2, 1], k=400)
+    wanted = cells.encode([reference for reference in references for _ in range(2)])
+    given = cells.encode([rng.choice([right] * 5 + [*"abcde"]) for right in references for _ in range(2)])
+    members = [np.sort(numbers.choice(400, numbers.integers(1, 12), replace=False)) for _ in range(600)]
+    groups = Groups([*members, np.arange(5, 400)], numbers.choice([1.0, 3.0], 400), np.arange(400))
+    for erased, widest in ((numbers.random(400) < 0.2, 1), (np.arange(400) == 7, 0.3)):
+        for name, metric in list(resolve_metrics({"g": Exact()}, declared, 2).items())[1:]:
+            whole = metric.samples(wanted, given)
+            partial = np.where(numbers.random((800, 1)) < 0.02 * (widest == 1), metric.unknown_samples(wanted), whole)
+            partial[erased.repeat(2)] = np.nan
+            true, bounded = (
+                metric.estimator.estimate(groups, metric.bounds({name: metric.slot_scores(s), samples_key(name): s}, 2))
+                for s in (whole, partial)
+            )
+            ends = bounded.lower, bounded.at_least, true.mean, bounded.at_most, bounded.upper
+            assert (np.diff(ends, axis=0) >= -1e-9).all()
+            # In a macro average the case may be a class of its own.
+            assert bounded.at_most[-1] - bounded.at_least[-1] <= (widest if name == "macro" else widest**3)
+
+
 FRAUD = {kind: {"kind": kind, "of": "correct", "label": "fraud"} for kind in KINDS}
 
 
@@ -338,6 +362,22 @@ def test_a_holdout_cannot_put_its_classes_in_git(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("EVAL_PIPELINE_SEALED", str(tmp_path / "sealed"))
     repo.draft(transactions(), metrics=FRAUD, role="holdout")
     assert "would give a holdout's references away" in repo.cli("freeze", "qa", "--reason", "a test", "--by", "a").err
+
+
+def test_split_leaves_the_classes_out_of_the_holdout(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("EVAL_PIPELINE_SEALED", str(tmp_path / "sealed"))
+    gate, slices = {"metrics": {"f1": {"minimum": 0.5}}}, {"s": {"where": "true", "must_pass": ["recall"]}}
+    repo.draft(transactions(), metrics=FRAUD, gate=gate, slices=slices)
+    assert any("leaves out precision, recall" in note for note in repo.json("split", "qa")["notes"])
+    for suite in ("qa", "qa-holdout"):
+        repo.json("freeze", suite, "--reason", "a test", "--by", "a")
+    assert "f1" in (repo.folder / "suite.yaml").read_text()
+
+
+def test_a_case_flips_once_however_many_metrics_follow_its_grader(repo):
+    blessed(repo, cases(100), metrics={"f1": {"kind": "f1", "of": "correct", "average": "macro"}}, new=[1, 2])
+    gate = gated(repo)
+    assert [flip["metric"] for flip in gate["flips"]] == ["correct"] * gate["flip_count"] == ["correct"] * 2
 
 
 def test_another_revision_is_another_ruler(repo, monkeypatch):
