@@ -6,6 +6,7 @@ a system with an unrelated one of the same shape, and with one that takes 20% mo
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -46,9 +47,11 @@ def _truth(kind: str, amounts: Floats) -> float:
     return float(np.quantile(amounts, q, method="inverted_cdf") if q else amounts.mean())
 
 
-def _held(kind: str, rng: Rng, families: int, design: int, old: Floats, news: list[Floats]) -> Iterator[float]:
-    """The coverage of the baseline's figure, and then of each candidate's ratio to it."""
-    metric, suites = METRICS[kind], DESIGNS[design].draw(rng, families, TRIALS)
+def _held(
+    kind: str, rng: Rng, families: int, design: int, old: Floats, news: list[Floats], timeout: float = 0
+) -> Iterator[float]:
+    """The coverage of the baseline's figure, and then of each candidate's ratio to it. Cost has no time-out."""
+    metric, suites = replace(METRICS[kind], timeout=timeout), DESIGNS[design].draw(rng, families, TRIALS)
     groups, before, truth = suites.groups(), _scores(metric, old[suites.picks]), _truth(kind, old)
     alone = metric.estimator.estimate(groups, before)
     yield float(np.mean((alone.lower <= truth) & (truth <= alone.upper)))
@@ -79,18 +82,30 @@ def coverage(rng: Rng) -> Findings:
     yield Target("each kind covers 93% or more, from 30 families up", f"{worst:.1%}: {where}", worst >= 0.93)
 
 
-def known_limit(rng: Rng) -> Table:
-    """Where a sample may hold none of the time-outs, and they make up much of the mean."""
-    rows, usual = [], _time_outs(0, 0)(rng)
-    for share, seconds in ((0.02, 10), (0.03, 30), (0.01, 120)):
-        slow = np.where(rng.random(POPULATION) < share, seconds, usual)
-        alone = [next(_held("mean", rng, n, 0, slow, [])) for n in FAMILIES]
-        paired = [list(_held("mean", rng, n, 0, usual, [slow]))[1] for n in FAMILIES]
-        rows.append(
-            [f"{share:.0%} at {seconds} times", *(f"{a:.0%} / {b:.0%}" for a, b in zip(alone, paired, strict=True))]
+def rare_amounts(rng: Rng) -> Findings:
+    """Where a sample may hold none of the huge amounts, and they make up much of the mean."""
+    usual, held = _time_outs(0, 0)(rng), dict[str, dict[str, list[float]]]()
+    for share, times in ((0.02, 10), (0.03, 30), (0.01, 120), (0.04, 6), (0.008, 15), (0.025, 12), (0.015, 40)):
+        slow = usual.copy()
+        slow[rng.permutation(POPULATION)[: round(share * POPULATION)]] = times
+        noisy_usual, noisy_slow = (amounts * rng.lognormal(0, 0.1, POPULATION) for amounts in (usual, slow))
+        held[f"{share * 100:g}% at {times} times"] = {
+            "Seconds alone": [next(_held("mean", rng, n, 0, slow, [], 120)) for n in FAMILIES],
+            "Cost alone": [next(_held("mean", rng, n, 0, slow, [])) for n in FAMILIES],
+            "Only the candidate": [list(_held("mean", rng, n, 0, usual, [noisy_slow]))[1] for n in FAMILIES],
+            "Only the baseline": [list(_held("mean", rng, n, 0, slow, [noisy_usual]))[1] for n in FAMILIES],
+        }
+    rows = [
+        [name, *(" / ".join(f"{share:.0%}" for share in shares) for shares in by_use.values())]
+        for name, by_use in held.items()
+    ]
+    header = ["Huge amounts", *next(iter(held.values()))]
+    yield Table("Coverage of a mean with 30 / 100 / 300 families, alone and where one side has them", header, rows)
+    for use in header[1:]:
+        worst, where = min((min(by_use[use]), name) for name, by_use in held.items())
+        yield Target(
+            f"a mean with rare, huge amounts covers 93%: {use.lower()}", f"{worst:.1%}: {where}", worst >= 0.93
         )
-    header = ["Time-outs", *(f"{n} families" for n in FAMILIES)]
-    return Table("Coverage of a mean alone / against a baseline that never times out", header, rows)
 
 
 def _passes(rng: Rng, kind: str, cases: int, spread: float, noise: float, slower: float) -> float:
@@ -156,6 +171,6 @@ def continuous_scores(rng: Rng) -> Findings:
 def run() -> Findings:
     rng = np.random.default_rng(3)
     yield from coverage(rng)
-    yield known_limit(rng)
+    yield from rare_amounts(rng)
     yield from gate(rng)
     yield from continuous_scores(rng)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
@@ -14,6 +15,7 @@ from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.environment import Environment
 from eval_pipeline.core.contracts.graders import one_per_score
 from eval_pipeline.core.contracts.leakage_settings import Leakage
+from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
 from eval_pipeline.core.contracts.metric_kinds.registry import AnyMetric
 from eval_pipeline.core.contracts.metrics import Metric, resolve_metrics
 from eval_pipeline.core.contracts.provenance import Provenance
@@ -233,7 +235,10 @@ class SuiteSpec(Settings, frozen=True, kw_only=True):
 
     @property
     def all_metrics(self) -> Mapping[str, Metric]:
-        return resolve_metrics(self.graders, self.metrics, self.runner.repeats)
+        return {
+            name: replace(metric, timeout=self.runner.timeout) if isinstance(metric, MeasuredMetric) else metric
+            for name, metric in resolve_metrics(self.graders, self.metrics, self.runner.repeats).items()
+        }
 
 
 def read_spec(path: Path) -> SuiteSpec:

@@ -59,7 +59,7 @@ def _ranking(rows: list[RankRow], scale: Scale, names: dict[str, str]) -> Docume
         for row in rows
     ]
     header = ["rank", "could be", "system", "score", "95% interval", "cost", "median", "p95"]
-    shown = 5 if scale.symbol else len(header)  # those figures leave failed calls out, and a measurement does not
+    shown = 5 if scale.symbol else len(header)  # a measurement's table would only repeat them
     return table(header[:shown], [line[:shown] for line in lines], "rrlrrrrr"[:shown])
 
 
@@ -89,6 +89,8 @@ def _legend(board: Leaderboard) -> list[str]:
     lines = ["'could be' is the range of ranks that the cases leave open. A table's ranges all hold together at 95%."]
     if any(row.estimate is None for row in board.leaderboard):
         lines.append("A score with unscored cases is a range, and is ranked by its worse end.")
+    if any(row.unpriced_calls and row.cost is not None for row in board.leaderboard):
+        lines.append("A cost is 'at least' where calls failed or have no price.")
     if board.judge_models:
         served = "; ".join(f"{metric}: {', '.join(models)}" for metric, models in board.judge_models.items())
         lines.append(f"Graded by {served}.")

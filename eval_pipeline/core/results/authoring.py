@@ -88,6 +88,7 @@ class GatePower(Row, kw_only=True):
     flip_rate: float
     rows: list[GatePowerRow]
     left_out: list[str] = []  # the measurements that gate, on which the chance depends on their noise
+    too_few_for: dict[str, int] = {}  # those that `population` needs more families for, and how many
 
 
 class InitResult(Result, kw_only=True):

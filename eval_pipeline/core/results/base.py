@@ -60,11 +60,11 @@ class Usage(Row, kw_only=True):
 
 
 class RunCost(Row, kw_only=True):
-    """What a run's outputs cost, without its judges. `cost` leaves out the answers that have no price."""
+    """What a run's outputs cost, without its judges. With `unpriced_calls`, `cost` is only the least that it can be."""
 
-    calls: int = 0  # the answers, priced or not
+    calls: int = 0
     cost: float | None = None
-    unpriced_calls: int = 0
+    unpriced_calls: int = 0  # those without a price, and failures that no metric's `on_error` prices
 
 
 class PriceUsed(Row, kw_only=True):

@@ -28,7 +28,7 @@ class RankRow(Row, kw_only=True):
     # These are of the whole run, whatever the slice.
     baseline: bool = False
     cost: float | None = None  # of the system's own calls, at the leaderboard's `prices`
-    unpriced_calls: int = 0  # the answers that `cost` leaves out
+    unpriced_calls: int = 0  # as in `RunCost`
     median_seconds: float | None = None
     p95_seconds: float | None = None
 

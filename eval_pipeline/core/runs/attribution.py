@@ -1,5 +1,7 @@
 """Grading a draw's old outputs under the mixes of old and new grader and references that the split needs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from eval_pipeline.core.comparison.bridge import AnchorScores
@@ -30,7 +32,8 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
             return known.with_cases(chosen, measured.unscored(None, chosen))
         slots = slots_of(diff.old_core[where], repeats)
         if isinstance(measured, MeasuredMetric):
-            amounts = Measurements.of(old, {}).grades(measured, like.contract.spec.runner.timeout).score
+            as_it_ran = replace(measured, timeout=like.contract.spec.runner.timeout)
+            amounts = Measurements.of(old, {}).grades(as_it_ran).score
             return known.with_cases(chosen, measured.bounds({name: amounts[slots]}, repeats))
         outputs = old.outputs.take(slots)
         places, served = np.repeat(places[where], repeats), like.run.judge_models

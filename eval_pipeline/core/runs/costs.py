@@ -12,9 +12,11 @@ from eval_pipeline.core.calls.meter import costs_at
 from eval_pipeline.core.calls.price_list import ListedPrice, billed_model, listed_price, price_by_name
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint, Price
+from eval_pipeline.core.contracts.metric_kinds.measured import Measured
 from eval_pipeline.core.results.base import PriceUsed, RunCost
-from eval_pipeline.core.results.case_scores import Floats, Mask, slots_of
+from eval_pipeline.core.results.case_scores import Floats, Mask, Measurement, slots_of
 from eval_pipeline.core.runs.history import LoadedRun
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.systems.catalog import read_entries
@@ -57,16 +59,16 @@ class Costs:
     def __init__(self, runs: Sequence[LoadedRun]) -> None:
         self._used, self.by_key = dict[Hashable, PriceUsed](), dict[str, Price]()
         self._newest = sorted(runs, key=lambda loaded: loaded.run.order, reverse=True)
-        self._answers = {loaded.run.id: _answers(loaded) for loaded in runs}
+        self._calls = {loaded.run.id: _calls(loaded) for loaded in runs}
         self.of_runs = [self._cost(loaded) for loaded in runs]
         self.prices = list(self._used.values())
 
     def _cost(self, loaded: LoadedRun) -> RunCost:
         """The run's own `usage` will not do: that has the prices of its day, and no reused output."""
-        if (answers := self._answers[loaded.run.id]) is None:
+        if (calls := self._calls[loaded.run.id]) is None:
             return RunCost()
         system, spec = loaded.run.system, spec_of(loaded.draw)
-        if pc.any(answers["own_cost"]).as_py():
+        if pc.any(calls["own_cost"]).as_py():
             self._used[system, "own"] = PriceUsed(model=system, source="its own `usage`")
 
         def price_for(key: str, model: str | None) -> Price | None:
@@ -75,12 +77,14 @@ class Costs:
                 rates = {rate: getattr(chosen[0], rate) for rate in Price.__struct_fields__}
                 self._used[key] = PriceUsed(model=name, source=chosen[1], **rates)
             if (price := self.by_key.get(key)) and price.cached_input is not None:
-                self._used[key].cache_unknown |= answers["cached_tokens"].null_count > 0
+                self._used[key].cache_unknown |= calls["cached_tokens"].null_count > 0
             return price
 
-        costs = call_costs(system, spec, answers, price_for)
-        unpriced = int(np.isnan(costs).sum())
-        total = None if unpriced == len(costs) else float(np.nansum(costs))
+        costs = call_costs(system, spec, calls, price_for)
+        failed, least = cells.mask(calls["error"].is_valid()), stated_on_error(loaded.contract, "cost")
+        costs = np.where(failed & bool(least), np.fmax(costs, least or 0), costs)
+        unpriced = int(np.sum(np.isnan(costs) | (failed & (least is None))))
+        total = None if np.isnan(costs).all() else float(np.nansum(costs))
         return RunCost(calls=len(costs), cost=total, unpriced_calls=unpriced)
 
     def _price(self, key: str, spec: SystemSpec, model: str | None) -> tuple[Price, str] | None:
@@ -100,6 +104,12 @@ class Costs:
             if price := getattr(spec_of(loaded.draw), "price", None):
                 return price, f"the `price` that run {loaded.run.id} had"
         return (listed, listed.source) if listed else None
+
+
+def stated_on_error(contract: Contract, of: Measurement) -> float | None:
+    """What the suite's metrics of this measurement count a failed call as, if any says."""
+    metrics = (one for one in contract.spec.metrics.values() if isinstance(one, Measured) and one.of == of)
+    return max(filter(None, (one.on_error for one in metrics)), default=None)
 
 
 def spec_of(draw: Draw) -> SystemSpec:
@@ -125,12 +135,12 @@ def usage_by_slot(loaded: LoadedRun) -> pa.Table:
     return usage_at(stored, stored_rows(stored, loaded.contract), slots)
 
 
-def _answers(loaded: LoadedRun) -> pa.Table | None:
-    """The stored rows of the run's answers, or None if they have no tokens and no cost."""
+def _calls(loaded: LoadedRun) -> pa.Table | None:
+    """The stored rows of the run's calls, or None if they have no tokens and no cost."""
     store, parts = loaded.suite.store, loaded.run.outputs
     with suppress(EvalError, OSError):  # a baseline in git brings no outputs, and a holdout's may be out of reach
         counts = store.texts.each(lambda part: store.texts.read_table(part, _COUNTED), parts)
         if any(column.null_count < len(column) for table in counts for column in table.columns):
             used = usage_by_slot(loaded)
-            return used.filter(pc.and_(used["timed_out"].is_valid(), used["error"].is_null()))
+            return used.filter(used["timed_out"].is_valid())
     return None

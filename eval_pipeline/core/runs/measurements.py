@@ -18,13 +18,23 @@ from msgspec.structs import replace
 from eval_pipeline.core.calls.price_list import ListedPrice
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
-from eval_pipeline.core.comparison.scores import SliceScores
+from eval_pipeline.core.comparison.scores import SliceScores, groups_of
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Price
-from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
+from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric, Quantile
 from eval_pipeline.core.contracts.metrics import Metric
-from eval_pipeline.core.results.case_scores import MISSING, SCORED, SYSTEM_ERROR, Floats, Grades, pick, slot_scores
-from eval_pipeline.core.runs.costs import Costs, call_costs, own_price, spec_of, usage_by_slot
+from eval_pipeline.core.results.case_scores import (
+    MISSING,
+    SCORED,
+    SYSTEM_ERROR,
+    UNBOUNDED,
+    Floats,
+    Grades,
+    Indices,
+    pick,
+    slot_scores,
+)
+from eval_pipeline.core.runs.costs import Costs, call_costs, own_price, spec_of, stated_on_error, usage_by_slot
 from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
 from eval_pipeline.core.systems.outputs import Outputs
 from eval_pipeline.core.systems.system import SystemSpec
@@ -53,12 +63,10 @@ class Measurements:
         run = loaded.run
         return cls(run.system, spec_of(loaded.draw), loaded.outputs, usage_by_slot(loaded), run.prices | prices)
 
-    def grades(self, metric: MeasuredMetric, timeout: float) -> Grades:
-        """A failed call counts as at least `on_error`. For seconds that is the time-out, and others have no default."""
-        of, outputs = metric.settings.of, self._outputs
+    def grades(self, metric: MeasuredMetric) -> Grades:
+        of, least, outputs = metric.settings.of, metric.failure, self._outputs
         is_stored = cells.mask(cells.column_of(self._usage, "timed_out").is_valid())
         failed, amounts = is_stored & (outputs.status == SYSTEM_ERROR), self._amounts(of)
-        least = metric.settings.on_error or (timeout if of == "seconds" else None)
         amounts = np.where(failed, np.fmax(amounts, least) if least else np.nan, np.where(is_stored, amounts, np.nan))
         unknown = np.isnan(amounts)
         reasons = [
@@ -69,6 +77,18 @@ class Measurements:
         own = pick(cells.texts(reasons), np.where(unknown & is_stored, failed, -1))
         status = np.select([unknown, failed], [MISSING, SYSTEM_ERROR], SCORED).astype(np.int8)
         return Grades(amounts, status, pc.coalesce(own, outputs.reason))
+
+    def latency(self, contract: Contract, chosen: Indices) -> dict[str, float]:
+        """What a `quantile` of seconds would give for the median and the 95th percentile, where both are known."""
+        if (seconds := self._usage["seconds"]).null_count == len(seconds):
+            return {}
+        runner, groups, figures = contract.spec.runner, groups_of(contract, [chosen]), {}
+        for name, q in (("median", 0.5), ("p95", 0.95)):
+            settings = Quantile(of="seconds", q=q, on_error=stated_on_error(contract, "seconds"))
+            metric = MeasuredMetric(name, (0, UNBOUNDED), "lower", {}, settings, runner.timeout)
+            scores = metric.bounds({name: self.grades(metric).score}, runner.repeats)
+            figures[name] = float(metric.estimator.value(groups, scores)[0])
+        return {} if np.isnan([*figures.values()]).any() else figures
 
     def _amounts(self, of: str) -> Floats:
         if of == "cost":
@@ -110,11 +130,7 @@ def at_prices(loaded: LoadedRun, prices: Prices) -> LoadedRun:
         return loaded
     with suppress(EvalError, OSError):  # a holdout's outputs may be sealed
         contract, measurements = loaded.contract, Measurements.of(loaded, prices)
-        costs = {
-            metric.name: measurements.grades(metric, contract.spec.runner.timeout)
-            for metric in measured_metrics(contract)
-            if is_cost(metric)
-        }
+        costs = {metric.name: measurements.grades(metric) for metric in measured_metrics(contract) if is_cost(metric)}
         rows = {(row.metric, row.slice): row for row in SliceScores(contract, loaded.chosen).rows(costs)}
         figures = ("estimate", "lower", "upper", "at_least", "at_most")
         priced = copy(loaded)

@@ -1,7 +1,6 @@
-"""How a run was sampled, which cases differed between repeats, and how long calls took."""
+"""How a run was sampled, and which cases differed between repeats."""
 
 import numpy as np
-import pyarrow as pa
 
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.results.case_scores import Grades
@@ -35,8 +34,3 @@ def unstable_cases(contract: Contract, grades: dict[str, Grades]) -> tuple[list[
             each = [None if np.isnan(score) else score for score in scores[place].tolist()]
             unstable.append(UnstableCase(metric=metric, id=contract.cases.id[place].as_py(), scores=each))
     return unstable, total
-
-
-def latency(seconds: pa.ChunkedArray) -> dict[str, float]:
-    known = np.asarray(seconds.drop_null())
-    return dict(zip(("median", "p95"), np.quantile(known, [0.5, 0.95]).tolist(), strict=True)) if len(known) else {}

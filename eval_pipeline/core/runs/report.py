@@ -21,7 +21,9 @@ _WIDEST_MATRIX = 80  # characters
 def _how(result: RunResult) -> list[str]:
     lines = [f"Sampling: {result.sampling}."]
     if result.seconds.get("p95", 0) >= 0.001:
-        lines.append("Latency: median {median:.3g} s, 95th percentile {p95:.3g} s.".format(**result.seconds))
+        line = "Latency: median {median:.3g} s, 95th percentile {p95:.3g} s.".format(**result.seconds)
+        has_failures = any(row.system_error for row in result.rows)
+        lines.append(line + " A failed call counts as a time-out, or as `on_error`." * has_failures)
     served = {"system": result.served_models} | {
         name if name == SERVED_USER else f"grader {name}": m for name, m in result.judge_models.items()
     }

@@ -36,7 +36,7 @@ from eval_pipeline.core.runs.grader_recheck import recheck
 from eval_pipeline.core.runs.history import History, LoadedRun
 from eval_pipeline.core.runs.measurements import Measurements, measured_metrics
 from eval_pipeline.core.runs.outdated_graders import stored_run
-from eval_pipeline.core.runs.repeats import latency, sampling, unstable_cases
+from eval_pipeline.core.runs.repeats import sampling, unstable_cases
 from eval_pipeline.core.runs.runner import ERASED, STOPPED, Runner
 from eval_pipeline.core.runs.whole_set import confusion, with_whole_set
 from eval_pipeline.core.store.observations import Observations
@@ -183,11 +183,8 @@ class RunRecorder:
         self._recheck_functions(suite.require_readable(contract))
         graded = self.runner.run(suite.require_readable(contract), source, chosen)
         spec = source.system.spec if source.system else spec_of(source.draw)
-        measurements, timeout = (
-            Measurements(source.name, spec, graded.outputs, graded.stored, {}),
-            contract.spec.runner.timeout,
-        )
-        measured = {metric.name: measurements.grades(metric, timeout) for metric in measured_metrics(contract)}
+        measurements = Measurements(source.name, spec, graded.outputs, graded.stored, {})
+        measured = {metric.name: measurements.grades(metric) for metric in measured_metrics(contract)}
         over_set = with_whole_set(contract, chosen, graded.outputs, graded.grades)
         graded = replace(graded, grades=with_derived(contract, over_set | measured))
         calls, saved, usage = meter.since(before)
@@ -249,7 +246,7 @@ class RunRecorder:
             saved=saved,
             usage=usage,
             sampling=sampling(source.draw, contract),
-            seconds=latency(graded.stored["seconds"]),
+            seconds=measurements.latency(contract, chosen),
             served_models=sorted(graded.stored["served_model"].unique().drop_null().to_pylist()),
             unstable=unstable,
             unstable_count=unstable_count,

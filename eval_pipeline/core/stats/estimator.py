@@ -48,6 +48,14 @@ class Estimator:
         """How far a missed case may move in a clear change, given the largest move seen. Only the range limits it."""
         return np.full(len(largest), np.inf)
 
+    def unseen(self, families: float, z: float) -> float:
+        """How far the worse limit of a difference reaches for missed families alone, as a share of `unit`."""
+        return z * z / families
+
+    def families_needed(self, margin: float) -> int:
+        """The least that its kind of figure takes to pass this margin, however little the two sides differ."""
+        return 2
+
     def value(self, groups: Groups, scores: Bounds) -> Floats:
         """The exact figure, or NaN where unscored cases leave it open."""
         least, most = self.limits(groups, scores)

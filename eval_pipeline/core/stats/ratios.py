@@ -9,6 +9,7 @@ least as wide as the two sides' own limits, scaled by how little the sides agree
 tie it reaches the next value unless every case has the same ratio.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -22,6 +23,8 @@ from eval_pipeline.core.stats.estimator import Estimator, Term
 from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, reach
 
 _UNSEEN_TIMES_MEAN, _UNSEEN_TIMES_LARGEST = 11, 2  # how large a case that the sample has missed may be
+_MISSED_EXCESS = 2 * (10 - 1)  # in means: what two missed cases would add, if each took ten times the mean
+_FAMILIES_BEYOND = 15  # a quantile of noisy amounts needs about this many on each side of it
 _LEAST_ROOM = 0.5  # how far a missed case may move a ratio, even where all others agree
 _ROUGHNESS = 1.15  # a quantile is one amount, and varies more than the mean of those around it
 _LEAST_UNIT = 1e-9  # so that a baseline of 0 has a margin, within which another 0 passes
@@ -76,6 +79,7 @@ class MeanAmount(Estimator):
     """The weighted mean. A difference is the baseline's figure times the ratio less one, and so are its limits."""
 
     range: tuple[float, float] = (0.0, UNBOUNDED)
+    failure: float = 0.0  # what a failed call counts as, which the sample may hold none of
     room_times_largest = 2.5  # how far a missed case may move a ratio, against the case that moves it most
 
     def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
@@ -85,10 +89,18 @@ class MeanAmount(Estimator):
     def unit(self, baseline: Floats) -> Floats:
         return np.maximum(baseline, _LEAST_UNIT)
 
+    def unseen(self, families: float, z: float) -> float:
+        return _MISSED_EXCESS / families
+
+    def families_needed(self, margin: float) -> int:
+        """With fewer, an equal system seldom or never passes this margin under the claim `population`."""
+        return math.floor(round(_MISSED_EXCESS / margin, 6)) + 1
+
     def estimate(self, groups: Groups, scores: Bounds, level: float = LEVEL) -> Estimates:
         def at(values: Floats) -> tuple[Floats, Floats, list[str]]:
             entries = values[groups.cases]
             top = np.maximum(_UNSEEN_TIMES_MEAN * groups.mean(values), _UNSEEN_TIMES_LARGEST * groups.largest(entries))
+            top = np.maximum(top, self.failure)
             shares = groups.estimate_linear(_exact(_over(entries, groups.by_entry(top)), groups), (0, 1), level)
             return shares.lower * top, np.where(_has_one_family(groups), UNBOUNDED, shares.upper * top), shares.methods
 
@@ -121,8 +133,11 @@ class MeanAmount(Estimator):
     def _widened(
         self, after: _Side, before: _Side, down: Floats, up: Floats, level: float, draws: Floats | float = 1
     ) -> tuple[Floats, Floats]:
-        """The two arms of the ratio's logarithm, with whatever a mean of the entries does not show."""
-        return down, up
+        """The two arms of the ratio's logarithm, with whatever a mean of the entries does not show.
+
+        Only the newer side is taken to hide huge amounts. To grant the older side that would excuse a plain rise.
+        """
+        return down, np.maximum(up, np.log1p(_MISSED_EXCESS / (after.groups.effective_families * draws)))
 
     def noise(self, groups: Groups, draws: DrawScores) -> Floats:
         """A case with one draw is taken to vary by as much as its slice's figure."""
@@ -222,6 +237,12 @@ class QuantileAmount(MeanAmount):
     def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
         least = _Sorted(groups, scores).at(self.q)
         return least, least if scores.low is scores.high else _Sorted(groups, scores, high=True).at(self.q)
+
+    def unseen(self, families: float, z: float) -> float:
+        return 0  # however large a missed amount is, it moves a quantile by one place
+
+    def families_needed(self, margin: float) -> int:
+        return math.ceil(round(_FAMILIES_BEYOND / min(self.q, 1 - self.q), 6))
 
     def window(self, families: Floats, z: float) -> tuple[Floats, Floats]:
         """The shares that a sample of this size may have below the true quantile. They can lie beyond 0 and 1."""

@@ -73,6 +73,10 @@ def _gate_power(power: GatePower | None) -> Document:
         f"A candidate as good as the baseline would pass the gate about {power.pass_chance:.0%} of the time "
         f"(if {power.flip_rate:.0%} of cases flip), under the claim `{power.claim}`."
     ]
+    if power.left_out:
+        lines.append(f"That leaves out {some(power.left_out)}, where the chance depends on how much the calls vary.")
+    for name, needed in list(power.too_few_for.items())[:3] if power.claim == "population" else ():
+        lines.append(f"  {name}: an equal system will often be undecided. It takes at least {needed:,} families.")
     if power.claim != power.strongest_claim:
         lines.append(
             "  The suite is large enough to speak of cases like these, which is the stronger claim: it would pass "
@@ -80,8 +84,6 @@ def _gate_power(power: GatePower | None) -> Document:
             if power.claim == "suite"
             else "  With `gate.claim: suite`, a pass speaks of these cases alone, and more draws can decide it."
         )
-    if power.left_out:
-        lines.append(f"That leaves out {some(power.left_out)}, where the chance depends on how much the calls vary.")
     several = len({row.metric for row in power.rows}) > 1
     for row in sorted(power.rows, key=lambda row: row.chance)[:3]:
         if row.families_needed and row.margin_needed:

@@ -14,7 +14,7 @@ from eval_pipeline.core.comparison.causes import tidy
 from eval_pipeline.core.comparison.compare import Comparison
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.project.sampling import quick_order
-from eval_pipeline.core.results.case_scores import Floats, Indices, Mask
+from eval_pipeline.core.results.case_scores import UNBOUNDED, Floats, Indices, Mask
 from eval_pipeline.core.results.releases import ADDED, Tier
 from eval_pipeline.core.stats.draws import DrawScores
 from eval_pipeline.core.stats.sequential import FIRST_FAMILIES
@@ -170,8 +170,15 @@ class MetricEvidence:
         changes = self.at_level(level).changes(row.label)
         low, high = (tidy(end[index]) for end in (changes.at_least, changes.at_most))
         (worse, better), z = self.signed(row.lower, row.upper), NormalDist().inv_cdf((1 + level) / 2)
-        unseen = z * z / float(self._groups.effective_families[index]) * float(self.units[index])
+        unseen = self._estimator.unseen(float(self._groups.effective_families[index]), z) * float(self.units[index])
         return Change(worse, *self.signed(low, high), better, z, min(unseen, self.signed(low, high)[0] - worse))
+
+    def growth_to_clear(self, index: int, change: Change, allowed: float) -> float:
+        """The share of further cases that would rule out a drop of `allowed`. An open limit tells nothing of that."""
+        if change.reach < UNBOUNDED / 2:
+            return change.growth_to_clear(-allowed)
+        needed = self._estimator.families_needed(allowed / self.units[index])
+        return max(needed / float(self._groups.effective_families[index]) - 1, 0)
 
     def change(self, index: int, level: float, *, whole: bool) -> Change:
         """Under the claim `suite`, a slice that was run whole and whose noise is measured needs no more than that."""

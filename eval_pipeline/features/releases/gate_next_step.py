@@ -116,6 +116,8 @@ class NextStep:
             remedies += [f"a baseline that is blessed with `--draws {draws}`"] * (draws > result.baseline_draws)
         if row.cases_needed:
             remedies.append(f"about {counted(row.cases_needed, 'more case')}{f' in {row.slice}' * (row.slice != ALL)}")
+        if row.metric in result.units and row.cause == "interval":
+            remedies.append(f"a wider `gate.metrics.{row.metric}.margin`")
         if result.claim == "population" and row.cause == "interval" and row.required:
             remedies.append("the weaker `gate.claim: suite`, which speaks of these cases alone")
         return remedies

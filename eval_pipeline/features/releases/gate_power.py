@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from itertools import product
 
 from eval_pipeline.core.contracts.cases import ALL, Cases
 from eval_pipeline.core.contracts.spec import SuiteSpec
@@ -48,14 +49,22 @@ def gate_power(spec: SuiteSpec, cases: Cases) -> GatePower:
                     margin_needed=wider,
                 )
             )
+    too_few_for: dict[str, int] = {}
+    for metric, (name, families) in product(measurements, zip(names, groups.effective_families, strict=True)):
+        rule = row_limits(spec, metric, name)
+        if rule.required and round(families) < (
+            least := spec.all_metrics[metric].estimator.families_needed(rule.allowed)
+        ):
+            too_few_for[metric if name == ALL else f"{metric} on {name}"] = least
     return GatePower(
         claim=spec.gate.claim,
-        strongest_claim="population" if population_chance >= power.AIM else "suite",
+        strongest_claim="population" if population_chance >= power.AIM and not too_few_for else "suite",
         pass_chance=math.prod(row.chance for row in rows),
         population_chance=population_chance,
         flip_rate=power.FLIP_RATE,
         rows=rows,
         left_out=[name for name in measurements if row_limits(spec, name, ALL).required],
+        too_few_for=too_few_for,
     )
 
 

@@ -286,7 +286,7 @@ class _Metric:
         elif change and self._redraws and self._draws_could_decide(index, change, rule):
             row.needs = "draws"
         if change and whole and not row.bounded and change.at_worst > -rule.allowed:
-            row.cases_needed = math.ceil(row.n * change.growth_to_clear(-rule.allowed))
+            row.cases_needed = math.ceil(row.n * self._evidence.growth_to_clear(index, change, rule.allowed))
 
     def _draws_could_decide(self, index: int, change: Change, rule: Limits) -> bool:
         """More draws of the candidate remove its own noise, and may move its mean by as much."""

@@ -1,5 +1,7 @@
 """Means and quantiles of measurements, against plain calculations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,12 @@ def test_too_few_cases_leave_a_quantile_without_an_upper_limit():
     assert metric.estimator.estimate(groups, scores).upper.tolist() == [UNBOUNDED, 2]
     few, enough = metric.estimator.difference(groups, scores, scores).upper
     assert few == UNBOUNDED and enough < 0.1
+
+
+def test_a_mean_of_seconds_allows_for_time_outs_that_the_sample_lacks():
+    metric, groups = Mean(of="seconds").build("m", [], 1), Groups([np.arange(100)], np.ones(100), np.arange(100))
+    upper = replace(metric, timeout=120).estimator.estimate(groups, metric.bounds({"m": np.ones(100)}, 1)).upper[0]
+    assert upper == pytest.approx(1 + 119 * 0.0370, abs=0.01)  # Wilson's limit for none of 100
 
 
 @pytest.mark.parametrize("settings", KINDS)

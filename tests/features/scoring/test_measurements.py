@@ -68,13 +68,27 @@ def test_thirty_percent_more_fails_and_is_told_in_its_unit(repo):
 
 
 def test_a_small_rise_passes_unless_it_is_over_the_limit(repo):
-    with_baseline(repo, (AMOUNTS * 1.03).tolist(), gate={"margin": 0.04, "minimum": 0.5})
+    with_baseline(repo, (AMOUNTS * 1.03).tolist(), gate={"margin": 0.04, "minimum": 0.5, "claim": "suite"})
     assert gated(repo)["verdict"] == "pass"
     repo.json("release", "qa/new", "--name", "first", "--by", "lead")
     limit = {"metrics": {"slow": {"minimum": 2.5}}}
     activate(repo, revise(repo, metrics=METRICS, gate=limit))
     assert row(gated(repo), metric="slow")["why"] == "the score is over its limit of 2.50 s"
     repo.json("verify")
+
+
+def test_too_few_cases_for_a_measurement_are_told_what_would_help(repo):
+    """100 cases may miss two that cost ten times the mean, which is 18% more. They cannot limit a 99th percentile."""
+    with_baseline(repo, AMOUNTS.tolist(), metrics=METRICS | {"slow": SLOW | {"q": 0.99}})
+    gate = gated(repo)
+    spend, slow = (row(gate, metric=name) for name in METRICS)
+    assert (spend["verdict"], slow["verdict"]) == ("inconclusive", "inconclusive")
+    assert spend["upper"] == pytest.approx(0.18 * spend["baseline"])
+    assert 80 <= spend["cases_needed"] <= 81 and slow["cases_needed"] == 1400
+    assert "`gate.metrics.spend.margin`" in gate["next_step"] and "`gate.claim: suite`" in gate["next_step"]
+    repo.draft(cases(101), metrics=METRICS)
+    told = " ".join(repo.cli("freeze", "qa", "--reason", "r", "--by", "a").out.split())
+    assert "at least 181 families" in told and "at least 300 families" in told and "`gate.claim: suite`" in told
 
 
 def test_an_unknown_amount_is_never_a_pass(repo):
@@ -129,11 +143,14 @@ def test_a_system_that_fails_fast_is_neither_quick_nor_cheap(repo):
     assert row(run, metric="counted")["estimate"] == pytest.approx(2 / 20, abs=0.001)
     assert [row(run, metric=name)["estimate"] for name in ("spend", "turns")] == [None, None]
     assert any("`metrics.spend.on_error`" in problem["reason"] for problem in run["problems"])
+    assert run["seconds"]["median"] < 1 and run["seconds"]["p95"] == 30
+    ranked = repo.json("compare", "qa")["leaderboard"][0]
+    assert (ranked["p95_seconds"], ranked["cost"]) == pytest.approx((30, 20 * row(run, metric="counted")["estimate"]))
     assert repo.run(status=4)["calls"]["system"] == 20  # the run was finished, so this is a new draw
 
 
 def test_a_new_price_is_no_new_system(repo):
-    repo.draft(cases(100))
+    repo.draft(cases(200))
     repo.freeze()
     python_systems(repo, 1, old={}, new={"tokens": 101})
     repo.run(system="old")
@@ -144,7 +161,7 @@ def test_a_new_price_is_no_new_system(repo):
     repo.json("approve", "qa@1.1.0", "--by", "reviewer")
     repo.write("app.py", "def answer(input):\n    raise ValueError('it must not be called')\n")
     activate(repo, "qa@1.1.0", "--yes")
-    tokens = np.mean([110 + len(case["input"]) for case in cases(100)])
+    tokens = np.mean([110 + len(case["input"]) for case in cases(200)])
 
     python_systems(repo, 5, old={}, new={"tokens": 101})
     assert row(repo.run(system="new"), metric="spend")["estimate"] == pytest.approx(5 * (tokens + 1) / 1e6)

@@ -51,6 +51,12 @@ class MeasuredMetric(Metric):
     """It rests on no grader. A run stores each output's amount as its score."""
 
     settings: Measured
+    timeout: float = 0.0  # the runner's
+
+    @property
+    def failure(self) -> float:
+        """The least that a failed call counts as, or 0 if that is unknown."""
+        return self.settings.on_error or (self.timeout if self.settings.of == "seconds" else 0.0)
 
     @property
     def unit(self) -> str:
@@ -63,7 +69,8 @@ class MeasuredMetric(Metric):
 
     @property
     def estimator(self) -> MeanAmount:
-        return QuantileAmount(q=self.settings.q) if isinstance(self.settings, Quantile) else MeanAmount()
+        settings = self.settings
+        return QuantileAmount(q=settings.q) if isinstance(settings, Quantile) else MeanAmount(failure=self.failure)
 
     def hash(self, grader_hash: Callable[[str], str]) -> str:
         return hash_value(stated(self.settings))
