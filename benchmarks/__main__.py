@@ -28,6 +28,7 @@ NAMES = (
         "cases",
         "case_files",
         "whole_set",
+        "features",
     ),
 )
 

@@ -10,7 +10,7 @@ from benchmarks.timing import cli
 from benchmarks.workloads import NEW, OLD, SUITE, Repository
 from eval_pipeline.orchestration.assets import suite_assets
 from eval_pipeline.orchestration.instance import open_instance
-from eval_pipeline.orchestration.keys import bridge_key, run_key
+from eval_pipeline.orchestration.keys import bridge_key, nightly_key, run_key
 from eval_pipeline.orchestration.partitions import add_partitions
 
 Verbs = dict[str, Callable[[], object]]
@@ -39,22 +39,23 @@ def python(repository: Repository) -> Verbs:
     }
 
 
+def materialize(project: api.Project, key: dg.AssetKey, partition: str | None = None) -> None:
+    quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+    with open_instance(project) as instance:
+        if partition and key != nightly_key(SUITE):
+            add_partitions(instance, key, [partition])
+        assets = suite_assets(project, SUITE)
+        dg.materialize(assets, selection=[key], partition_key=partition, instance=instance, run_config=quiet)
+
+
 def dagster(repository: Repository) -> Verbs:
     """No asset freezes, compares or diffs. The instance is set up beforehand, as it is once per repository."""
     project = repository.project
     old, new = (name.partition("@")[2] for name in (OLD, NEW))
     open_instance(project).dispose()
-
-    def materialize(key: dg.AssetKey, system: str) -> None:
-        quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
-        with open_instance(project) as instance:
-            add_partitions(instance, key, [system])
-            assets = suite_assets(project, SUITE)
-            dg.materialize(assets, selection=[key], partition_key=system, instance=instance, run_config=quiet)
-
     return {
-        "run": lambda: materialize(run_key(SUITE, new), "candidate"),
-        "bridge": lambda: materialize(bridge_key(SUITE, old, new), "production"),
+        "run": lambda: materialize(project, run_key(SUITE, new), "candidate"),
+        "bridge": lambda: materialize(project, bridge_key(SUITE, old, new), "production"),
     }
 
 

@@ -18,6 +18,7 @@ from eval_pipeline.orchestration.definitions import definitions
 from eval_pipeline.orchestration.instance import open_instance
 
 SUITES, VERSIONS, CASES = 20, 30, 100
+ASSETS = 16  # of a suite: four versions with a snapshot, a run and a leaderboard each, three bridges and the nightly
 _LOAD = """
 import sys
 from eval_pipeline.orchestration.definitions import definitions
@@ -70,7 +71,7 @@ def run() -> Findings:
                 rounds=3,
             )
     load, idle, watching = best.values()
-    require(int(load.result or 0) == SUITES * 12, "the definitions lack assets")
+    require(int(load.result or 0) == SUITES * ASSETS, "the definitions lack assets")
     rows = [[name, seconds(found.seconds)] for name, found in best.items()]
     yield Table(f"{SUITES} suites of {VERSIONS} versions, best of 3", ["Work", "Time"], rows)
     yield Target.within("definitions load", load.seconds, 2)

@@ -1,22 +1,12 @@
 """Six candidates on one loopback endpoint: one `run` of them all, against a `run` of each."""
 
-import http.client
-import json
-from contextlib import closing
-
 import eval_pipeline as api
-from benchmarks.live import IN_FLIGHT, endpoint
+from benchmarks.live import IN_FLIGHT, calls_seen, endpoint
 from benchmarks.report import Findings, Table, require, seconds
 from benchmarks.timing import scratch, timed
 from benchmarks.workloads import SUITE, Repository, orders
 
 LATENCY, MODELS = 1.0, list("abcdef")
-
-
-def _seen(port: int) -> dict[str, float]:
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/")
-        return json.load(connection.getresponse())
 
 
 def _rows(count: int, port: int) -> list[list[str]]:
@@ -27,11 +17,11 @@ def _rows(count: int, port: int) -> list[list[str]]:
         entry = {"kind": "openai", "base_url": f"http://127.0.0.1:{port}/v1", "concurrency": IN_FLIGHT}
         repository.write_systems(trial=entry | {"matrix": {"model": MODELS}})
         api.run(SUITE, "trial-a", limit=1, project=repository.project)  # so that no import is timed
-        _seen(port)
+        calls_seen(port)
         rows = []
         for way, names in {"One command": ["trial-*"], "Six": [f"trial-{model}" for model in MODELS]}.items():
             taken = timed(lambda names=names: [api.run(SUITE, name, project=repository.project) for name in names])
-            seen = _seen(port)
+            seen = calls_seen(port)
             require(seen["calls"] == count * len(MODELS), "a call per case and system")
             rows.append([str(count), way, seconds(taken.seconds), f"{seen['held'] / IN_FLIGHT:.0%}"])
     return rows

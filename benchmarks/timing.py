@@ -48,9 +48,9 @@ def process(*command: str | Path, cwd: Path | None = None, statuses: tuple[int, 
     return done.stdout
 
 
-def cli(*arguments: str, cwd: Path | None = None) -> str:
+def cli(*arguments: str, cwd: Path | None = None, statuses: tuple[int, ...] = (0,)) -> str:
     program = shutil.which("eval-pipeline", path=Path(sys.executable).parent) or "eval-pipeline"
-    return process(program, *arguments, cwd=cwd)
+    return process(program, *arguments, cwd=cwd, statuses=statuses)
 
 
 @contextmanager
