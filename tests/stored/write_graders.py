@@ -6,10 +6,9 @@ python -m tests.stored.write_graders NAME CHECKOUT
 import subprocess
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
-from tests.stored.write import HERE, Written
+from tests.stored.write import HERE, Written, pack
 from tests.support.gating import commit
 
 # Every answer is right. 0.2.0 misread the boxed choices, which are the first 6 of 20, and the first 4 numbers.
@@ -76,10 +75,7 @@ def write(name, checkout):
         subprocess.run(["git", "init", "-q"], cwd=folder, check=True)
         story(repo)
         assert repo.json("verify")["ok"]
-        with zipfile.ZipFile(HERE / "graders" / f"{name}.zip", "x", zipfile.ZIP_DEFLATED) as archive:
-            for path, content in sorted(repo.files().items()):
-                if not {".git", "__pycache__", "locks"} & set(path.relative_to(folder).parts):
-                    archive.writestr(path.relative_to(folder).as_posix(), content)
+        pack(repo, HERE / "graders" / f"{name}.zip")
 
 
 if __name__ == "__main__":
