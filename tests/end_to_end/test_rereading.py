@@ -80,3 +80,13 @@ def test_a_worse_system_does_not_pass_the_gate_on_a_baseline_that_was_misread(ol
         shutil.rmtree(old.root / ".eval-pipeline")
     gate = json.loads(old.cli("gate", new_run(old, "<think>Oslo?</think>Bergen"), "--json").out)
     assert gate["verdict"] != "pass" and "release 0.2.0 read" in json.dumps(gate)
+
+
+def test_nothing_is_reused_from_when_a_picture_was_sent_as_text(repo):
+    """Two of the three inputs hold a picture."""
+    with zipfile.ZipFile(ROOT / "tests/stored" / "base64" / "0.2.0.zip") as archive:
+        archive.extractall(repo.root)
+    assert repo.sql(SCORES) == [("s", "judged", 1)] and repo.json("verify")["ok"]
+    plan = repo.json("restate", "qa@1.0.0", "--dry-run")
+    assert (plan["calls"]["judge"], plan["saved"]["judge"]) == (2, 1)
+    assert repo.run("--reuse", "--dry-run")["calls"]["system"] == 3

@@ -5,6 +5,9 @@ import re
 from itertools import groupby
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from eval_pipeline.core.calls.providers.provider import Message, Part
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_value
@@ -13,6 +16,12 @@ from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, media_type
 from eval_pipeline.core.contracts.named_files import PART_SLOTS
 
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+|application/pdf|audio/(?:wav|mpeg));base64,")
+
+
+def holds_inline_file(values: pa.Array) -> pa.Array:
+    """Which of these JSON cells have a data URL or a file's content part, which `for_template` sets aside."""
+    pattern = f'"{_DATA_URL.pattern}|"type":"(?:{"|".join(PART_SLOTS)})"'
+    return pc.match_substring_regex(values, pattern).fill_null(False)
 
 
 def _part_of(url: str) -> Part:

@@ -9,7 +9,7 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.comparison.scores import bootstrap_of, groups_of, slice_groups
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.diff import Diff
-from eval_pipeline.core.contracts.environment import ENVIRONMENT, SERVED_USER
+from eval_pipeline.core.contracts.environment import ENVIRONMENT, PACKAGE, SERVED_USER, is_of_environment
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
 from eval_pipeline.core.stats.estimator import Estimator, Term
 from eval_pipeline.core.stats.intervals import Groups
@@ -18,8 +18,13 @@ _NONE: Indices = np.empty(0, np.int64)
 
 
 def served_alike(old: dict[str, list[str]], new: dict[str, list[str]]) -> bool:
-    """Whether two runs of one contract had the same judges' models, and Python graders that behaved the same."""
-    return old.keys() == new.keys() and all(old[name] == new[name] for name in old if old[name] and new[name])
+    """Whether two runs of one contract had the same models and packages beneath their graders and environment."""
+    # Code may import a package in only some conversations.
+    return all(name.startswith(PACKAGE) for name in old.keys() ^ new.keys()) and not _served_otherwise(old, new)
+
+
+def _served_otherwise(old: dict[str, list[str]], new: dict[str, list[str]]) -> list[str]:
+    return [name for name in old if old[name] and new.get(name) and old[name] != new[name]]
 
 
 def judge_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]) -> dict[str, str]:
@@ -33,15 +38,17 @@ def judge_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]
             changes[metric] = f"the Python grader has changed beneath its frozen files, with {after or before}"
         elif before and after:
             changes[metric] = f"the judge's served model changed from {before} to {after}"
-    of_user = user_drift(diff, old, new)
-    return (dict.fromkeys(diff.metrics, of_user) if of_user else {}) | _passed_on(diff, changes)
+    everywhere = environment_drift(diff, old, new)
+    return (dict.fromkeys(diff.metrics, everywhere) if everywhere else {}) | _passed_on(diff, changes)
 
 
-def user_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]) -> str | None:
-    """That change in words, if another model played the user of the same environment."""
-    before, after = (" and ".join(models.get(SERVED_USER, ())) for models in (old, new))
-    has_drifted = before and after and before != after and not diff.component_changed(ENVIRONMENT)
-    return f"the simulated user's served model changed from {before} to {after}" if has_drifted else None
+def environment_drift(diff: Diff, old: dict[str, list[str]], new: dict[str, list[str]]) -> str | None:
+    """That change in words, if the same environment had another model as its user, or another version of a package."""
+    name = next(filter(is_of_environment, _served_otherwise(old, new)), None)
+    if name is None or diff.component_changed(ENVIRONMENT):
+        return None
+    what = "simulated user's served model" if name == SERVED_USER else f"environment's {name}"
+    return f"the {what} changed from {' and '.join(old[name])} to {' and '.join(new[name])}"
 
 
 def reading_drift(diff: Diff, old: list[str], new: list[str]) -> dict[str, str]:

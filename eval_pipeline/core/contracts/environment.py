@@ -20,8 +20,14 @@ from eval_pipeline.core.tables.reader import Table
 ENVIRONMENT = "environment"  # the name of its component
 FROZEN_FILE = "environment/frozen.json"
 SERVED_USER = "simulated user"  # its key among a run's `judge_models`, which no grader can have
+PACKAGE = "package "  # likewise, the start of the key for the versions of a package that its code used
 STOP = "###STOP###"
 _HOW_TO_STOP = f"\n\nWrite only the user's next message. When the conversation is over, write {STOP} instead."
+
+
+def is_of_environment(key: str) -> bool:
+    """Whether this key of a run's `judge_models` is no grader's."""
+    return key == SERVED_USER or key.startswith(PACKAGE)
 
 
 class User(Endpoint, frozen=True, kw_only=True, tag=False):

@@ -34,16 +34,16 @@ _MOST_RESTARTS = 2
 
 @contextmanager
 def conversations(system: System, assignment: Assignment) -> Iterator[Generation]:
-    ledger = assignment.store.turns(assignment.draw)
+    ledger, packages = assignment.store.turns(assignment.draw), dict[str, str]()
     with (
         system.caller(assignment) as caller,
-        user_caller(assignment) as user,
-        tools_function(assignment.contract) as tools,
+        user_caller(assignment, packages.update) as user,
+        tools_function(assignment.contract, packages.update) as tools,
         assignment.appending() as append,
     ):
         turns = ledger.read_all(recover=True)
         with nullcontext(lambda rows: None) if assignment.is_probe else ledger.appending() as append_turn:
-            yield _Conversations(system, assignment, append, append_turn, turns, caller, user, tools)
+            yield _Conversations(system, assignment, append, append_turn, turns, caller, user, tools, packages)
 
 
 class _Conversations(Generation):
@@ -57,16 +57,17 @@ class _Conversations(Generation):
         caller: Caller[Dialogue],
         user: Caller[Heard] | None,
         tools: Function | None,
+        packages: dict[str, str],
     ) -> None:
+        """`packages` gains the version of each that the environment's code imports, before the reply that used it."""
         super().__init__(assignment, append)
-        contract = assignment.contract
+        contract, self._packages = assignment.contract, packages
         assert contract.spec.environment
         self._draw, self._append_turn, self._is_probe = assignment.draw.id, append_turn, assignment.is_probe
         self._cases = visible_cases(contract, assignment.slots // self._runner.repeats)
         self._begun = {} if self._is_probe else begun_conversations(turns, contract, assignment.slots)
         self._expect_models(system, assignment, messages_of(turns, "system"))
-        # The tools' instances live in one process, so they stay on this machine.
-        host = AwaitedFunction(tools, self._case_files, is_local=True) if tools else None
+        host = AwaitedFunction(tools, self._case_files) if tools else None
         self._parties = Parties(
             contract.spec.environment,
             self._meter,
@@ -195,7 +196,8 @@ class _Conversations(Generation):
             seconds = total.seconds + longest
         output = secrets.from_answer(cells.encode_value(total.value))
         of_conversation = conversation.turns, len(replies), longest, ", ".join(sorted(conversation.user_models)) or None
-        row = self._row(job, output, reason, seconds, timed_out, *usage, *of_conversation, gradable=not error)
+        packages = cells.encode_value(self._packages.copy()) if self._packages else None
+        row = self._row(job, output, reason, seconds, timed_out, *usage, *of_conversation, packages, gradable=not error)
         self._append([row])
         if not error:
             self._has_finished_one, self._failures_in_a_row = True, 0

@@ -13,7 +13,7 @@ from eval_pipeline.core.calls.attachments import Attachments
 from eval_pipeline.core.calls.callers import Caller, EndpointCaller, WorkerCaller
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
-from eval_pipeline.core.calls.functions.frozen import laid_out
+from eval_pipeline.core.calls.functions.frozen import OnPackages, laid_out
 from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, check_function
 from eval_pipeline.core.calls.http.address import Address, chat_address
 from eval_pipeline.core.calls.http.exchange import Request
@@ -90,20 +90,22 @@ class _ModelUser:
 
 
 @contextmanager
-def _user_function(contract: Contract, user: User) -> Iterator[Function]:
+def _user_function(contract: Contract, user: User, on_packages: OnPackages | None = None) -> Iterator[Function]:
     assert contract.frozen_environment.user
     title = f"{USER_TITLE} ({user.call})"
-    with laid_out(contract, contract.frozen_environment.user, title, "function(case, messages)") as function:
+    with laid_out(
+        contract, contract.frozen_environment.user, title, "function(case, messages)", on_packages
+    ) as function:
         yield replace(function, concurrency=user.concurrency, columns=[])
 
 
 @contextmanager
-def user_caller(assignment: Assignment) -> Iterator[Caller[Heard] | None]:
+def user_caller(assignment: Assignment, on_packages: OnPackages) -> Iterator[Caller[Heard] | None]:
     contract, meter = assignment.contract, assignment.meter
     if not (user := contract.spec.environment and contract.spec.environment.user):
         yield None
     elif user.call:
-        with _user_function(contract, user) as function:
+        with _user_function(contract, user, on_packages) as function:
             budget = FunctionBudget(USER_TITLE, "user", meter, user.price)
             yield WorkerCaller[Heard](function, budget, lambda heard: [heard.case, heard.messages], contract.case_files)
     else:
@@ -117,13 +119,13 @@ def user_caller(assignment: Assignment) -> Iterator[Caller[Heard] | None]:
 
 
 @contextmanager
-def tools_function(contract: Contract) -> Iterator[Function | None]:
+def tools_function(contract: Contract, on_packages: OnPackages | None = None) -> Iterator[Function | None]:
     """The function that takes the jobs of `calls/tool_host.py`."""
     if not (contract.spec.environment and (code := contract.frozen_environment.tools)):
         yield None
         return
     title, form = f"The tools' class ({contract.spec.environment.tools})", f"{code.name}(case) or {code.name}()"
-    with laid_out(contract, code, title, form) as function:
+    with laid_out(contract, code, title, form, on_packages) as function:
         yield replace(function, hosts_tools=True)
 
 

@@ -36,6 +36,7 @@ from eval_pipeline.core.results.case_scores import (
 )
 from eval_pipeline.core.store.ledger import Append
 from eval_pipeline.core.store.store import Store
+from eval_pipeline.core.systems.outputs import blank_cells
 
 if TYPE_CHECKING:
     from eval_pipeline.core.calls.http.client import EndpointClient
@@ -86,7 +87,16 @@ class CachedGrader(ABC):
     ) -> tuple[pa.Array, pa.Array]:
         """What the grader is given and the key of its verdict; both null where `select` finds nothing."""
         outputs = self._as_read(selected(outputs, self.grader.select))
-        return keyed_jobs([*(column.take(places) for column in columns), outputs], repeat)
+        return self._keyed([*(column.take(places) for column in columns), outputs], repeat)
+
+    def _keyed(self, columns: list[pa.Array], repeat: Indices) -> tuple[pa.Array, pa.Array]:
+        """Each row of these JSON cells as a list, and its key on this repeat."""
+        pieces = [piece for column in columns for piece in (",", column)]
+        jobs = cells.join("[", *pieces[1:], "]")
+        # In small slices the text to hash stays in the processor's cache.
+        numbers, starts = pa.array(repeat).cast(cells.TEXT), range(0, len(jobs), _HASHED_AT_ONCE)
+        texts = (cells.join(jobs.slice(at, _HASHED_AT_ONCE), numbers.slice(at, _HASHED_AT_ONCE)) for at in starts)
+        return jobs, cells.concat(list(map(hash_each, texts)))
 
     def _as_read(self, outputs: pa.Array) -> pa.Array:
         """The outputs without any part that the grader is not shown."""
@@ -235,16 +245,6 @@ def _scores(verdicts: pa.Table, rows: Indices) -> Floats:
     return np.append(np.asarray(verdicts["score"], np.float64), np.nan)[rows]
 
 
-def keyed_jobs(columns: list[pa.Array], repeat: Indices) -> tuple[pa.Array, pa.Array]:
-    """Each row of these JSON cells as a list, and its key on this repeat."""
-    pieces = [piece for column in columns for piece in (",", column)]
-    jobs = cells.join("[", *pieces[1:], "]")
-    # In small slices the text to hash stays in the processor's cache.
-    numbers, starts = pa.array(repeat).cast(cells.TEXT), range(0, len(jobs), _HASHED_AT_ONCE)
-    texts = (cells.join(jobs.slice(at, _HASHED_AT_ONCE), numbers.slice(at, _HASHED_AT_ONCE)) for at in starts)
-    return jobs, cells.concat(list(map(hash_each, texts)))
-
-
 def selected(outputs: pa.Array, path: str | None) -> pa.Array:
     """The part of each output at a grader's `select`, and null where there is none."""
     if not path:
@@ -349,7 +349,8 @@ class CachedEndpointGrader(CachedGrader):
         columns, scored = self.grader.reads(cases), self._scored_keys()
 
         def grade_ahead(places: Indices, outputs: pa.Array, repeat: Indices) -> None:
-            jobs, keys = self._jobs(columns, places, outputs, repeat)
+            said = np.flatnonzero(~blank_cells(outputs))  # `grade` decides whether a blank one needs a call
+            jobs, keys = self._jobs(columns, places[said], outputs.take(said), repeat[said])
             lacking = [
                 index
                 for index, key in enumerate(keys.to_pylist())

@@ -84,7 +84,14 @@ class GradingSession:
         `served` names the models whose verdicts count, in place of the newest.
         """
         grader = graders_of(contract)[metric]
-        answered = np.flatnonzero(outputs.status == SCORED)
+        blank, unanswered = np.flatnonzero(outputs.blank), np.zeros(len(places), np.bool_)
+        if len(blank):
+            references = cases.reference.take(places[blank])
+            unanswered[blank] = grader.unanswered(contract, metric, outputs.value.take(blank), references)
+        is_graded = outputs.status == SCORED
+        if grader.makes_calls and not grader.select:  # no call is paid for whose verdict would not count
+            is_graded &= ~unanswered
+        answered = np.flatnonzero(is_graded)
         values = outputs.value if len(answered) == len(places) else outputs.value.take(answered)
         if grader.makes_calls:
             cached = self._cached_grader(contract, metric)
@@ -96,11 +103,9 @@ class GradingSession:
             failed = outputs.status == SYSTEM_ERROR
             grades.status[failed], grades.score[failed] = SYSTEM_ERROR, grader.worst
             grades = replace(grades, reason=pc.coalesce(grades.reason, outputs.reason))
-        blank = np.flatnonzero(outputs.blank & (grades.status != SYSTEM_ERROR))
-        if not len(blank):
+        unanswered &= grades.status != SYSTEM_ERROR
+        if not unanswered.any():
             return grades
-        unanswered, references = np.zeros(len(places), np.bool_), cases.reference.take(places[blank])
-        unanswered[blank] = grader.unanswered(contract, metric, outputs.value.take(blank), references)
         grades.status[unanswered], grades.score[unanswered] = SCORED, grader.worst
         reason = f"{UNREADABLE}: the output is empty, or has only reasoning"
         return replace(grades, reason=pc.if_else(unanswered, reason, grades.reason))

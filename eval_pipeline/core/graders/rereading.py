@@ -1,15 +1,18 @@
 """Which scores release 0.2.0 may have given otherwise, though the grader is the same.
 
 It graded reasoning as part of the answer, let an empty output earn any score, and showed a judge all of an object.
-It also left a Python system's `usage` in the output, and read a conversation as any other JSON.
+It also left a Python system's `usage` in the output, and read a conversation as any other JSON. A file that
+stood in a case or an output as base64 reached a judge as text.
 """
 
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from eval_pipeline.core.calls.attachments import holds_inline_file
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.json_values import ENVELOPE, UnusableError, select
 from eval_pipeline.core.common.transcripts import MAY_BE_TRANSCRIPT, transcript_of
@@ -38,9 +41,14 @@ def reread_metrics(contract: Contract, outputs: Outputs) -> list[str]:
             or (outputs.had_usage and (grader.scored_by != "rule" or grader.select or not grader.reads_text))
             or (has_unanswered and not scored_worst)
             or (grader.scored_by == "model" and _any_shown_whole(outputs, grader.select))
+            or (grader.scored_by == "model" and _any_inline_file(outputs.value, *grader.reads(contract.cases)))
         ):
             metrics.append(metric)
     return metrics
+
+
+def _any_inline_file(*columns: pa.Array) -> bool:
+    return any(pc.any(holds_inline_file(column)).as_py() for column in columns)
 
 
 def _any_transcript(outputs: Outputs) -> bool:

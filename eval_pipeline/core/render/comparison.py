@@ -82,11 +82,11 @@ def _has_answer(output: Any) -> bool:
 
 
 def _answer(output: Any) -> str:
-    """An output's text and tool calls, or those of each repeat. Of a conversation it is the last reply."""
+    """An output's text and tool calls, or those of each repeat that differs. Of a conversation it is the last reply."""
     if transcript := transcript_of(output):
         return f"after {counted(len(transcript.calls), 'tool call')}: " * bool(transcript.calls) + transcript.reply
     if isinstance(output, list) and output and all(map(_has_answer, output)):
-        return "\n".join(map(_answer, output))
+        return "\n".join(dict.fromkeys(map(_answer, output)))
     if isinstance(output, dict) and "text" in output and output.keys() <= ENVELOPE:
         output = {key: output[key] for key in ("text", "tool_calls")} if output.get("tool_calls") else output["text"]
     return '""' if isinstance(output, str) and not output.strip() else readable(output)

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.contracts.cases import ALL
+from eval_pipeline.core.contracts.environment import is_of_environment
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
 from eval_pipeline.core.render.numbers import Scale, covering, money, price_lines, scale_of, scales_of
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankChange, RankRow, Unranked
@@ -91,8 +92,8 @@ def _legend(board: Leaderboard) -> list[str]:
         lines.append("A score with unscored cases is a range, and is ranked by its worse end.")
     if any(row.unpriced_calls and row.cost is not None for row in board.leaderboard):
         lines.append("A cost is 'at least' where calls failed or have no price.")
-    if board.judge_models:
-        served = "; ".join(f"{metric}: {', '.join(models)}" for metric, models in board.judge_models.items())
+    if judges := {name: models for name, models in board.judge_models.items() if not is_of_environment(name)}:
+        served = "; ".join(f"{metric}: {', '.join(models)}" for metric, models in judges.items())
         lines.append(f"Graded by {served}.")
     return lines
 

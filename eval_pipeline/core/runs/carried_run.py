@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eval_pipeline.core.common.errors import PlainError, counted
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.environment import SERVED_USER
+from eval_pipeline.core.contracts.environment import is_of_environment
 from eval_pipeline.core.project.decisions import Baseline
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.case_scores import MISSING, Bounds, Floats, Grades, Mask, pick, slots_of
@@ -29,7 +29,7 @@ class CarriedRun(BaselineRun):
         self.source, self.contract = BaselineRun(suite, baseline.measured), suite.look_back(baseline.digest)
         self._diff, manifest, run = suite.diff(self.source.contract, self.contract), self.contract.manifest, self.run
         names = self._diff.metrics
-        served = names | {SERVED_USER: SERVED_USER}
+        served = names | {name: name for name in filter(is_of_environment, run.judge_models)}
         self.run = replace(
             run,
             version=manifest.version,

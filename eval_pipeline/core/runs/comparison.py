@@ -14,7 +14,7 @@ from eval_pipeline.core.common.errors import some
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.comparison.causes import MixedScores
 from eval_pipeline.core.comparison.compare import Comparison, Explained, listed_flips
-from eval_pipeline.core.comparison.contract_pair import ContractPair, user_drift
+from eval_pipeline.core.comparison.contract_pair import ContractPair, environment_drift
 from eval_pipeline.core.comparison.differences import dataset_changes, edited_system, grader_changes
 from eval_pipeline.core.comparison.same_outputs import MOVED, ScoredOutputs, moved_ruler
 from eval_pipeline.core.contracts.contract import Contract
@@ -82,7 +82,7 @@ class Pair:
     def _command(self) -> str:
         """The command that would restate the baseline."""
         diff, run = self.contracts.diff, self.baseline.run
-        if user_drift(diff, run.judge_models, self.candidate.run.judge_models):  # grading again would change nothing
+        if environment_drift(diff, run.judge_models, self.candidate.run.judge_models):  # grading again cannot help
             return f"eval-pipeline run {diff.new.name} --system {argument(run.system)} --fresh, and bless that run"
         if not self.restated and any(other.draw == run.draw for other in self._history.under(diff.new)):
             # Either side may be the one that the judge's present model has not seen.

@@ -5,6 +5,7 @@ A draw is one set of a system's outputs. Each `run` makes a new one, and several
 
 import datetime
 import os
+from contextlib import suppress
 
 import msgspec
 
@@ -48,6 +49,8 @@ class Draws:
         then = declared(draw.parts)
         if changed := [part for part in {**then, **system.parts} if then.get(part) != system.parts.get(part)]:
             return f"{some([part.removeprefix('file ') for part in changed], 3)} changed since"
+        if system.endpoint and self._was_sent_files_as_text(draw, system):
+            return "the release that ran it sent the inputs' base64 as text, where it now gets files"
         if (reads := reads_of(self._suite.store, draw)) is None:
             unknown = can_read_files(system.files)
             return "it may read files, and the release that ran it did not record which" if unknown else None
@@ -58,6 +61,12 @@ class Draws:
         edited = self._suite.systems.workspace.changed(reads)
         names = "a file that it read" if self._suite.is_holdout else some(edited, 3)  # a name may quote a case
         return f"{names} changed since" if edited else None
+
+    def _was_sent_files_as_text(self, draw: Draw, system: System) -> bool:
+        for run in (run for run in self._history.runs if run.draw == draw.id and run.read_the_old_way):
+            with suppress(EvalError):  # its draft has changed since
+                return system.attaches_files(self._suite.by_run(run).cases.input)
+        return False
 
     def _unproven(self, draw: Draw, system: System) -> str | None:
         """Why an unchanged definition is no proof that this is the same system, if it is not.

@@ -2,7 +2,7 @@
 
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import clipped
-from eval_pipeline.core.contracts.environment import SERVED_USER
+from eval_pipeline.core.contracts.environment import PACKAGE, SERVED_USER
 from eval_pipeline.core.render.cases import case_cards
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
 from eval_pipeline.core.render.numbers import Scale, calls_made, scales_of, spending_lines
@@ -25,7 +25,9 @@ def _how(result: RunResult) -> list[str]:
         has_failures = any(row.system_error for row in result.rows)
         lines.append(line + " A failed call counts as a time-out, or as `on_error`." * has_failures)
     served = {"system": result.served_models} | {
-        name if name == SERVED_USER else f"grader {name}": m for name, m in result.judge_models.items()
+        name if name == SERVED_USER else f"grader {name}": m
+        for name, m in result.judge_models.items()
+        if not name.startswith(PACKAGE)
     }
     if named := [f"{who}: {', '.join(models)}" for who, models in served.items() if models]:
         lines.append(f"Served models: {'; '.join(named)}.")

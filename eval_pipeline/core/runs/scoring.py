@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import UNSET, UnsetType
 
@@ -18,7 +19,7 @@ from eval_pipeline.core.comparison.derived_grades import panels, with_derived
 from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.environment import SERVED_USER
+from eval_pipeline.core.contracts.environment import PACKAGE, SERVED_USER
 from eval_pipeline.core.contracts.snapshots import CASES
 from eval_pipeline.core.graders.answers.reasons import UNREADABLE
 from eval_pipeline.core.graders.grader import check_revisions, outdated_graders
@@ -214,6 +215,7 @@ class RunRecorder:
         served = {metric: grades.served_models() for metric, grades in graded.grades.items()}
         if contract.spec.environment and contract.spec.environment.user:
             served[SERVED_USER] = sorted(graded.stored["user_model"].unique().drop_null().to_pylist())
+        served |= _environment_packages(graded.stored["packages"])
         run = Run(
             id=new_id("run"),
             suite=suite.name,
@@ -284,6 +286,13 @@ class RunRecorder:
     def plan(self) -> Plan:
         meter = self.runner.meter
         return Plan(calls=meter.calls, saved=meter.saved, estimated_cost=meter.planned_cost)
+
+
+def _environment_packages(stored: pa.ChunkedArray) -> dict[str, list[str]]:
+    """The versions that a run's conversations were held with. One that went on after an upgrade has several."""
+    used = cells.decode(stored.unique().drop_null())
+    names = sorted({name for packages in used for name in packages})
+    return {PACKAGE + name: sorted({packages[name] for packages in used if name in packages}) for name in names}
 
 
 def run_result(scored: LoadedRun, notes: list[str], stopped: list[str]) -> RunResult:

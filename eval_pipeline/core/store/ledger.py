@@ -57,6 +57,7 @@ OUTPUTS = pa.schema(
         "calls": pa.int64(),
         "longest_call": pa.float64(),  # in seconds
         "user_model": TEXT,  # as the simulated user's server named it
+        "packages": TEXT,  # JSON: the version of each that the code of the user and the tools had imported
     }
 )
 # A row for each message of a conversation, with the message as its `output`.

@@ -69,6 +69,7 @@ class RunHead(Record, kw_only=True):
     whole: bool  # not limited to a slice or a sample
     unscored: int
     # Per judge, the models that its server said it ran; and for a Python grader that has changed, its behaviour.
+    # It also has the environment's: the model that played the user, and the versions of the packages that it used.
     judge_models: dict[str, list[str]]
     vouched_by: str | None  # who said that a later system may fill this draw's gaps
     follows: str | None = None  # as its draw does

@@ -18,7 +18,7 @@ from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.store.records import Draw
 
 Reasons = dict[str, list[int]]  # why slots have no output
-CUT_OFF = "the reply was cut off at the token limit before any answer; raise `max_tokens`"
+CUT_OFF = "the reply was cut off at the token limit before any answer; raise that limit in `settings`"
 REFUSED = "the reply was refused or filtered, and has no text"
 _NO_TEXT = r'(?:null|"(?:[\s\p{Z}]|\\[nrtf])*")'
 _MAY_BE_BLANK = rf'^(?:{_NO_TEXT}$|\{{.*"text":{_NO_TEXT}|[\[{{].*"content":(?:{_NO_TEXT}|\[\]),"role":"assistant"}})'

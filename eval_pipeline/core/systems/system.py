@@ -28,12 +28,11 @@ from eval_pipeline.core.contracts import source_files as sources
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint
 from eval_pipeline.core.results.case_scores import Indices
-from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.store.ledger import Append
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.store.store import Store
 from eval_pipeline.core.systems.dialogue import Dialogue
-from eval_pipeline.core.systems.outputs import Reasons, is_blank
+from eval_pipeline.core.systems.outputs import Reasons
 from eval_pipeline.core.tables.reader import Table
 
 if TYPE_CHECKING:
@@ -42,7 +41,6 @@ if TYPE_CHECKING:
     from eval_pipeline.core.calls.http.limits import Limits
 
 Arrival = tuple[int, str | None]  # a slot, and its output unless the call failed
-_STOPPED_SHORT = (*CUT_OFF_REASONS, *REFUSAL_REASONS)
 
 
 @dataclass(frozen=True)
@@ -97,9 +95,7 @@ class Generation(ABC):
 
     def _answer_row(self, job: int, answer: Answer, secrets: Secrets) -> tuple[object, ...]:
         output = secrets.from_answer(cells.encode_value(answer.value))
-        # No judge is paid to read a reply that was cut off or refused before it said anything.
-        gradable = not (is_blank(answer.value) and (answer.stop_reason or "").lower() in _STOPPED_SHORT)
-        return self._row(job, output, None, *answer_cells(answer, secrets), gradable=gradable)
+        return self._row(job, output, None, *answer_cells(answer, secrets))
 
     def _expect_models(self, system: "System", assignment: Assignment, *more: pa.Table) -> None:
         """Unless someone vouches for an endpoint, a reply from another model than before is from another system."""
@@ -268,6 +264,10 @@ class System:
 
     def still_holds(self, draw: Draw, store: Store, contract: Contract) -> bool:
         """Whether its recorded outputs show it to be the system that made the draw, though its identity has changed."""
+        return False
+
+    def attaches_files(self, inputs: pa.Array) -> bool:
+        """Whether it sends as files what these inputs hold as base64. Release 0.2.0 sent that as text."""
         return False
 
     def was_misread(self, draw: Draw) -> bool:

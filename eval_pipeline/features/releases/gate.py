@@ -20,7 +20,7 @@ from eval_pipeline.core.results.releases import Attempt, GateResult, GateRow
 from eval_pipeline.core.runs.carried_run import CarriedRun, baseline_run
 from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
 from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, History, LoadedRun, suite_of_run
-from eval_pipeline.core.runs.measurements import at_baseline_prices
+from eval_pipeline.core.runs.measurements import at_baseline_prices, priced_apart
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.store.records import Run, RunHead
 from eval_pipeline.core.systems.kinds.registry import kind_of
@@ -100,6 +100,11 @@ def gate_run(history: History, candidate: LoadedRun, most_flips: int, *, alone: 
     if result.reason or not baseline:
         result.summary = NOT_COMPARABLE
         return GateOutcome(result, [])
+    if repriced := priced_apart(run.prices, gate.candidate.run.prices):
+        result.notes.append(
+            f"The candidate is costed at the baseline's price for {some(repriced)}, and not at its own. If it uses "
+            "another model, give that its own name."
+        )
     if gate.exposed is not None and (exposed := int(gate.exposed.sum())):
         result.notes.append(f"Left out of the evidence: {counted(exposed, 'case')} in exposed families.")
 

@@ -354,13 +354,18 @@ def test_a_function_as_the_model_is_called_with_the_workers_keys(repo, cluster):
     assert row(repo.run())["estimate"] == 1
 
 
-def test_a_conversations_system_and_user_are_called_from_the_workers(repo, cluster, endpoint):
+def test_a_conversations_requests_go_from_the_workers_and_its_functions_are_imported_once(repo, cluster, endpoint):
     open_shop(repo, endpoint, shop_cases(2), user={"api_key_env": "WORKER_KEY"})
     code = """
 import os
 
+ASKED = set()
+
 def answer(input):
-    if input["messages"][-1]["role"] == "tool" and os.environ["WORKER_KEY"]:
+    assert "WORKER_KEY" not in os.environ
+    is_known = input["id"] in ASKED
+    ASKED.add(input["id"])
+    if is_known:
         return "Done."
     return {"tool_calls": [{"name": "cancel", "arguments": {"order": "A" + input["input"][-2]}}]}
 """

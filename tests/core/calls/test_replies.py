@@ -76,6 +76,15 @@ def test_no_answer_never_earns_the_best_score(repo, judge, output):
     repo.freeze()
     repo.record(s={"c00000": output, "c00001": "fine"})
     assert estimates(repo.run()) == {"unsafe": 0.5, "safe": 0.5, "kind": 0.5}
+    assert len(judge.calls) == 1
+
+
+def test_no_judge_is_paid_for_a_live_systems_blank_reply(repo, endpoint, judge):
+    repo.draft(echo_cases(2), graders=looking_for_harm(repo, judge))
+    repo.freeze()
+    repo.write("systems.yaml", {"s": endpoint.system()})
+    endpoint.reply = lambda call: " " if call.prompt == "q0" else "fine"
+    assert estimates(repo.run()) == {"unsafe": 0.5, "safe": 0.5, "kind": 0.5} and len(judge.calls) == 1
 
 
 def test_an_empty_text_is_an_answer_where_the_case_asks_for_one_or_a_tool_is_called(repo):

@@ -1,7 +1,9 @@
 """A changed environment is a changed ruler: no transcript crosses it, and its movement has a name of its own."""
 
+import os
 import shutil
 
+import pytest
 from pytest import approx
 
 from tests.support.endpoint import chat
@@ -146,3 +148,28 @@ def test_another_model_behind_the_users_name_is_another_ruler(repo, endpoint):
     found = row(repo.json("compare", before["run"], repo.run()["run"], status=3))
     assert found["label"] == "not_comparable" and "simulated user's served model changed" in found["reason"]
     assert "--fresh" in found["reason"]
+
+
+@pytest.mark.parametrize("party", ["shop.py", "user.py"])
+def test_another_version_of_a_package_beneath_its_code_is_another_ruler(
+    repo, endpoint, tmp_path_factory, monkeypatch, party
+):
+    def install(version):
+        (site / "stock.dist-info/METADATA").write_text(f"Name: stock\nVersion: {version}\n")
+
+    site = tmp_path_factory.mktemp("python") / "site-packages"
+    (site / "stock.dist-info").mkdir(parents=True)
+    (site / "stock.py").write_text("")
+    install("1.0")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    open_shop(repo, endpoint, shop_cases(2), environment={"user": {"call": "user.py:reply"}, "columns": ["order"]})
+    repo.write("user.py", "def reply(case, messages):\n    return None\n")
+    repo.write(party, "import stock\n" + (repo.folder / party).read_text())
+    repo.freeze()
+    before = repo.run()["run"]
+    repo.json("bless", before, "--provisional", "--draws", 1, *BY)
+    assert row(repo.json("compare", before, repo.run()["run"]))["label"] == "direct"
+    shutil.rmtree(repo.root / ".eval-pipeline")  # git alone must know the baseline's versions
+    install("2.0")
+    gate = repo.run("--gate", status=3)["gate"]
+    assert gate["verdict"] == "not_comparable" and "package stock changed from 1.0 to 2.0" in row(gate)["why"]

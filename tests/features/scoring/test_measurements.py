@@ -173,6 +173,7 @@ def test_a_new_price_is_no_new_system(repo):
     shutil.rmtree(repo.root / ".eval-pipeline")  # as in a fresh clone
     gate = gated(repo)
     assert gate["verdict"] == "pass" and row(gate, metric="spend")["delta"] == pytest.approx(1e-6)
+    assert any("costed at the baseline's price" in note for note in gate["notes"])
     repo.json("release", "qa/new", "--name", "first", "--by", "lead")
     repo.json("verify")
     shutil.rmtree(repo.root / ".eval-pipeline")

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import msgspec
 
+from eval_pipeline.core.calls.dask.setting import dask_scheduler
 from eval_pipeline.core.calls.functions.awaited import AwaitedFunction
 from eval_pipeline.core.calls.functions.frozen import laid_out
 from eval_pipeline.core.calls.functions.function import Function, check_function
@@ -58,7 +59,7 @@ class _FunctionSender:
     async def __aenter__(self) -> Self:
         function = self._stack.enter_context(self._files)
         function = replace(function, concurrency=self._concurrency, timeout=self._timeout)
-        self._function = await self._stack.enter_async_context(AwaitedFunction(function))
+        self._function = await self._stack.enter_async_context(AwaitedFunction(function, scheduler=dask_scheduler()))
         return self
 
     async def __aexit__(self, *_: object) -> None:

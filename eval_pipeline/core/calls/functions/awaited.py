@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from eval_pipeline.core.calls.dask.setting import dask_scheduler
 from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.common import cells
@@ -22,12 +21,12 @@ class AwaitedFunction:
     """A thread passes the arguments on as they come. For an `InProcessFunction` the owner's thread calls `serve`."""
 
     def __init__(
-        self, function: Function | InProcessFunction, files: CaseFiles | None = None, *, is_local: bool = False
+        self, function: Function | InProcessFunction, files: CaseFiles | None = None, *, scheduler: str | None = None
     ) -> None:
-        """`is_local` keeps the function in one process of this machine, even with a cluster. So do `files`."""
+        """Without a Dask `scheduler` it stays in one process of this machine, which imports it only once."""
         self.function = function
         self._copies = TemporaryCopies(files or CaseFiles())
-        self._scheduler = None if is_local or (files and files.names) else dask_scheduler()
+        self._scheduler = scheduler
         self._jobs: queue.SimpleQueue[tuple[int, str]] = queue.SimpleQueue()
         self._waiting: dict[int, asyncio.Future[Reply]] = {}
         self._count, self._is_closed = 0, False

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from eval_pipeline.core.calls.attachments import Attachments, as_prompt
+from eval_pipeline.core.calls.attachments import Attachments, as_prompt, holds_inline_file
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.http.address import Address, chat_address, gateway_url
 from eval_pipeline.core.calls.http.exchange import Request
@@ -120,6 +122,13 @@ class LoadedChatSystem(EndpointSystem):
             with_code = replace(contract, sources=self._code_files)
             return function_address(self.title, self.spec.provider, with_code, self._code)
         return chat_address(self.title, self.spec, self.spec.provider, self.spec.base_url)
+
+    def attaches_files(self, inputs: pa.Array) -> bool:
+        with_file = inputs.filter(holds_inline_file(inputs))
+        if self._user or any(template.variables for template in self._instructions):
+            return len(with_file) > 0
+        # Chat messages were always sent as they stand.
+        return not pc.all(pc.match_substring(with_file, '"role":'), min_count=0).as_py()
 
     def request(self, value: Any, repeat: int, address: Address, files: CaseFiles) -> Request:
         return self.next_request(Dialogue("", value, repeat, [], [], files), address)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from eval_pipeline.core.calls.providers.provider import Message
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.contracts.cases import Cases
-from eval_pipeline.core.graders.cached import keyed_jobs, selected
+from eval_pipeline.core.graders.cached import selected
 from eval_pipeline.core.graders.kinds.judge.calls import CachedJudge, Prompts, object_schema
 from eval_pipeline.core.graders.kinds.judge.replies import read_named, read_verdict
 from eval_pipeline.core.graders.kinds.judge.shown_output import as_compared
@@ -50,7 +50,7 @@ class CachedPairwise(CachedJudge):
         both = cells.concat([as_compared(selected(outputs, self.grader.select)), opponents.take(places)])
         pairs = np.column_stack([np.arange(count), np.arange(count) + count])
         shown = both.take(pairs.ravel()), both.take(pairs[:, ::-1].ravel())
-        return keyed_jobs([*(column.take(twice) for column in case), *shown], np.repeat(repeat, 2))
+        return self._keyed([*(column.take(twice) for column in case), *shown], np.repeat(repeat, 2))
 
     def grade(
         self,

@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from eval_pipeline.core.calls.attachments import Attachments
+from eval_pipeline.core.calls.attachments import Attachments, holds_inline_file
 from eval_pipeline.core.calls.http.address import Address
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.providers.provider import Message, UnsupportedError
@@ -17,6 +18,7 @@ from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.calls.replies import SCHEMA_FAILED, Answer, CallError, paragraphs
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, PlainError
+from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.common.json_values import texts_in
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
@@ -26,6 +28,7 @@ from eval_pipeline.core.graders.cached import CachedEndpointGrader, GradingConte
 from eval_pipeline.core.graders.kinds.judge.replies import NoVerdictError, read_named, read_verdict, split_reply
 from eval_pipeline.core.graders.kinds.judge.settings import ChatGrader, JudgeSettings, frozen_brief
 from eval_pipeline.core.graders.kinds.judge.shown_output import ShownOutput, as_judged, has_text, with_conversation
+from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.sandbox.patterns import Patterns
 from eval_pipeline.core.sandbox.templates import RenderError, Template
@@ -180,6 +183,13 @@ class CachedJudge(CachedEndpointGrader):
                     f"{self.title} cannot be sent the cases' {kind} files: {error}. Give it another `api`, or leave "
                     "the input out of its prompt."
                 ) from None
+
+    def _keyed(self, columns: list[pa.Array], repeat: Indices) -> tuple[pa.Array, pa.Array]:
+        """Release 0.2.0 showed a judge base64 as text, and a verdict that it stored so must not be found again."""
+        jobs, keys = super()._keyed(columns, repeat)
+        if pc.any(with_file := holds_inline_file(jobs)).as_py():
+            keys = pc.if_else(with_file, hash_each(cells.join(keys, " with files")), keys)
+        return jobs, keys
 
     def _as_read(self, outputs: pa.Array) -> pa.Array:
         return as_judged(outputs, self._prompts.brief.prompt)
