@@ -14,7 +14,7 @@ from eval_pipeline.core.render.svg import Axis, Chart, percent, tag
 from eval_pipeline.core.results.bridges import BridgeRow
 from eval_pipeline.core.results.nightly import NightResult
 from eval_pipeline.core.results.scoring import AttributedRow, Effects, ScoreRow
-from eval_pipeline.features.html_report.trend_chart import Point, trend
+from eval_pipeline.features.html_report.trend_chart import Point, day_in, trend
 from eval_pipeline.features.scoring.compare_report import CAUSES
 
 MAX_SLICES = 25
@@ -140,7 +140,7 @@ def night_trend(nights: Sequence[NightResult], metric: str, scale: Scale, zone: 
         Point(
             band=night.version,
             at=night.at,
-            day=str(datetime.datetime.fromisoformat(night.at).astimezone(zone).date()) if night.late else night.date,
+            day=day_in(zone, night.at) if night.late else night.date,
             system=row.system + f" under {row.version}" * (row.version != night.version),
             estimate=row.estimate,
             lower=row.lower,

@@ -11,7 +11,7 @@ from eval_pipeline.core.results.audit import TrendRow
 from eval_pipeline.core.results.scoring import CompareRow
 from eval_pipeline.features.html_report import charts
 from eval_pipeline.features.html_report.report_data import ReportData, SizeBudget, Step
-from eval_pipeline.features.html_report.trend_chart import COLOURS, Point, trend
+from eval_pipeline.features.html_report.trend_chart import COLOURS, Point, day_in, trend
 
 MAX_POINTS = 12_000
 EXPORT = "All are in: eval-pipeline history --out FILE"
@@ -45,6 +45,7 @@ def trend_chart(data: ReportData, metric: str, budget: SizeBudget) -> tuple[Char
         Point(
             band=band,
             at=row.at,
+            day=day_in(data.zone, row.at),
             system=row.system,
             estimate=row.estimate,
             lower=row.lower,

@@ -1,6 +1,7 @@
 """`report`: gathers a suite's scores and changelog, and writes them as one HTML file. No system or grader is called."""
 
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
@@ -13,6 +14,7 @@ from eval_pipeline.core.comparison.comparability import DIRECT
 from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.comparison.differences import dataset_changes, grader_changes
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.spec import Nightly
 from eval_pipeline.core.project.decisions import Activation, Approval, Baseline, Calibration, Release
 from eval_pipeline.core.project.git_ignored import keep_quotes_from_git
 from eval_pipeline.core.project.project import Project, Suite, Where
@@ -34,6 +36,7 @@ from eval_pipeline.features.html_report.flips import MAX_FLIPS, flipped_cases
 from eval_pipeline.features.html_report.page import MAX_CHANGED, render_page
 from eval_pipeline.features.html_report.report_data import ChangedCase, ReportData, Step
 from eval_pipeline.features.html_report.subject import default_candidate, named_run
+from eval_pipeline.features.nightly.settings import nightly_settings
 from eval_pipeline.features.releases.baselines import require_approved_run
 from eval_pipeline.features.releases.gate import gate_run, require_gate
 from eval_pipeline.features.releases.gate_verdict import gate_draws
@@ -87,6 +90,7 @@ def _gather(suite: Suite, named: str | None) -> ReportData:
         releases = msgspec.convert(aggregates("release", msgspec.to_builtins(releases)), list[Release])
     data = ReportData(
         made_at=record_format.now(),
+        zone=ZoneInfo((nightly_settings(suite) or Nightly()).timezone),
         contract=active if contract.manifest.fingerprint == active.manifest.fingerprint else contract,
         holdout=holdout,
         history=history_of(suite),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 from eval_pipeline.core.contracts.contract import Contract, Manifest
 from eval_pipeline.core.project.decisions import Baseline, Release
@@ -55,6 +56,7 @@ class Step:
 @dataclass
 class ReportData:
     made_at: str
+    zone: ZoneInfo  # that of the suite's nights, in which the trend names its days
     contract: Contract  # the candidate's, or else the active one
     holdout: bool
     history: HistoryResult

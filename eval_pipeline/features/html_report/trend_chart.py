@@ -39,6 +39,10 @@ class Point:
     day: str = ""  # what the axis calls its day, if not the date in UTC
 
 
+def day_in(zone: datetime.tzinfo, at: str) -> str:
+    return datetime.datetime.fromisoformat(at).astimezone(zone).date().isoformat()
+
+
 def trend(
     title: str, points: Sequence[Point], bands: Mapping[str, str], scale: Scale, first: Sequence[str] = ()
 ) -> Chart:

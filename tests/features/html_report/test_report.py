@@ -1,5 +1,6 @@
 """`report`: what the file says at each stage of a suite's life, and how it behaves in a browser with no network."""
 
+import datetime
 import json
 import re
 import shutil
@@ -150,6 +151,16 @@ def test_a_nights_rerun_of_the_baseline_does_not_displace_a_candidate(repo):
     assert Report(repo).result["candidate"] == tried
     again = run(repo, "qa", "app")["run"]
     assert Report(repo).result["candidate"] == again
+
+
+def test_the_trend_dates_a_night_in_the_suites_time_zone(repo):
+    zone = "Pacific/Kiritimati" if datetime.datetime.now(datetime.UTC).hour >= 10 else "Etc/GMT+12"  # not UTC's date
+    repo.draft(cases(4), nightly={"systems": ["app"], "timezone": zone})
+    repo.freeze()
+    program(repo, "return 'yes'")
+    night = repo.json("nightly", "qa")
+    assert night["date"] != night["at"][:10]
+    assert re.findall(r">(\d{4}-\d\d-\d\d)</text>", Report(repo).part("trend")) == [night["date"]]
 
 
 def test_outputs_that_a_run_reused_are_drawn_as_restated_where_they_were_made(repo):
