@@ -30,7 +30,7 @@ from eval_pipeline.core.store.observations import check_part
 from eval_pipeline.core.store.records import Bridge, BridgeHead, Draw, GraderCheck, Night, Record, Run, Sheet
 from eval_pipeline.core.store.store import Store
 from eval_pipeline.features.audit import recompute
-from eval_pipeline.features.bundles.export import opened_bundle
+from eval_pipeline.features.bundles.export import left_out_versions, opened_bundle
 from eval_pipeline.features.calibration.trials import figures_again, whole_figures
 from eval_pipeline.features.erasure.erase import finish_erasures, still_stored
 from eval_pipeline.features.leakage.reviews import LeakReview
@@ -56,8 +56,9 @@ def verify(bundle: Path | str | None = None, *, project: Where = None) -> Verify
         with opened_bundle(Path(bundle), project) as (project, damage):
             audit.problems += [Finding(what=name, problem=problem) for name, problem in damage.items()]
             audit.check_project(project)
+            left_out = left_out_versions(project)
             for finding in audit.problems:
-                finding.problem = finding.problem.replace(f"{shown(project.root)}/", "")
+                finding.problem = left_out.get(finding.problem, finding.problem).replace(f"{shown(project.root)}/", "")
     return VerifyResult(ok=not audit.problems, checked=dict(audit.checked), problems=audit.problems, notes=audit.notes)
 
 

@@ -55,6 +55,7 @@ class Index(msgspec.Struct, kw_only=True):
     tools: dict[str, str]
     files: dict[str, str]
     in_store: list[str] = []  # large tables of cases, which a night's bundle names and does not repeat
+    damaged: list[str] = []  # versions of which a night's bundle has only the manifest
 
 
 def export(suite: str, out: Path | str | None = None, *, release: str | None = None, project: Where = None) -> Done:
@@ -131,6 +132,7 @@ def _write_zip(suite: Suite, path: Path, *, release: Release | None = None, only
             tools=tools,
             files=hashes,
             in_store=in_store,
+            damaged=[manifest.version for manifest in damaged],
         )
         archive.writestr(INDEX, record_format.dump_with_checksum(index))
     return runs
@@ -176,7 +178,7 @@ def _results(suite: Suite, release: Release | None, only: set[str] | None) -> tu
         names |= set() if suite.is_holdout else set(run.outputs)
     for manifest in () if suite.is_holdout else suite.versions:
         names |= {name for part in manifest.stored.values() for name in store.snapshot_parts(suite.name).names(part)}
-        if manifest.case_files_in_store:
+        if manifest.case_files_in_store and manifest.version not in suite.damaged:
             suite.case_files.require(keys := suite.load(manifest).file_sizes)
             names |= set(map(store.snapshot_parts(suite.name).file_name, keys))
     if not only:
@@ -215,6 +217,22 @@ def opened_bundle(path: Path, project: Where) -> Iterator[tuple[Project, dict[st
             if INDEX not in damage:
                 _fetch_cases(path, root, project)
         yield Project(root, root / STORE), damage
+
+
+def left_out_versions(bundle: Project) -> dict[str, str]:
+    """For each damaged version that a night's bundle leaves out: the error on loading it, and what to say instead."""
+    try:
+        index = record_format.load_checked((bundle.root / INDEX).read_bytes(), Index, INDEX)
+        errors = Suite(bundle, index.suite).damaged if index.damaged else {}
+    except (OSError, EvalError):  # which `verify` reports by itself
+        return {}
+    return {
+        str(error): f"This night's bundle leaves out {index.suite}@{version}, which was damaged in the repository when "
+        "the night ran. That version and the decisions that rest on it could not be checked. Restore it from git; "
+        "`export` then writes a whole bundle."
+        for version, error in errors.items()
+        if version in index.damaged
+    }
 
 
 def _fetch_cases(bundle: Path, root: Path, project: Where) -> None:

@@ -56,6 +56,8 @@ def test_only_the_damaged_version_is_refused(suite, version, file):
             f"datasets/qa/v{version}/manifest.json"
         ]
         assert b"a better reason" not in bundle.read(f"datasets/qa/v{version}/manifest.json")
+    (finding,) = suite.json("verify", suite.root / ".eval-pipeline" / night["bundle"], status=1)["problems"]
+    assert f"bundle leaves out qa@{version}, which was damaged in the repository" in finding["problem"]
     assert row(suite.run("--gate", system="new")["gate"])["delta"] == pytest.approx((20 - 11) / 20)
     assert [ranked["system"] for ranked in suite.run(system="*")["leaderboard"]] == ["new", "old"]
     for command in (["run", f"qa@{version}", "--system", "new"], ["status", "qa"], ["export", "qa"]):
