@@ -30,7 +30,7 @@ from eval_pipeline.orchestration.keys import (
     unreadable_key,
 )
 from eval_pipeline.orchestration.layout import Layout, cited_partitions
-from eval_pipeline.orchestration.nightly import nightly_asset
+from eval_pipeline.orchestration.nightly import active_asset, nightly_asset
 
 _ADD_A_SYSTEM = "For another system, choose Materialize and add a partition with its name."
 
@@ -47,7 +47,7 @@ def layout_assets(layout: Layout) -> list[dg.AssetsDefinition]:
         *(_leaderboard(layout.suite.project, manifest) for manifest in layout.versions),
         *(_bridge(layout, key, manifest) for key, manifest in layout.bridges.items()),
         *(_release_asset(layout.suite, release, name) for name, release in layout.releases.items()),
-        *([nightly_asset(layout)] if layout.nightly else []),
+        *([active_asset(layout.suite), nightly_asset(layout)] if layout.nightly else []),
         *([unreadable_asset(layout.suite.name, stand_in)] if layout.draft_fault else []),
     ]
 

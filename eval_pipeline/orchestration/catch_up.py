@@ -10,6 +10,7 @@ import msgspec
 
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.record_format import timestamp
+from eval_pipeline.core.contracts.contract import Manifest
 from eval_pipeline.core.project.decisions import Release
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.bridges import BridgeResult
@@ -18,7 +19,7 @@ from eval_pipeline.core.store.records import NIGHT_DRAW, Bridge, Night, Record, 
 from eval_pipeline.orchestration import internals, metadata, outcomes
 from eval_pipeline.orchestration.events import Outcome
 from eval_pipeline.orchestration.instance import UNDER_WAY
-from eval_pipeline.orchestration.keys import run_key
+from eval_pipeline.orchestration.keys import bridge_ends, run_key
 from eval_pipeline.orchestration.layout import Layout
 from eval_pipeline.orchestration.nightly import show_night
 
@@ -48,8 +49,12 @@ def catch_up(instance: dg.DagsterInstance, layout: Layout, before: str, deadline
     steps: list[Callable[[], None]] = [step for _, step in sorted(timed, key=lambda entry: entry[0])]
     if is_all := len(settled) == len(unseen):
         history = History(suite)
+        steps += [partial(_share_runs, instance, history, manifest) for manifest in layout.versions]
+        steps.append(partial(_fill_needless_bridges, instance, layout))
         steps += [partial(_refresh, instance, of_release, instance, suite, r, n) for n, r in layout.releases.items()]
         steps += [partial(_refresh, instance, outcomes.of_leaderboard, history, m) for m in layout.versions]
+    if layout.nightly:
+        steps.append(partial(outcomes.of_active(suite).refresh, instance))
     for step in steps:
         if time.monotonic() > deadline:
             return False
@@ -63,6 +68,27 @@ def catch_up(instance: dg.DagsterInstance, layout: Layout, before: str, deadline
 
 def _refresh(instance: dg.DagsterInstance, make: Callable[..., Outcome], *arguments: object) -> None:
     make(*arguments).refresh(instance)
+
+
+def _share_runs(instance: dg.DagsterInstance, history: History, manifest: Manifest) -> None:
+    """Fill a version's empty partitions with the runs under other versions that have its fingerprint."""
+    suite, contract = history.suite, history.suite.look_back(manifest.digest)
+    shared = {run.system for run in history.under(contract) if run.digest != manifest.digest}
+    for system in sorted(shared - internals.filled_partitions(instance, run_key(suite.name, manifest.version))):
+        latest = history.latest(contract, system)
+        if latest and not (latest.unscored or latest.draw.startswith(NIGHT_DRAW)):
+            loaded = LoadedRun(suite, contract, suite.store.get(Run, suite.name, latest.id))
+            outcomes.of_shared_run(loaded, manifest).from_outside(instance)
+
+
+def _fill_needless_bridges(instance: dg.DagsterInstance, layout: Layout) -> None:
+    """No backfill bridges two versions that have one fingerprint, so that asset would otherwise stay empty."""
+    fingerprints = {manifest.version: manifest.fingerprint for manifest in layout.versions}
+    for key, manifest in layout.bridges.items():
+        if manifest.fingerprint == fingerprints[str(manifest.parent)]:
+            old, new = (internals.filled_partitions(instance, end) for end in bridge_ends(manifest))
+            for system in sorted((old & new) - internals.filled_partitions(instance, key)):
+                outcomes.of_needless_bridge(manifest, system).from_outside(instance)
 
 
 def of_bridge(instance: dg.DagsterInstance, suite: Suite, result: BridgeResult) -> Iterator[Outcome]:

@@ -33,6 +33,10 @@ def bridge_key(suite: str, old: str, new: str) -> dg.AssetKey:
     return dg.AssetKey([group_name(suite), f"bridge_{_version(old)}_to_{_version(new)}"])
 
 
+def active_key(suite: str) -> dg.AssetKey:
+    return dg.AssetKey([group_name(suite), "active_version"])
+
+
 def nightly_key(suite: str) -> dg.AssetKey:
     return dg.AssetKey([group_name(suite), "nightly"])
 

@@ -14,8 +14,25 @@ from eval_pipeline.features.nightly.report import findings
 from eval_pipeline.orchestration import internals, outcomes
 from eval_pipeline.orchestration.events import Step, as_failure, check_specs, unfinished
 from eval_pipeline.orchestration.jobs import CAPS
-from eval_pipeline.orchestration.keys import ALERTED_TAG, SUITE_TAG, group_name, nightly_key, snapshot_key
+from eval_pipeline.orchestration.keys import ALERTED_TAG, SUITE_TAG, active_key, group_name, nightly_key, snapshot_key
 from eval_pipeline.orchestration.layout import Layout
+
+
+def active_asset(suite: Suite) -> dg.AssetsDefinition:
+    """Stands between the snapshot and the nights. Dagster calls a partition unsynced if its asset's parent changes."""
+
+    @dg.asset(
+        key=active_key(suite.name),
+        deps=[snapshot_key(suite.name, suite.active.version)],
+        group_name=group_name(suite.name),
+        description=f"Nights now run under {suite.active.version}. Materialising never activates.",
+    )
+    def active_version(context: dg.AssetExecutionContext) -> Iterator[Step]:
+        with as_failure():
+            outcome = outcomes.of_active(suite.project.suite(suite.name))
+        yield from outcome.from_asset(context)
+
+    return active_version
 
 
 def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
@@ -25,7 +42,7 @@ def nightly_asset(layout: Layout) -> dg.AssetsDefinition:
 
     @dg.asset(
         key=key,
-        deps=[snapshot_key(suite, layout.suite.active.version)],
+        deps=[active_key(suite)],
         # A night is named after the day on which it is due, so today must be a partition already.
         partitions_def=dg.DailyPartitionsDefinition(
             start_date=layout.first_day, timezone=settings.timezone, end_offset=1
@@ -65,6 +82,7 @@ def show_night(instance: dg.DagsterInstance, layout: Layout, night: NightResult)
     assert layout.nightly
     earlier = [record.result for record in layout.suite.store.all(Night, night.suite)]
     outcome = outcomes.of_night(night, earlier, layout.nightly.timezone)
+    outcomes.of_active(layout.suite).refresh(instance)  # the night's parent must be there before it
     outcome.from_outside(instance)
     if outcome.complete and (alarm := _alarm(night)):
         tags = {SUITE_TAG: night.suite, ALERTED_TAG: "true", "dagster/partition": night.date}

@@ -1,5 +1,6 @@
 """What each result means for its asset: its data version, what it depends on, and which checks it passes."""
 
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -20,6 +21,8 @@ from eval_pipeline.features.nightly.report import findings
 from eval_pipeline.orchestration import metadata
 from eval_pipeline.orchestration.events import Outcome
 from eval_pipeline.orchestration.keys import (
+    active_key,
+    bridge_ends,
     bridge_key,
     leaderboard_key,
     nightly_key,
@@ -49,6 +52,18 @@ def of_snapshot(layout: Layout, manifest: Manifest) -> Outcome:
     )
 
 
+def of_active(suite: Suite) -> Outcome:
+    """Its data version never changes: a night keeps the version that it ran under, so no activation outdates it."""
+    active = suite.active
+    return Outcome(
+        active.digest,
+        active_key(suite.name),
+        metadata=lambda: {"version": active.version},
+        version="active",
+        upstream={snapshot_key(suite.name, active.version): None},
+    )
+
+
 def of_unreadable(suite: str, fault: str) -> Outcome:
     return Outcome(suite, unreadable_key(suite), faults={"is_intact": fault}, complete=False)
 
@@ -74,6 +89,16 @@ def of_run(result: RunResult) -> Outcome:
         {snapshot_key(result.suite, result.version): None},
         {"is_fully_scored": fault and f"{result.system}: {fault}"},
         complete=not result.exit_code,
+    )
+
+
+def of_shared_run(loaded: LoadedRun, manifest: Manifest) -> Outcome:
+    """A run as it counts for another version with the same fingerprint."""
+    return replace(
+        of_stored_run(loaded),
+        key=run_key(manifest.suite, manifest.version),
+        version=hash_value([manifest.digest, loaded.run.system]),
+        upstream={snapshot_key(manifest.suite, manifest.version): None},
     )
 
 
@@ -106,6 +131,19 @@ def of_anchor(bridge: BridgeResult, anchor: Anchor, links: dict[str, str]) -> Ou
         {run_key(bridge.suite, version): [anchor.name] for version in (bridge.old_version, bridge.new_version)},
         {"is_comparable": " ".join(refused) or None, "can_start": None},
         complete=not bridge.unfinished,
+    )
+
+
+def of_needless_bridge(manifest: Manifest, system: str) -> Outcome:
+    """One partition of the bridge to a version that has its parent's fingerprint."""
+    return Outcome(
+        manifest.digest,
+        bridge_key(manifest.suite, str(manifest.parent), manifest.version),
+        system,
+        lambda: {"note": "Both versions have the same fingerprint, so there is nothing to bridge."},
+        hash_value([manifest.parent_digest, manifest.digest, system]),
+        {end: [system] for end in bridge_ends(manifest)},
+        {"is_comparable": None, "can_start": None},
     )
 
 
@@ -151,7 +189,7 @@ def of_night(night: NightResult, earlier: list[NightResult], timezone: str) -> O
         night.date,
         partial(metadata.of_night, night, earlier, timezone),
         hash_value([row.run for row in night.rows]),
-        {snapshot_key(night.suite, night.version): None},
+        {active_key(night.suite): None},
         faults,
         complete=not night.unfinished,
         warnings=frozenset(check for check, alarm in alarming.items() if not alarm),

@@ -154,7 +154,37 @@ def test_finished_work_looks_finished_and_each_version_has_its_leaderboard(repo,
         repo.freeze("metadata")
     daemon.tick()
     assert "snapshot_v1_0_0" not in names(daemon)
-    assert [name for name, _ in daemon.unfinished() if not re.search("v1_1_[123]$", name)] == []
+    assert daemon.unfinished() == {}
+
+
+def test_a_metadata_version_shares_its_parents_runs_and_needs_no_bridge(repo, daemon, endpoint):
+    repo.write("systems.yaml", {"s": endpoint.system(), "t": endpoint.system(model="t")})
+    repo.draft(decision="Better?")
+    later = repo.run(system="t", suite=repo.freeze("metadata", approve=True))["run"]
+    assert not daemon.tick().run_requests and daemon.unfinished() == {} and len(endpoint.calls) == 20
+    shown = daemon.shown()
+    for name in ("grader_run_v1_0_0", "grader_run_v1_0_1", "bridge_v1_0_0_to_v1_0_1"):
+        assert [system for asset, system in sorted(shown) if asset == name] == ["s", "t"]
+    assert daemon.latest("grader_run_v1_0_0")["run"] == later
+    assert daemon.latest("grader_run_v1_0_1")["correct/score (%)"] == 80
+    daemon.cursor = None
+    daemon.tick()
+    assert daemon.shown() == shown
+
+
+@pytest.mark.parametrize("in_dagster", [True, False])
+def test_an_activation_leaves_earlier_nights_synced(repo, daemon, in_dagster):
+    if in_dagster:
+        daemon.tick()
+        daemon.materialize("nightly", today())
+    else:
+        repo.json("nightly", "qa")
+    repo.draft(echo_cases(10), nightly={"systems": ["s"]})
+    activate(repo, repo.freeze("correction", approve=True))
+    daemon.tick()
+    assert daemon.unfinished([today()]) == {} and daemon.latest("active_version") == {"version": "1.1.0"}
+    assert daemon.materialize("active_version").success and daemon.unfinished([today()]) == {}
+    assert daemon.shown().count(("nightly", today())) == 1
 
 
 def names(daemon):
@@ -237,9 +267,8 @@ def test_suites_that_share_an_endpoint_share_a_pool_and_old_versions_retire(repo
     by_name = {asset.key.path[-1]: asset for asset in loaded.assets}
     assert [name for name in by_name if "snapshot" in name] == [f"snapshot_v1_0_{n}" for n in (0, 3, 4, 5, 6)]
     pool = "endpoint_127_0_0_1_" + endpoint.url.split(":")[-1].removesuffix("/v1")
-    assert {asset.op.pool for name, asset in by_name.items() if not name.startswith(("snapshot", "leaderboard"))} == {
-        pool
-    }
+    without_calls = ("snapshot", "leaderboard", "active_version")
+    assert {asset.op.pool for name, asset in by_name.items() if not name.startswith(without_calls)} == {pool}
     (schedule,) = loaded.schedules
     assert (schedule.cron_schedule, schedule.execution_timezone) == ("30 3 * * *", "Asia/Tokyo")
 

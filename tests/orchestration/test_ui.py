@@ -59,7 +59,7 @@ def right(system, version):
 
 def demo_edges():
     line = ["v1_0_0", "v1_1_0", "v2_0_0", "v2_1_0"]
-    edges = {"snapshot_v1_0_0": set(), "nightly": {"snapshot_v2_1_0"}}
+    edges = {"snapshot_v1_0_0": set(), "active_version": {"snapshot_v2_1_0"}, "nightly": {"active_version"}}
     edges |= {f"grader_run_{version}": {f"snapshot_{version}"} for version in line}
     edges |= {f"leaderboard_{version}": {f"grader_run_{version}"} for version in line}
     for old, new in pairwise(line):

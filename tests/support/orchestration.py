@@ -78,8 +78,9 @@ class Daemon:
         return job.execute_in_process(run_config, self.instance, raise_on_error=False)
 
     def shown(self):
-        """Every materialisation in order, but for the leaderboards', which follow each run."""
-        keys = [key for key in self.instance.get_asset_keys() if not key.path[-1].startswith("leaderboard")]
+        """Every materialisation in order, but for those of the assets that show a present state."""
+        states = ("leaderboard", "active_version")
+        keys = [key for key in self.instance.get_asset_keys() if not key.path[-1].startswith(states)]
         records = [record for key in keys for record in self.instance.fetch_materializations(key, 100).records]
         return [
             (r.asset_key.path[-1], r.partition_key) for r in sorted(records, key=lambda r: r.event_log_entry.timestamp)
@@ -88,14 +89,15 @@ class Daemon:
     def latest(self, name):
         return values(self.instance.get_latest_materialization_event(dg.AssetKey(["qa", name])).asset_materialization)
 
-    def unfinished(self):
-        """The assets and partitions that Dagster calls missing or unsynced."""
+    def unfinished(self, nights=()):
+        """The assets and partitions that Dagster calls missing or unsynced. Of `nightly`, only these days."""
         view = AssetGraphView.for_test(definitions(self.project), self.instance)
         resolver, statuses = CachingStaleStatusResolver(self.instance, view.asset_graph, view), {}
         for node in view.asset_graph.asset_nodes:
             if node.key.path[-1] != "nightly":
                 systems = node.partitions_def and self.instance.get_dynamic_partitions(node.partitions_def.name)
                 statuses |= {(node.key.path[-1], s): resolver.get_status(node.key, s).value for s in systems or [None]}
+        statuses |= {("nightly", day): resolver.get_status(dg.AssetKey(["qa", "nightly"]), day).value for day in nights}
         return {name: status for name, status in statuses.items() if status != "FRESH"}
 
     def check(self, asset, name, suite="qa"):
