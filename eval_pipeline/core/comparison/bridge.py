@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from eval_pipeline.core.results.base import Label
 from eval_pipeline.core.results.bridges import BridgeRow, Difference, LabelRow, RankChange
 from eval_pipeline.core.results.case_scores import Bounds, Floats
 from eval_pipeline.core.stats.estimator import Estimator
-from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups
+from eval_pipeline.core.stats.intervals import Estimates, Groups, z_score
 
 BINS = 10
 
@@ -93,7 +92,7 @@ def _with_reweighting(contracts: ContractPair, metric: str, paired: Estimates, b
     ends = (estimator.linear(groups, before).values for groups in (old, new))
     old_middle, new_middle = ((values.low + values.high) / 2 for values in ends)
     error = np.where(reweighted, new.standard_error(new.residuals(new_middle) - old.residuals(old_middle)), 0)
-    reach, (lo, hi) = NormalDist().inv_cdf((1 + LEVEL) / 2) * error, contracts.shift_scale(metric)
+    reach, (lo, hi) = z_score() * error, contracts.shift_scale(metric)
     at_least = paired.at_least + np.where(reweighted, new_least - old_most, 0)
     at_most = paired.at_most + np.where(reweighted, new_most - old_least, 0)
     lower = np.maximum(at_least - np.hypot(paired.at_least - paired.lower, reach), lo)

@@ -1,18 +1,17 @@
 """Precision, recall and F1. A sample is two codes: the reference's class, and the one that the output names."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Floats, Indices
-from eval_pipeline.core.stats.intervals import LEVEL, Groups
+from eval_pipeline.core.stats.intervals import Groups, z_score
 from eval_pipeline.core.stats.sums import Sensitivity, SumsEstimator, ratio, summed_by, without
 
 Average = Literal["macro", "micro", "weighted"]
 NO_CLASS = -1.0  # what an output names if it has no readable answer
-_Z2 = NormalDist().inv_cdf((1 + LEVEL) / 2) ** 2
+_Z2 = z_score() ** 2
 
 
 class _Counts(NamedTuple):

@@ -9,16 +9,15 @@ covariance of the two means over families.
 """
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
-from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups
+from eval_pipeline.core.stats.intervals import Estimates, Groups, z_score
 
 # Fewer labels would tune the grader's weight to their own noise.
 _TUNED_FROM = 30
-_Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
+_Z = z_score()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,11 @@ ALARM_LEVEL = 1 - 1 / 365
 _is_revised = ContextVar("is_revised", default=True)
 
 
+def z_score(level: float = LEVEL) -> float:
+    """How many standard errors a two-sided normal interval of this level reaches."""
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
 @contextmanager
 def intervals_of_format(record_format: int) -> Iterator[None]:
     """Compute intervals as a record of this format did, in order to check it.
@@ -240,7 +245,7 @@ class Groups:
 
 def reach(skew: Floats, room: Floats, variance: Floats, concentration: Floats, level: float) -> Floats:
     """One arm of the default interval. `skew` is towards that arm, and `room` is what the range has left there."""
-    z2 = NormalDist().inv_cdf((1 + level) / 2) ** 2
+    z2 = z_score(level) ** 2
     c = z2 * concentration
     b = c / 2 * np.clip(skew, 0, room)
     return np.asarray((b + np.sqrt((c * room - b) ** 2 + (1 + c) * z2 * variance)) / (1 + c))

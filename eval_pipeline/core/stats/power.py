@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Floats
-from eval_pipeline.core.stats.intervals import LEVEL, reach
+from eval_pipeline.core.stats.intervals import LEVEL, reach, z_score
 from eval_pipeline.core.stats.sequential import baseline_draws, levels
 
 FLIP_RATE = 0.1
@@ -82,7 +82,7 @@ def more_families_needed(families: float, mean: float, error: float, margin: flo
 
 def detectable_drop(families: float, flip_rate: float = FLIP_RATE) -> float:
     """The smallest drop in a pass rate that is proven four times out of five."""
-    z, power, drop = NormalDist().inv_cdf((1 + LEVEL) / 2), NormalDist().inv_cdf(AIM), 0.0
+    z, power, drop = z_score(), NormalDist().inv_cdf(AIM), 0.0
     for _ in range(30):
         variance = (flip_rate + drop - drop**2) / families
         drop = min(math.sqrt(z**2 * variance + (z**2 / families) ** 2) + power * math.sqrt(variance), 1)

@@ -13,7 +13,7 @@ from statistics import NormalDist
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices, Mask
-from eval_pipeline.core.stats.intervals import LEVEL, reach
+from eval_pipeline.core.stats.intervals import LEVEL, reach, z_score
 
 _SIMULATIONS = 4000
 _ROUNDING = 1e-12  # as a share of the metric's range
@@ -127,7 +127,7 @@ def _step_down(statistic: Floats, leader: Indices, other: Indices, residuals: Fl
     From the largest statistic down, each must exceed what chance gives as the largest of the pairs that are left.
     """
     certain = statistic > NormalDist().inv_cdf(1 - (1 - LEVEL) / (2 * max(len(statistic), 1)))  # by Bonferroni's bound
-    left, limit = np.flatnonzero(~certain), NormalDist().inv_cdf((1 + LEVEL) / 2)
+    left, limit = np.flatnonzero(~certain), z_score()
     if statistic[left].max(initial=0) <= limit:
         return certain
     values, vectors = np.linalg.eigh(residuals.T @ residuals)

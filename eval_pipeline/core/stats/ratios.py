@@ -12,7 +12,6 @@ tie it reaches the next value unless every case has the same ratio.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,8 @@ import numpy as np
 from eval_pipeline.core.results.case_scores import UNBOUNDED, Bounds, Floats, Mask, capped
 from eval_pipeline.core.stats.draws import DrawScores, SuiteDifference
 from eval_pipeline.core.stats.estimator import Estimator, Term
-from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, reach
+from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, reach, z_score
+from eval_pipeline.core.stats.sums import ratio
 
 _UNSEEN_TIMES_MEAN, _UNSEEN_TIMES_LARGEST = 11, 2  # how large a case that the sample has missed may be
 _MISSED_EXCESS = 2 * (10 - 1)  # in means: what two missed cases would add, if each took ten times the mean
@@ -28,14 +28,6 @@ _FAMILIES_BEYOND = 15  # a quantile of noisy amounts needs about this many on ea
 _LEAST_ROOM = 0.5  # how far a missed case may move a ratio, even where all others agree
 _ROUGHNESS = 1.15  # a quantile is one amount, and varies more than the mean of those around it
 _LEAST_UNIT = 1e-9  # so that a baseline of 0 has a margin, within which another 0 passes
-
-
-def _over(amounts: Floats, wholes: Floats) -> Floats:
-    return np.asarray(np.divide(amounts, wholes, out=np.zeros(len(amounts)), where=wholes > 0))
-
-
-def _z(level: float) -> float:
-    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def _has_one_family(groups: Groups) -> Mask:
@@ -71,7 +63,7 @@ class _Side:
 
     def _normalised(self, parts: list[Floats]) -> Floats:
         entries = np.sum([term.factor * part for term, part in zip(self.terms, parts, strict=True)], axis=0)
-        return _over(entries, self.groups.by_entry(self.groups.mean_of_entries(entries)))
+        return ratio(entries, self.groups.by_entry(self.groups.mean_of_entries(entries)))
 
 
 @dataclass(frozen=True)
@@ -101,7 +93,7 @@ class MeanAmount(Estimator):
             entries = values[groups.cases]
             top = np.maximum(_UNSEEN_TIMES_MEAN * groups.mean(values), _UNSEEN_TIMES_LARGEST * groups.largest(entries))
             top = np.maximum(top, self.failure)
-            shares = groups.estimate_linear(_exact(_over(entries, groups.by_entry(top)), groups), (0, 1), level)
+            shares = groups.estimate_linear(_exact(ratio(entries, groups.by_entry(top)), groups), (0, 1), level)
             return shares.lower * top, np.where(_has_one_family(groups), UNBOUNDED, shares.upper * top), shares.methods
 
         lower, upper, methods = at(scores.low)
@@ -114,7 +106,7 @@ class MeanAmount(Estimator):
         def at(*, high: bool) -> tuple[Floats, Floats, Floats, list[str]]:
             after, before = _Side.of(groups, terms, 1, high=high), _Side.of(groups, terms, -1, high=not high)
             moves, room = self._moves(after, before)
-            arms = groups.estimate_linear(_exact(_over(moves, groups.by_entry(room)), groups), (-1, 1), level)
+            arms = groups.estimate_linear(_exact(ratio(moves, groups.by_entry(room)), groups), (-1, 1), level)
             down, up = (np.where(_has_one_family(groups), np.inf, abs(arm) * room) for arm in (arms.lower, arms.upper))
             return *_limits(after, before, *self._widened(after, before, down, up, level)), arms.methods
 
@@ -144,7 +136,7 @@ class MeanAmount(Estimator):
         figures = self.limits(groups, draws.mean)[0]
 
         def relative(groups: Groups, scores: Bounds) -> Linear:
-            return _exact(_over(self._beside(groups, scores, draws.mean), groups.by_entry(figures)), groups)
+            return _exact(ratio(self._beside(groups, scores, draws.mean), groups.by_entry(figures)), groups)
 
         return draws.noise(groups, relative, 2) * figures**2
 
@@ -173,7 +165,7 @@ class _SuiteRatio(SuiteDifference):
         terms = Term(1, estimator, self.candidate.mean), Term(-1, estimator, self.baseline.mean)
         figures = (estimator.limits(groups, term.scores)[0] for term in terms)
         noises = self.candidate_noise, self.baseline_noise
-        variance = np.sum([_over(noise, figure**2) for noise, figure in zip(noises, figures, strict=True)], axis=0)
+        variance = np.sum([ratio(noise, figure**2) for noise, figure in zip(noises, figures, strict=True)], axis=0)
 
         def at(*, high: bool) -> tuple[Floats, Floats, Floats]:
             after, before = _Side.of(groups, terms, 1, high=high), _Side.of(groups, terms, -1, high=not high)
@@ -197,7 +189,7 @@ class _Sorted:
         self._present = ~np.isnan(self.amounts)
         self._counts = np.maximum(self._present.sum(axis=1), 1)
         entries = np.nonzero(self._present)[0]
-        slices, values = groups.by_entry(np.arange(groups.count))[entries], self.amounts[self._present]
+        slices, values = groups.slices[entries], self.amounts[self._present]
         order = np.argsort(values)  # two sorts of these kinds take a fraction of the time of `lexsort`
         order = order[np.argsort(slices[order].astype(np.min_scalar_type(groups.count)), kind="stable")]
         self._values = np.append(values[order], np.nan)
@@ -215,9 +207,7 @@ class _Sorted:
         groups, own = self._groups, self._groups.by_entry(value)[:, None]
         below = groups.largest(np.where(self.amounts < own, self.amounts, 0).max(axis=1))
         above = -groups.largest(np.where(self.amounts > own, -self.amounts, -UNBOUNDED).max(axis=1))
-        is_tied = (
-            np.bincount(groups.by_entry(np.arange(groups.count)), (self.amounts == own).any(axis=1), len(value)) >= 3
-        )
+        is_tied = np.bincount(groups.slices, (self.amounts == own).any(axis=1), len(value)) >= 3
         return np.where(is_tied, below, value), np.where(is_tied, above, value)
 
     def logs_within(self, least: Floats, most: Floats) -> Floats:
@@ -251,14 +241,14 @@ class QuantileAmount(MeanAmount):
 
     def open_ends(self, families: Floats, level: float) -> tuple[Mask, Mask]:
         """Where the families are too few to rule out a quantile below all of them, and above."""
-        arm = _z(level) * np.sqrt(self.q * (1 - self.q) / families)
+        arm = z_score(level) * np.sqrt(self.q * (1 - self.q) / families)
         return self.q - arm < 0, self.q + arm > 1
 
     def estimate(self, groups: Groups, scores: Bounds, level: float = LEVEL) -> Estimates:
         low = _Sorted(groups, scores)
         high = low if scores.low is scores.high else _Sorted(groups, scores, high=True)
         families = groups.effective_families
-        (below, above), (no_lower, no_upper) = self.window(families, _z(level)), self.open_ends(families, level)
+        (below, above), (no_lower, no_upper) = self.window(families, z_score(level)), self.open_ends(families, level)
         lower, upper = np.where(no_lower, 0, low.at(below)), np.where(no_upper, UNBOUNDED, high.at(above))
         return Estimates(low.at(self.q), high.at(self.q), lower, upper, ["default"] * groups.count)
 
@@ -290,7 +280,7 @@ class QuantileAmount(MeanAmount):
         of_new, of_old, between = (
             groups.standard_error(groups.residuals(logs)) for logs in (new.logs, old.logs, new.logs - old.logs)
         )
-        apart = np.minimum(_over(between, np.hypot(of_new, of_old)), 1)
+        apart = np.minimum(ratio(between, np.hypot(of_new, of_old)), 1)
         can_step = groups.largest(np.abs(after.case_means() - before.case_means())) > 1e-9
         down, up = down * _ROUGHNESS, up * _ROUGHNESS
         down = np.max([down, apart * np.hypot(new.down, old.up), can_step * (new.step_down + old.step_up)], axis=0)
@@ -314,7 +304,7 @@ class _Spread(NamedTuple):
         for _, estimator, scores in side.terms:
             if isinstance(estimator, QuantileAmount):
                 amounts = _Sorted(groups, scores)
-                least, most = map(amounts.at, estimator.window(families, _z(level)))
+                least, most = map(amounts.at, estimator.window(families, z_score(level)))
                 middle = amounts.at(estimator.q)
                 ends = np.array([least, most, *np.clip(amounts.beside_ties(middle), least, most)])
                 floor = np.maximum(most * 1e-6, _LEAST_UNIT)

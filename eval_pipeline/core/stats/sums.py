@@ -65,6 +65,7 @@ def _ends(scores: Bounds) -> list[Floats]:
 
 
 def ratio(above: Floats, below: Floats, otherwise: float = 0.0) -> Floats:
+    """`otherwise` where `below` is not positive."""
     return np.asarray(np.divide(above, below, out=np.full(np.shape(below), float(otherwise)), where=below > 0))
 
 

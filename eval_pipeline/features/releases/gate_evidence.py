@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from eval_pipeline.core.project.sampling import quick_order
 from eval_pipeline.core.results.case_scores import UNBOUNDED, Floats, Indices, Mask
 from eval_pipeline.core.results.releases import ADDED, Tier
 from eval_pipeline.core.stats.draws import DrawScores
+from eval_pipeline.core.stats.intervals import z_score
 from eval_pipeline.core.stats.sequential import FIRST_FAMILIES
 
 
@@ -169,7 +169,7 @@ class MetricEvidence:
         assert row.lower is not None and row.upper is not None
         changes = self.at_level(level).changes(row.label)
         low, high = (tidy(end[index]) for end in (changes.at_least, changes.at_most))
-        (worse, better), z = self.signed(row.lower, row.upper), NormalDist().inv_cdf((1 + level) / 2)
+        (worse, better), z = self.signed(row.lower, row.upper), z_score(level)
         unseen = self._estimator.unseen(float(self._groups.effective_families[index]), z) * float(self.units[index])
         return Change(worse, *self.signed(low, high), better, z, min(unseen, self.signed(low, high)[0] - worse))
 
