@@ -46,6 +46,11 @@ class GateRow(CompareRow, kw_only=True):
     added: int = 0  # the slice's cases that have no baseline, and are no part of its change
     no_baseline: bool = False  # all of its cases are such, so it has only the candidate's score
 
+    @property
+    def allowed(self) -> float:
+        """The drop that it must rule out, if it is required."""
+        return max(self.margin, self.budget)
+
 
 ADDED = "(added)"  # the name of the row of the cases that have no baseline
 

@@ -104,7 +104,7 @@ def slice_table(data: ReportData, metric: str, budget: SizeBudget) -> SliceTable
     names = budget.take(sorted(score_rows, key=urgency), MAX_SLICES // len(ranges), what, where)
     plotted = [compared.get(name) if compares else score_rows[name] for name in names]
     required = (row if isinstance(row, GateRow) and row.required else None for row in plotted)
-    limits = [-sign * max(row.margin, row.budget) if row else None for row in required]
+    limits = [-sign * row.allowed if row else None for row in required]
     ends = [end for row in plotted if row for end in (row.lower, row.upper)] + limits + [0.0] * compares
     axis = Axis.over((end for end in ends if end is not None), scale, 5)
     members = data.contract.cases.members

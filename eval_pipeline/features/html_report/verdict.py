@@ -12,7 +12,7 @@ from eval_pipeline.core.results.releases import ADDED, GateResult, GateRow
 from eval_pipeline.core.results.scoring import CompareRow
 from eval_pipeline.features.html_report.report_data import ReportData
 from eval_pipeline.features.releases.baselines import system_errors
-from eval_pipeline.features.releases.gate_report import claim_line, gaps_line, has_fallen, outdated_line
+from eval_pipeline.features.releases.gate_report import claim_line, gaps_line, has_fallen, outdated_line, why_sentence
 
 TONES = {"pass": "good", "fail": "bad", "inconclusive": "unsure", "not_comparable": "unsure"}
 MAX_NOTES = 5  # of one kind
@@ -205,11 +205,7 @@ def _obstacles(gate: GateResult, blocking: list[GateRow]) -> list[str]:
         return [f"Must pass, and failed: {some(row.failed_cases, 5)}."] * bool(row.failed_cases)
     causes: dict[str, dict[str, list[GateRow]]] = {}
     for row in blocking:
-        cases = f" ({some(row.failed_cases, 5)})" if row.failed_cases else ""
-        stop = (
-            "" if row.label == "not_comparable" and not row.no_baseline else "."
-        )  # that reason may end in a command to paste
-        causes.setdefault(row.metric, {}).setdefault(row.why + cases + stop, []).append(row)
+        causes.setdefault(row.metric, {}).setdefault(why_sentence(row), []).append(row)
     lines, most = [], max(MAX_NOTES // max(len(causes), 1), 1)
     for metric, by_reason in causes.items():
         for why, rows in list(by_reason.items())[:most]:

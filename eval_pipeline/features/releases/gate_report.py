@@ -80,6 +80,13 @@ def shown_verdict(row: GateRow) -> str:
     return "worse, not blocking" if has_fallen(row) else row.verdict + " (waived)" * bool(row.waived_by)
 
 
+def why_sentence(row: GateRow) -> str:
+    """The reason for a row's verdict, with any must-pass cases that failed."""
+    cases = f" ({some(row.failed_cases, 5)})" if row.failed_cases else ""
+    may_end_in_command = row.label == "not_comparable" and not row.no_baseline
+    return row.why + cases + ("" if may_end_in_command else ".")
+
+
 def _one_line(text: str) -> str:
     """A line break in a name must not start a line of the report."""
     return " ".join(text.split())
@@ -90,12 +97,8 @@ def _first(lines: list[str], most: int = 10) -> list[str]:
 
 
 def _obstacle(row: GateRow, several: bool) -> str:
-    cases = f" ({some(row.failed_cases, 5)})" if row.failed_cases else ""
     waived = f" Waived by {row.waived_by}." if row.waived_by else ""
-    stop = (
-        "" if row.label == "not_comparable" and not row.no_baseline else "."
-    )  # that reason may end in a command to paste
-    return f"{f'{row.metric} on ' * several}{row.slice}: {row.why}{cases}{stop}{waived}"
+    return f"{f'{row.metric} on ' * several}{row.slice}: {why_sentence(row)}{waived}"
 
 
 def gate_tables(rows: list[GateRow], scales: dict[str, Scale]) -> Document:
@@ -112,7 +115,7 @@ def gate_tables(rows: list[GateRow], scales: dict[str, Scale]) -> Document:
                     if row.label != "bridged"
                     else ("", "")
                 ),
-                scale.score(max(row.margin, row.budget)) if row.required else "",
+                scale.score(row.allowed) if row.required else "",
             )
             for row in sorted(
                 rows,

@@ -47,13 +47,8 @@ class _SystemSampler:
     first: LoadedRun
 
     def __init__(self, recorder: RunRecorder, contract: Contract, source: Source, *, quick: bool, alone: bool) -> None:
-        self._recorder, self._contract, self._source, self._quick, self._alone = (
-            recorder,
-            contract,
-            source,
-            quick,
-            alone,
-        )
+        self._recorder, self._contract, self._source = recorder, contract, source
+        self._quick, self._alone = quick, alone
         self._redraws, self._has_run = Redraws(recorder, contract, source), False
 
     @property

@@ -68,7 +68,7 @@ class GateWording:
         return "rise" if row.metric in self._result.units else "drop"
 
     def _allowed(self, row: GateRow) -> str:
-        scale, allowed = self._scale(row), max(row.margin, row.budget)
+        scale, allowed = self._scale(row), row.allowed
         if scale.symbol:
             return f"{scale.score(allowed)} is allowed"
         return (
@@ -95,7 +95,7 @@ class GateWording:
 
     def _pass(self) -> str:
         rows = [row for row in self._result.rows if row.slice == ALL]
-        row = max(rows, key=lambda row: (row.required, self._largest_drop(row) / max(row.margin, row.budget)))
+        row = max(rows, key=lambda row: (row.required, self._largest_drop(row) / row.allowed))
         drop, scale, word = self._largest_drop(row), self._scale(row), self._word(row)
         of = f" in {subject}" if (subject := self._subject(row)) else ""
         opening, bound = "No worse", f"any {word}{of} is under {scale.amount(drop)}, and {self._allowed(row)}"
@@ -132,7 +132,7 @@ class GateWording:
             scale = self._scale(row)
             change = f"between {scale.change(row.lower)} and {scale.change(row.upper)}{' points' * scale.percent}"
             return f"Worse {self._scope(row)}: {subject} changed by {change}. A proven {self._word(row)} fails."
-        is_small = abs(row.delta) < max(row.margin, row.budget)
+        is_small = abs(row.delta) < row.allowed
         rule = "A proven drop fails, even within the margin" if is_small else f"Only {self._allowed(row)}"
         return f"Worse {self._scope(row)}: {subject} changed by {self._change(row)}. {rule}."
 

@@ -13,6 +13,7 @@ from eval_pipeline.core.contracts.endpoints import Endpoint
 from eval_pipeline.core.contracts.metrics import Metric
 from eval_pipeline.core.contracts.thresholds import limits_by_slice
 from eval_pipeline.core.results.case_scores import Bounds
+from eval_pipeline.core.runs.carried_scores import Scores
 from eval_pipeline.core.runs.draws import RESUME_WITHIN
 from eval_pipeline.core.runs.history import CountedDraw, History, LoadedRun
 from eval_pipeline.core.runs.measurements import at_prices
@@ -28,8 +29,6 @@ _MOST_SCORES = 2**20  # per metric, in the other runs that are pooled; a release
 _FEWEST_DRAWS, _MOST_DRAWS = 4, 64
 _MOST_UNSCORED = 0.05  # of a further draw's cases; with more, it was cut short
 _FALSE_ALARMS = 0.002  # of the test that two sets of draws come from different systems
-
-Scores = dict[str, Bounds]  # of one draw, per metric
 
 
 @dataclass

@@ -58,10 +58,8 @@ def restate(
         return scoring.plan()
     if decision and all(run.draw != decision.measured.draw.id for run in result.runs):
         result.runs.append(run_result(scoring.history.find(decision.measured.run.id), [], []))
-    result.baseline, result.notes = (
-        decision.id if decision else None,
-        [*(result.notes if plan or not notes else []), *notes],
-    )
+    result.baseline = decision.id if decision else None
+    result.notes = [*(result.notes if plan or not notes else []), *notes]
     return result
 
 
