@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 
 # An underscore between letters or digits has no meaning in Markdown, and ids are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -28,3 +29,8 @@ def markdown(text: str) -> str:
 def argument(text: str) -> str:
     """The text as one word of a command that the user may paste."""
     return shlex.quote(text)
+
+
+def as_list(names: str | Iterable[str]) -> list[str]:
+    """For a verb's parameter that takes one name or several."""
+    return [names] if isinstance(names, str) else list(names)

@@ -61,9 +61,8 @@ class ScoreRow(Row, kw_only=True):
     cut_off: int | None = None  # the reply ended at the token limit
     refused: int | None = None  # the model refused, or the provider filtered the reply
     unreadable: int | None = None  # no answer was found in the output
-    order_dependent: float | None = (
-        None  # of `pairwise`: the share of judged outputs whose verdict changed with the order
-    )
+    # Of `pairwise`: the share of judged outputs whose verdict changed with the order.
+    order_dependent: float | None = None
 
 
 REPLY_COUNTS = ("cut_off", "refused", "unreadable")

@@ -9,7 +9,7 @@ import numpy as np
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, PlainError, PlainUnfinishedError, counted, some
 from eval_pipeline.core.common.files import shown
-from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.common.text import argument, as_list
 from eval_pipeline.core.contracts.case_source import CaseSource
 from eval_pipeline.core.contracts.load_cases import case_ids, read_case_table
 from eval_pipeline.core.project.draft_edits import edits_drafts
@@ -74,7 +74,7 @@ def drop(
     """Remove cases from the draft. With `freeze`, the draft is then frozen for the same reason."""
     if not cases:
         raise PlainError("Name the cases to drop.")
-    ids = [cases] if isinstance(cases, str) else list(dict.fromkeys(cases))
+    ids = list(dict.fromkeys(as_list(cases)))
     edit = partial(_edit, ids=ids, change=None, reason=reason)
     return _edit_and_freeze(suite, edit, reason, project, _Freezing(freeze, change_class, by))
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from eval_pipeline.core.common.errors import PlainError, counted
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.comparison.bridge import (
     AnchorScores,
     bridge_labels,
@@ -55,7 +56,7 @@ def bridge(
             f"Both sides are {before.name}. Name two versions, such as {suite.name}@1.0.0 {suite.name}@1.1.0."
         )
     scoring = RunRecorder.of(suite, after, CallSettings(max_cost, max_calls, same_system, by), dry=dry_run)
-    names = [anchors] if isinstance(anchors, str) else list(anchors)
+    names = as_list(anchors)
     names = list(map(scoring.history.system_or_id, names)) or default_anchors(scoring.history, before, after)
     if not names:
         raise PlainError(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError, counted, some, suggest
-from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.common.text import argument, as_list
 from eval_pipeline.core.contracts.contract import Contract, match_metrics
 from eval_pipeline.core.project.project import Project, Where
 from eval_pipeline.core.results.case_scores import Mask
@@ -82,7 +82,7 @@ def cases(
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    return list(dict.fromkeys(as_list(names)))
 
 
 def _find(history: History, run: str, other: str | None, *, flipped: bool) -> list[LoadedRun]:

@@ -75,10 +75,8 @@ def suspects(
 def _metric(contract: Contract, named: str | None) -> str:
     """The named metric, or else the first whose grader compares with a reference, a built-in one if there is one."""
     # Where lower is better, a reference is something to avoid and not a right answer.
-    cases, graders = (
-        contract.cases,
-        {name: one for name, one in contract.spec.graders.items() if one.better == "higher"},
-    )
+    graders = {name: one for name, one in contract.spec.graders.items() if one.better == "higher"}
+    cases = contract.cases
     has_references = not cells.is_empty(cases.reference).all()
 
     def reads_reference(metric: str) -> bool:

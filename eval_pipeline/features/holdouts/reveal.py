@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, PlainError, some
 from eval_pipeline.core.common.files import shown
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.project.decisions import Exposure
 from eval_pipeline.core.project.draft_edits import edits_drafts
@@ -45,7 +46,7 @@ def reveal(
         )
     if not reason.strip():
         raise PlainError("--reason is empty. Say why you need to see this; it is recorded.")
-    ids = [cases] if isinstance(cases, str) else list(dict.fromkeys(cases))
+    ids = list(dict.fromkeys(as_list(cases)))
     places = _places_to_reveal(suite, suite.require_readable(contract), run, ids, failures)
     rows = [_case(contract, run, place) for place in places.tolist()]
     seen, families = [row.id for row in rows], sorted({row.family for row in rows})

@@ -12,6 +12,7 @@ from eval_pipeline.core.common.errors import EvalError, counted, some
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import stated
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.comparison.compare import Comparison, Explained, listed_flips
 from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.comparison.differences import dataset_changes, system_changes
@@ -39,7 +40,7 @@ def compare_logs(
     mapping: str | Path | None,
 ) -> CompareResult:
     logs = _two_logs(baseline, candidate, mapping)
-    choose_metrics(logs, [metrics] if isinstance(metrics, str) else metrics, ranges)
+    choose_metrics(logs, as_list(metrics), ranges)
     for log in logs:
         if log.system is None or not log.graders:
             why = "".join(f" {remark}" for remark in log.remarks)
@@ -60,9 +61,8 @@ def compare_logs(
     def outputs(_: Comparison, places: Indices) -> tuple[Explained, Explained]:
         earlier = cells.positions(diff.new.cases.id.take(places), diff.old.cases.id)
         before, after = _outputs(old, diff.old.cases, earlier), _outputs(new, diff.new.cases, places)
-        return [(output, None) for output in before], [
-            (output, None) for output in after
-        ]  # a log's reasons are not read
+        # A log's reasons are not read.
+        return [(output, None) for output in before], [(output, None) for output in after]
 
     flips, flip_count = listed_flips(comparisons, max_flips, outputs)
     unknown = unknowns(old.graders, new.graders)

@@ -13,6 +13,7 @@ from eval_pipeline.core.common import git
 from eval_pipeline.core.common.errors import EvalError, PlainError, UnfinishedError, some
 from eval_pipeline.core.common.files import publish, shown
 from eval_pipeline.core.common.hashing import hash_bytes
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.comparison.differences import dataset_changes
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.spec import require_name
@@ -55,7 +56,7 @@ def import_logs(
         require_name(suite, "suite")
     project, ranges = Project.find(project), ranges or {}
     names = [logs] if isinstance(logs, str | Path) else list(logs)
-    loaded, skipped = _read(names, mapping, [metrics] if isinstance(metrics, str) else metrics, ranges)
+    loaded, skipped = _read(names, mapping, as_list(metrics), ranges)
     unknown = unknowns(*(log.graders for log in loaded))
     result = ImportResult(
         suites=[], versions=[], rows=[], skipped=skipped, changed=False, unknown=unknown, notes=[], next_steps=[]

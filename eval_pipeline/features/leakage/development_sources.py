@@ -13,6 +13,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.settings import convert, read_yaml
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts import source_files
 from eval_pipeline.core.contracts.calibration_sets import calibration_set
 from eval_pipeline.core.contracts.contract import Contract
@@ -30,7 +31,7 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 def sources_at(against: Paths, column: str | Sequence[str]) -> dict[str, DevelopmentSource]:
     paths = [os.fspath(path) for path in ([against] if isinstance(against, str | os.PathLike) else against)]
-    columns = [column] if isinstance(column, str) else list(column)
+    columns = as_list(column)
     if columns and not paths:
         raise PlainError(
             "--column goes with --against. For a registered source, set `column:` under `leakage.sources`."

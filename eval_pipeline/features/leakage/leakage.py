@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError, counted, some
 from eval_pipeline.core.common.files import shown
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
@@ -198,7 +199,7 @@ def _scores_of(loaded: LoadedRun) -> RunScores:
 def _runs_to_split(suite: Suite, contract: Contract, names: Sequence[str]) -> dict[str, RunScores]:
     """By run id: the named runs, or else the baseline and each system's latest under this contract."""
     history, fingerprint, by_run = History(suite), contract.manifest.fingerprint, {}
-    for name in [names] if isinstance(names, str) else names:
+    for name in as_list(names):
         run = (loaded := history.find(name)).run
         if run.fingerprint != fingerprint or not run.whole:
             raise PlainError(

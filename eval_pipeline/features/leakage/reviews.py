@@ -8,6 +8,7 @@ from pathlib import Path
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError, counted, some, suggest
 from eval_pipeline.core.common.files import shown
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.cases import column_texts
 from eval_pipeline.core.project.decisions import Decision, Decisions, heads
 from eval_pipeline.core.project.error_redaction import showing_errors
@@ -127,7 +128,7 @@ class Verdicts:
     reason: str
 
     def __post_init__(self) -> None:
-        self.accept, self.dismiss = ([ids] if isinstance(ids, str) else ids for ids in (self.accept, self.dismiss))
+        self.accept, self.dismiss = as_list(self.accept), as_list(self.dismiss)
         self.reason = self.reason.strip()
         if (self.kind or self.below is not None) and not (self.accept or self.dismiss):
             raise PlainError("--kind and --below narrow --accept or --dismiss. Add one of those.")

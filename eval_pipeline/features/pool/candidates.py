@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from eval_pipeline.core.common.errors import EvalError, PlainError, counted, some, suggest
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.load_cases import load_cases, read_case_table
 from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
@@ -111,7 +112,7 @@ def in_state(pool: Pool, state: str | None) -> list[Candidate]:
 
 
 def by_ids(suite: str, pool: Pool, ids: Sequence[str]) -> list[Candidate]:
-    known, ids = {candidate.id: candidate for candidate in pool.candidates}, [ids] if isinstance(ids, str) else ids
+    known, ids = {candidate.id: candidate for candidate in pool.candidates}, as_list(ids)
     if unknown := [name for name in ids if name not in known]:
         raise EvalError(f"The pool has no candidate {some(unknown)}. See: eval-pipeline pool list {suite} --state all")
     return [known[name] for name in dict.fromkeys(ids)]

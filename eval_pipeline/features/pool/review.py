@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from eval_pipeline.core.common import cells, record_format
 from eval_pipeline.core.common.errors import EvalError, counted, suggest
 from eval_pipeline.core.common.files import shown
-from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.common.text import argument, as_list
 from eval_pipeline.core.project.git_ignored import keep_from_git
 from eval_pipeline.core.project.project import Where
 from eval_pipeline.core.results.base import Done
@@ -64,7 +64,7 @@ def pool_reject(
 def _same_verdict(ids: Sequence[str], state: CandidateState, reason: str, texts: dict[str, Any]) -> list[_Verdict]:
     if not ids or not reason.strip():
         raise EvalError("Name the candidates, and say why with --reason.")
-    names = [ids] if isinstance(ids, str) else dict.fromkeys(ids)
+    names = dict.fromkeys(as_list(ids))
     return [_Verdict(name, state, reason.strip(), texts, name) for name in names]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from eval_pipeline.core.common.errors import UnfinishedError
 from eval_pipeline.core.common.files import shown
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.project.decisions import Baseline
 from eval_pipeline.core.project.project import Project, Suite, Where
@@ -37,7 +38,7 @@ def restate(
     suite = Project.find(project).suite(version)
     contract, settings = suite.contract(version), CallSettings(max_cost, max_calls, same_system, by)
     scoring = RunRecorder.of(suite, contract, settings, dry=dry_run)
-    wanted = list(map(scoring.history.system_or_id, [systems] if isinstance(systems, str) else systems))
+    wanted = list(map(scoring.history.system_or_id, as_list(systems)))
     baseline = _carried_to(suite, contract)
     names = {baseline.measured.run.system, baseline.measured.run.id} if baseline else set()
     plan = draws_to_restate(scoring, contract, wanted, names)

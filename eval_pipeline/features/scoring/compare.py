@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypedDict, Unpack, overload
 
 from eval_pipeline.core.common.errors import PlainError
-from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.common.text import argument, as_list
 from eval_pipeline.core.comparison.differences import dataset_changes
 from eval_pipeline.core.project.project import Project, Where
 from eval_pipeline.core.results.leaderboard import Leaderboard
@@ -105,7 +105,7 @@ def compare(
 
 
 def _leaderboard(project: Project, names: list[str], metrics: Sequence[str], slice: str | None) -> Leaderboard:
-    only = Selection([metrics] if isinstance(metrics, str) else metrics, slice)
+    only = Selection(as_list(metrics), slice)
     if len(names) > 1:
         history = History(suite_of_run(project, names[0]))
         board = leaderboard(history, _different_runs(history, names), only)
