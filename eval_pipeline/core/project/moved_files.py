@@ -15,7 +15,7 @@ from eval_pipeline.core.project.project import Project, Suite
 COPIES = "files"  # a folder beside the file of cases
 
 
-class Copies:
+class MovingFiles:
     """The files of cases that go to the draft whose file of cases is in `folder`."""
 
     def __init__(self, files: CaseFiles, folder: Path) -> None:

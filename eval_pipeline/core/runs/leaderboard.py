@@ -25,17 +25,17 @@ from eval_pipeline.core.stats.ranks import Compare, rank_systems
 _FIGURES = ("n", "estimate", "lower", "upper", "at_least", "at_most")
 
 
-class Selection(NamedTuple):
+class RankScope(NamedTuple):
     """The metrics and the slice to rank on. By default, all."""
 
     metrics: Sequence[str] = ()
     slice: str | None = None
 
 
-_EVERYTHING = Selection()
+_EVERYTHING = RankScope()
 
 
-def suite_leaderboard(history: History, contract: Contract, only: Selection = _EVERYTHING) -> Leaderboard:
+def suite_leaderboard(history: History, contract: Contract, only: RankScope = _EVERYTHING) -> Leaderboard:
     """Each system's latest run under this contract. It has no rows if there is none."""
     ranked, unranked = latest_runs(history, contract)
     known = {run.system for run in history.runs}
@@ -55,7 +55,7 @@ def suite_leaderboard(history: History, contract: Contract, only: Selection = _E
     return board
 
 
-def leaderboard(history: History, runs: Sequence[LoadedRun], only: Selection = _EVERYTHING) -> Leaderboard:
+def leaderboard(history: History, runs: Sequence[LoadedRun], only: RankScope = _EVERYTHING) -> Leaderboard:
     """These runs, under the newest ruler among them. A run of another ruler counts if it has been restated."""
     order = [*(manifest.version for manifest in history.suite.versions), DRAFT]
     contract = max((loaded.contract for loaded in runs), key=lambda contract: order.index(contract.version))
@@ -73,7 +73,7 @@ def leaderboard(history: History, runs: Sequence[LoadedRun], only: Selection = _
 
 
 def _board(
-    history: History, contract: Contract, runs: list[LoadedRun], unranked: list[Unranked], only: Selection
+    history: History, contract: Contract, runs: list[LoadedRun], unranked: list[Unranked], only: RankScope
 ) -> Leaderboard:
     for kind, names, known in (
         ("metric", only.metrics, contract.ranges),
@@ -103,7 +103,7 @@ def _board(
         raise PlainError("These runs have no case in common there. Run each on the whole suite, or on the same slice.")
     costs = Costs(runs)
     runs = at_one_price(runs, costs)
-    board.leaderboard = _rows(history, contract, runs, shared, Selection(metrics, only.slice), costs)
+    board.leaderboard = _rows(history, contract, runs, shared, RankScope(metrics, only.slice), costs)
     board.prices = costs.prices
     if len(shared) < len(contract.cases):
         board.notes.append(f"Ranked on the {len(shared):,} of {len(contract.cases):,} cases that every run covers.")
@@ -113,7 +113,7 @@ def _board(
 
 
 def _rows(
-    history: History, contract: Contract, runs: list[LoadedRun], shared: Indices, only: Selection, costs: Costs
+    history: History, contract: Contract, runs: list[LoadedRun], shared: Indices, only: RankScope, costs: Costs
 ) -> list[RankRow]:
     cases, rows = contract.cases, []
     baselines = {baseline.measured.draw.id for baseline in history.suite.baselines}

@@ -12,7 +12,7 @@ from eval_pipeline.core.contracts.load_cases import case_ids, read_case_table
 from eval_pipeline.core.project.decisions import Exposure
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.exposure import exposed_cases
-from eval_pipeline.core.project.moved_files import Copies, remove
+from eval_pipeline.core.project.moved_files import MovingFiles, remove
 from eval_pipeline.core.project.pending_reasons import with_reasons
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.base import Done
@@ -43,7 +43,7 @@ def retire(suite: str, *, to: str, project: Where = None) -> Done:
             f"{target.suite.name} has other cases called {some(clashes)}. Rename those, or choose another suite."
         )
     table, path = read_case_table(holdout.data_folder(source.file), source), target.table.files[-1]
-    copies = Copies(draft.case_files, path.parent)
+    copies = MovingFiles(draft.case_files, path.parent)
     rows = [copies.with_paths(_row(target, moving, place)) for place in np.flatnonzero(~already_moved).tolist()]
     contents = {path: appended(path, rows, target.spec.cases.header, target.spec.cases.encoding)}
     contents |= with_reasons(target.suite.folder, dict.fromkeys(ids, f"exposed in {holdout.name}"))

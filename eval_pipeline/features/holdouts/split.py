@@ -29,7 +29,7 @@ from eval_pipeline.core.contracts.metric_kinds.classes import ClassSpec
 from eval_pipeline.core.contracts.spec import read_spec, require_name
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.draft_files import aligned_systems, data_patterns
-from eval_pipeline.core.project.moved_files import Copies, open_keys, remove
+from eval_pipeline.core.project.moved_files import MovingFiles, open_keys, remove
 from eval_pipeline.core.project.project import Suite, Where
 from eval_pipeline.core.project.seal_holdout import remove_moved_cases, seal_draft
 from eval_pipeline.core.results.case_scores import Indices, Mask
@@ -251,14 +251,14 @@ def _move(draft: GrowingDraft, plan: _SplitPlan, places: Indices, rows: Indices)
     return notes
 
 
-def _file_copies(draft: GrowingDraft, plan: _SplitPlan, rows: Indices, columns: dict[str, pa.Array]) -> Copies:
+def _file_copies(draft: GrowingDraft, plan: _SplitPlan, rows: Indices, columns: dict[str, pa.Array]) -> MovingFiles:
     """The files of these rows, on their way to the holdout. Their paths in `columns` become those of the copies."""
     suite, holdout = draft.suite, Suite(draft.suite.project, plan.holdout)
     folder = holdout.folder
     if draft.files.found and (folder / "suite.yaml").exists():
         file = holdout.draft_spec().cases.file
         folder = matching(holdout.data_folder(file), file)[-1].parent
-    copies = Copies(suite.draft.case_files if draft.files.found else suite.case_files, folder)
+    copies = MovingFiles(suite.draft.case_files if draft.files.found else suite.case_files, folder)
     for name, column in draft.files.table.columns.items():
         if not column.equals(draft.table.columns[name]):
             columns[name] = cells.map_values(column.take(rows), copies.with_paths)

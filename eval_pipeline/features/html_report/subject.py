@@ -5,7 +5,7 @@ from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import DRAFT
 from eval_pipeline.core.project.decisions import Baseline
 from eval_pipeline.core.runs.history import History, LoadedRun
-from eval_pipeline.core.runs.leaderboard import Selection, leaderboard
+from eval_pipeline.core.runs.leaderboard import RankScope, leaderboard
 from eval_pipeline.core.store.records import NIGHT_DRAW, RunHead
 
 
@@ -48,7 +48,7 @@ def _latest_or_leader(history: History, runs: list[RunHead]) -> LoadedRun:
     if not last.run.group:
         return last
     together = {run.id: history.load(run) for run in runs if run.group == last.run.group}
-    first_metric = Selection(list(last.contract.ranges)[:1], ALL)
+    first_metric = RankScope(list(last.contract.ranges)[:1], ALL)
     return together.get(leaderboard(history, list(together.values()), first_metric).leaderboard[0].run, last)
 
 

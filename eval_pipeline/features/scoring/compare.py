@@ -16,7 +16,7 @@ from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_not
 from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
 from eval_pipeline.core.runs.costs import Costs
 from eval_pipeline.core.runs.history import RUN_ID, History, LoadedRun, suite_of_run
-from eval_pipeline.core.runs.leaderboard import Selection, leaderboard, suite_leaderboard
+from eval_pipeline.core.runs.leaderboard import RankScope, leaderboard, suite_leaderboard
 from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.core.tables.formats import FORMATS
 
@@ -105,7 +105,7 @@ def compare(
 
 
 def _leaderboard(project: Project, names: list[str], metrics: Sequence[str], slice: str | None) -> Leaderboard:
-    only = Selection(as_list(metrics), slice)
+    only = RankScope(as_list(metrics), slice)
     if len(names) > 1:
         history = History(suite_of_run(project, names[0]))
         board = leaderboard(history, _different_runs(history, names), only)
