@@ -1,6 +1,5 @@
 """Putting a case's files into a request: as content parts of chat messages in OpenAI's form, or as data URLs."""
 
-import base64
 import re
 from itertools import groupby
 from typing import Any
@@ -12,7 +11,7 @@ from eval_pipeline.core.calls.providers.provider import Message, Part
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.contracts.case_files import CaseFiles
-from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, media_type
+from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, data_url, media_type
 from eval_pipeline.core.contracts.named_files import PART_SLOTS
 
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+|application/pdf|audio/(?:wav|mpeg));base64,")
@@ -56,9 +55,7 @@ class Attachments:
     def _content(self, key: str) -> str:
         """A text file's text, or else a data URL."""
         content = self._files.read(key)
-        return (
-            content.decode() if _is_text(key) else f"data:{media_type(key)};base64,{base64.b64encode(content).decode()}"
-        )
+        return content.decode() if _is_text(key) else data_url(key, content)
 
     def _key(self, value: Any) -> str | None:
         """The key of the suite's file that this value is the handle of."""

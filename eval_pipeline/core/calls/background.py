@@ -40,3 +40,13 @@ class Background:
             yield
         yield
         self._task.result()
+
+
+async def run_copies(work: Callable[[], Coroutine[Any, Any, None]], count: int) -> None:
+    """Run this many copies side by side. An error in one, such as a full disk, cancels the rest and is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(count):
+                group.create_task(work())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from eval_pipeline.core.calls.functions.awaited import AwaitedFunction
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
-from eval_pipeline.core.calls.functions.function import Function, Reply
+from eval_pipeline.core.calls.functions.function import Function, Reply, retry_pause
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.replies import Answer, CallError, Tokens
@@ -124,7 +124,7 @@ class WorkerCaller(Generic[Q]):
             if reply.outcome != "outage":
                 break
             self._budget.meter.usage.retries += 1
-            await asyncio.sleep(min(0.25 * 2**attempt, 30))
+            await asyncio.sleep(retry_pause(attempt))
             reply = await self.awaited.call(argument)
         return reply
 

@@ -171,7 +171,7 @@ class ContractPair:
         everywhere += [self.drift[metric]] if metric in self.drift else []
         changed_parts = filter(diff.component_changed, ("aggregation", "runner"))
         everywhere += [f"the {part} settings changed" for part in changed_parts]
-        everywhere += ["the environment changed"] if (is_new := diff.component_changed(ENVIRONMENT)) else []
+        everywhere += ["the environment changed"] if diff.component_changed(ENVIRONMENT) else []
         read = diff.metric_reads_changed(metric) & ~diff.input_changed
         read_metadata = read & ~diff.reference_changed & ~diff.family_changed
         counts = {
@@ -180,10 +180,7 @@ class ContractPair:
             "{} edited": ("input", self.core.tally(diff.input_changed)),
             "{} changed": ("reference", self.core.tally(read & diff.reference_changed)),
             "{} changed where the grader reads": ("case", self.core.tally(read_metadata)),
-            "{} changed where the environment reads": (
-                "case",
-                self.core.tally(diff.environment_changed & (not is_new)),
-            ),
+            "{} changed where the environment reads": ("case", self.core.tally(diff.environment_reads_changed)),
             "{} in another family": ("case", self.core.tally(diff.family_changed)),
         }
         changes: list[str | None] = []

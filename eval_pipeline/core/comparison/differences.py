@@ -5,6 +5,7 @@ from collections import Counter
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 
 
 def dataset_changes(diff: Diff) -> list[str]:
@@ -13,7 +14,7 @@ def dataset_changes(diff: Diff) -> list[str]:
     explained = diff.input_changed | diff.reference_changed | diff.family_changed
     graders = (grader for name in diff.metrics for grader in diff.new.metrics[name].readers)
     read = diff.reads_changed(*graders) & ~explained
-    slices, is_new = Counter(diff.slices.values()), diff.component_changed("environment")
+    slices = Counter(diff.slices.values())
     counts = (
         (len(diff.added), "case", "added"),
         (len(diff.removed), "case", "removed"),
@@ -21,15 +22,16 @@ def dataset_changes(diff: Diff) -> list[str]:
         (diff.reference_changed.sum(), "reference", "changed"),
         (diff.family_changed.sum(), "case", "in another family"),
         (read.sum(), "case", "changed where a grader reads"),
-        (diff.environment_changed.sum() * (not is_new), "case", "changed where the environment reads"),
+        (diff.environment_reads_changed.sum(), "case", "changed where the environment reads"),
         (slices["added"], "slice", "added"),
         (slices["removed"], "slice", "removed"),
         (slices["changed"], "slice", "with other members"),
     )
     changes = [f"{counted(int(count), noun)} {what}" for count, noun, what in counts if count]
     # The hash of the weights also moves when cases merely come and go.
-    parts = {"weights": diff.weights_changed(diff.slice_cores[ALL]), "schema": diff.component_changed("schema")}
-    return changes + [f"the {part} changed" for part, changed in (parts | {"environment": is_new}).items() if changed]
+    parts = {"weights": diff.weights_changed(diff.slice_cores[ALL])}
+    parts |= {name: diff.component_changed(name) for name in ("schema", ENVIRONMENT)}
+    return changes + [f"the {part} changed" for part, changed in parts.items() if changed]
 
 
 def grader_changes(diff: Diff) -> list[str]:

@@ -1,6 +1,5 @@
 """The content of a suite's case files, wherever it is kept, and the list of them that each version has."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +13,7 @@ import pyarrow as pa
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, counted
 from eval_pipeline.core.common.hashing import hash_bytes
-from eval_pipeline.core.contracts.file_types import HANDLE, identify
+from eval_pipeline.core.contracts.file_types import PREFIX, identify, replace_handles
 from eval_pipeline.core.contracts.named_files import NamedFile, create_local_folder
 
 LISTING, FOLDER = "case-files.jsonl", "case-files"  # in a snapshot
@@ -105,13 +104,10 @@ class CaseFiles:
         """JSON cells for people to read, with each file's name and the start of its hash in place of its handle."""
         if not self.names:
             return column
-        return cells.texts([cell and self._named(cell) for cell in column.to_pylist()])
+        return cells.texts([cell and replace_handles(cell, self._shown_name) for cell in column.to_pylist()])
 
-    def _named(self, cell: str) -> str:
-        names = self.names
-        return HANDLE.sub(
-            lambda key: cells.encode_value(f"{names.get(key[1], 'file')} ({key[1][:SHOWN_DIGITS]})")[1:-1], cell
-        )
+    def _shown_name(self, key: str) -> str:
+        return f"{self.names.get(key, 'file')} ({key[:SHOWN_DIGITS]})"
 
 
 class TemporaryCopies:
@@ -123,17 +119,17 @@ class TemporaryCopies:
 
     def with_paths(self, cell: str) -> str:
         """A JSON cell with the path of a copy in place of each handle."""
-        return HANDLE.sub(self._path, cell) if self._files.names else cell
+        return replace_handles(cell, self._path) if self._files.names else cell
 
-    def _path(self, handle: re.Match[str]) -> str:
-        if handle[1] not in self._files.names or not (home := self._files.local_folder):
-            return handle[0]
+    def _path(self, key: str) -> str:
+        if key not in self._files.names or not (home := self._files.local_folder):
+            return PREFIX + key
         if self._folder is None:
             create_local_folder(home)
             self._folder = Path(tempfile.mkdtemp(dir=home))
-        if not (path := self._folder / handle[1]).exists():
-            path.write_bytes(self._files.read(handle[1]))
-        return cells.encode_value(str(path))[1:-1]
+        if not (path := self._folder / key).exists():
+            path.write_bytes(self._files.read(key))
+        return str(path)
 
     def close(self) -> None:
         if self._folder:

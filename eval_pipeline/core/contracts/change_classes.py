@@ -70,9 +70,7 @@ def _edits(diff: Diff) -> list[str]:
         "changed in a column that a grader reads": (
             diff.reads_changed(*_continuing_graders(diff)) & ~already_counted
         ).sum(),
-        "changed in a column that the environment reads": (
-            diff.environment_changed.sum() * (not diff.component_changed(ENVIRONMENT))
-        ),
+        "changed in a column that the environment reads": diff.environment_reads_changed.sum(),
     }
     reasons = [f"{counted(int(count), 'case')} {what}" for what, count in counts.items() if count]
     reasons += [

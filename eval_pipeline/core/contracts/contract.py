@@ -16,7 +16,7 @@ from eval_pipeline.core.common.hashing import hash_each, hash_value
 from eval_pipeline.core.common.record_format import FORMAT
 from eval_pipeline.core.contracts.case_files import LISTING, CaseFiles, ListedFile, load_listing
 from eval_pipeline.core.contracts.cases import Cases
-from eval_pipeline.core.contracts.environment import ENVIRONMENT, FROZEN_FILE, FrozenEnvironment
+from eval_pipeline.core.contracts.environment import ENVIRONMENT, FROZEN_FILE, FrozenEnvironment, User
 from eval_pipeline.core.contracts.metrics import Metric
 from eval_pipeline.core.contracts.spec import SuiteSpec
 from eval_pipeline.core.contracts.tombstones import Tombstone
@@ -139,6 +139,10 @@ class Contract:
     def rubric(self) -> str:
         paths = [path for path in self.sources if self.spec.rubric and path == posixpath.normpath(self.spec.rubric)]
         return self.sources[paths[0]].decode() if paths else ""
+
+    @property
+    def simulated_user(self) -> User | None:
+        return self.spec.environment.user if self.spec.environment else None
 
     @cached_property
     def frozen_environment(self) -> FrozenEnvironment:

@@ -86,6 +86,11 @@ class Diff:
                 changed |= self._differs(old, new)
         return changed & ~self.input_changed
 
+    @property
+    def environment_reads_changed(self) -> Mask:
+        """Where the environment is the same, and what it reads of the case is not."""
+        return self._unchanged if self.component_changed(ENVIRONMENT) else self.environment_changed
+
     @cached_property
     def needs_new_output(self) -> Mask:
         """Where no output that was made under the old contract counts under the new."""

@@ -4,7 +4,9 @@ A file's key is the hash of its content and the suffix of its type. Its handle i
 compares a cell covers the file's content, and not its name.
 """
 
+import base64
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
@@ -32,6 +34,15 @@ HANDLE = re.compile(rf"\$file:({KEY})")
 
 def media_type(key: str) -> str:
     return _BINARY.get(key.partition(".")[2], ("text/plain",))[0]
+
+
+def data_url(key: str, content: bytes) -> str:
+    return f"data:{media_type(key)};base64,{base64.b64encode(content).decode()}"
+
+
+def replace_handles(cell: str, text_for: Callable[[str], str]) -> str:
+    """A JSON cell with a text in place of each handle. `text_for` takes the file's key."""
+    return HANDLE.sub(lambda handle: cells.encode_value(text_for(handle[1]))[1:-1], cell)
 
 
 def identify(path: Path) -> tuple[str, bytes] | None:

@@ -11,7 +11,7 @@ from typing import Any
 from eval_pipeline.core.calls.callers import Caller, StoppedError, require_ok
 from eval_pipeline.core.calls.functions.awaited import AwaitedFunction
 from eval_pipeline.core.calls.meter import Meter
-from eval_pipeline.core.calls.providers.provider import NATIVE, Message, content_text, tool_calls
+from eval_pipeline.core.calls.providers.provider import NATIVE, Message, content_text, tool_call_entry, tool_calls
 from eval_pipeline.core.calls.replies import Answer, CallError, Tokens
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.secrets import Secrets
@@ -19,12 +19,10 @@ from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.environment import STOP, Environment
 from eval_pipeline.core.conversations.parties import Heard, with_hint
 from eval_pipeline.core.conversations.turns import Begun, Party
-from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.systems.dialogue import Dialogue, opening_messages
-from eval_pipeline.core.systems.outputs import CUT_OFF, REFUSED
+from eval_pipeline.core.systems.outputs import stopped_short
 
 _BESIDES = "besides"  # in a stored message: the other keys of a function's or a service's reply, such as `contexts`
-_STOPPED_SHORT = dict.fromkeys(CUT_OFF_REASONS, CUT_OFF) | dict.fromkeys(REFUSAL_REASONS, REFUSED)
 
 
 class EnvironmentFailedError(Exception):
@@ -107,7 +105,7 @@ class Conversation:
             self._closing = message.pop(_BESIDES, {})
             self._later.append(message)
             calls = tool_calls(message)
-            failure = _STOPPED_SHORT.get((self.replies[-1].stop_reason or "").lower())
+            failure = stopped_short(self.replies[-1].stop_reason)
             if failure and not (calls or message["content"].strip()):
                 raise CallError("final", failure)
             if not calls or "tool_calls" in self._closing:
@@ -155,7 +153,7 @@ class Conversation:
             raise EnvironmentFailedError(f"the simulated user failed: {with_hint(error.reason)}") from None
         text = answer.value.get("text", "") if isinstance(answer.value, dict) else answer.value
         text = STOP if text is None else text
-        if (answer.stop_reason or "").lower() in _STOPPED_SHORT:
+        if stopped_short(answer.stop_reason):
             problem = f"its reply was cut off or refused ({answer.stop_reason})"
         elif not isinstance(text, str) or not text.strip():
             problem = "its reply has no text"
@@ -203,7 +201,7 @@ class Conversation:
         for reply in reversed(self.replies):
             total.prepend(reply)
             total.model, total.own_cost = total.model or reply.model, total.own_cost or reply.own_cost
-            if not total.stop_reason or (reply.stop_reason or "").lower() in _STOPPED_SHORT:
+            if not total.stop_reason or stopped_short(reply.stop_reason):
                 total.stop_reason = reply.stop_reason
         return total
 
@@ -228,8 +226,8 @@ def _as_message(value: Any, step: int, *, runs_own_tools: bool) -> Message:
 
 def _as_call(call: dict[str, Any], default_id: str) -> dict[str, Any]:
     called = call.get("function") or call
-    function = {"name": cells.text_of(called["name"]), "arguments": cells.text_of(called.get("arguments") or {})}
-    return {"id": cells.text_of(call.get("id") or default_id), "type": "function", "function": function}
+    call_id, name = cells.text_of(call.get("id") or default_id), cells.text_of(called["name"])
+    return tool_call_entry(call_id, name, called.get("arguments") or {})
 
 
 def _spoken(messages: list[Message]) -> list[Message]:

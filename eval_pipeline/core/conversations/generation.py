@@ -1,6 +1,5 @@
 """The conversations for the outputs that a draw lacks, many at a time on one event loop."""
 
-import asyncio
 import random
 import time
 from collections import deque
@@ -10,7 +9,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from eval_pipeline.core.calls.background import Background
+from eval_pipeline.core.calls.background import Background, run_copies
 from eval_pipeline.core.calls.callers import Caller, StoppedError, TimedOutError, WorkerCaller
 from eval_pipeline.core.calls.functions.awaited import AwaitedFunction
 from eval_pipeline.core.calls.functions.function import Function
@@ -115,12 +114,7 @@ class _Conversations(Generation):
             if parties.tools:
                 await stack.enter_async_context(parties.tools)
                 parties.schemas = (await parties.tools.call(None)).value
-            try:
-                async with asyncio.TaskGroup() as group:
-                    for _ in range(sum(caller.concurrency for caller in callers)):
-                        group.create_task(consume())
-            except ExceptionGroup as errors:  # such as a full disk
-                raise errors.exceptions[0] from None
+            await run_copies(consume, sum(caller.concurrency for caller in callers))
         for job, conversation, error in self._rejected:
             if self._has_finished_one:  # which shows that the settings and the tools' schemas are not the cause
                 self._finish(job, conversation, error)

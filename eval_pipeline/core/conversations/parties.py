@@ -14,12 +14,12 @@ from eval_pipeline.core.calls.callers import Caller, EndpointCaller, WorkerCalle
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.frozen import OnPackages, laid_out
-from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, check_function
+from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply, check_function, observe_replies
 from eval_pipeline.core.calls.http.address import Address, chat_address
 from eval_pipeline.core.calls.http.exchange import Request
 from eval_pipeline.core.calls.meter import Meter
 from eval_pipeline.core.calls.price_list import price_of
-from eval_pipeline.core.calls.providers.provider import Message, UnsupportedError
+from eval_pipeline.core.calls.providers.provider import Message, UnsupportedError, for_repeat
 from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
@@ -70,9 +70,7 @@ class _ModelUser:
         """The model speaks as the assistant, so the two sides change roles."""
         from eval_pipeline.core.sandbox.templates import RenderError
 
-        settings = self._user.settings
-        if heard.repeat and isinstance(settings.get("seed"), int):  # or every repeat would be the same sample
-            settings = settings | {"seed": settings["seed"] + heard.repeat}
+        settings = for_repeat(self._user.settings, heard.repeat)
         said = [{"role": _OTHER_SIDE[one["role"]], "content": one["content"] or "(no reply)"} for one in heard.messages]
         greeting = [] if said and said[0]["role"] == "user" else [{"role": "user", "content": self._frozen.greeting}]
         try:
@@ -102,7 +100,7 @@ def _user_function(contract: Contract, user: User, on_packages: OnPackages | Non
 @contextmanager
 def user_caller(assignment: Assignment, on_packages: OnPackages) -> Iterator[Caller[Heard] | None]:
     contract, meter = assignment.contract, assignment.meter
-    if not (user := contract.spec.environment and contract.spec.environment.user):
+    if not (user := contract.simulated_user):
         yield None
     elif user.call:
         with _user_function(contract, user, on_packages) as function:
@@ -154,7 +152,7 @@ def check_environment(contract: Contract) -> None:
 
 
 def _check_code(contract: Contract) -> None:
-    if (user := contract.spec.environment and contract.spec.environment.user) and user.call:
+    if (user := contract.simulated_user) and user.call:
         with _user_function(contract, user) as function:
             check_function(function)
     with tools_function(contract) as tools, closing(TemporaryCopies(contract.case_files)) as copies:
@@ -164,16 +162,13 @@ def _check_code(contract: Contract) -> None:
 
 def _try_tools(tools: Function, case: dict[str, Any]) -> None:
     """Make them for one case, and read their state."""
-    worker, replies = FunctionCaller(tools, 1, 1), list[Any]()
-    try:
+    replies: list[Reply] = []
+    with closing(FunctionCaller(tools, 1, 1)) as worker:
         worker.feed(np.arange(1), cells.encode([{"id": "", "case": case, "earlier": [], "call": None}]))
         while not replies:
             replies = worker.receive(tools.timeout)
-    finally:
-        worker.close()
+    observe_replies(tools.observe, replies)
     (reply,) = replies
-    if tools.observe:
-        tools.observe(reply.seen or [])
     if reply.outcome in ("error", "timeout"):
         reason = with_hint(Secrets().from_message(reply.value or "it took longer than `runner.timeout`"))
         raise EvalError(f"{tools.title} fails on the case {case['id']}: {reason}. {tools.remedy}")
@@ -182,6 +177,6 @@ def _try_tools(tools: Function, case: dict[str, Any]) -> None:
 def check_before_calls(contract: Contract, meter: Meter) -> None:
     """What is installed, the user's key and its price belong to this machine, so `freeze` cannot vouch for them."""
     _check_code(contract)
-    if (user := contract.spec.environment and contract.spec.environment.user) and not user.call:
+    if (user := contract.simulated_user) and not user.call:
         _ModelUser(contract, user).address().check()
         meter.require_price(USER_TITLE, price_of(user))

@@ -9,7 +9,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
 from eval_pipeline.core.common.files import publish
 from eval_pipeline.core.contracts.case_files import CaseFiles
-from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, identify, media_type
+from eval_pipeline.core.contracts.file_types import PREFIX, identify, media_type, replace_handles
 from eval_pipeline.core.project.project import Project, Suite
 
 COPIES = "files"  # a folder beside the file of cases
@@ -23,8 +23,7 @@ class MovingFiles:
 
     def with_paths(self, value: Any) -> Any:
         """A case's value with the new path of each file in place of its handle."""
-        text = HANDLE.sub(lambda handle: cells.encode_value(self._name(handle[1]))[1:-1], cells.encode_value(value))
-        return cells.decode_value(text)
+        return cells.decode_value(replace_handles(cells.encode_value(value), self._name))
 
     def _name(self, key: str) -> str:
         if key not in self._files.names:

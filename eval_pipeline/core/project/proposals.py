@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from eval_pipeline.core.common.errors import EvalError, counted
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.graders.grading import check_references
 from eval_pipeline.core.results.authoring import DiffResult, Proposal
 from eval_pipeline.core.results.bridges import BridgeRow, Claim, LabelRow
@@ -15,7 +16,7 @@ _BEST_FIRST = ("direct", "restated", "bridged", "not_comparable")
 def propose(diff: Diff, summary: DiffResult, case_reasons: dict[str, str]) -> Proposal:
     old, new = diff.old.manifest.slices, diff.new.manifest.slices
     scoring_changed = "changed" in diff.graders.values() or any(
-        map(diff.component_changed, ("aggregation", "runner", "environment"))
+        map(diff.component_changed, ("aggregation", "runner", ENVIRONMENT))
     )
     changed = [
         name

@@ -6,6 +6,7 @@ An untouched case keeps its score. A changed case may have any score, and an add
 import numpy as np
 
 from eval_pipeline.core.contracts.diff import Diff
+from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.results.case_scores import Bounds, Mask
 
 Scores = dict[str, Bounds]  # per metric
@@ -15,7 +16,7 @@ def why_all_touched(diff: Diff, metric: str) -> str | None:
     """The change that reaches every case's score on this metric, if there is one."""
     if (how := diff.graders.get(metric)) in ("added", "changed"):
         return f"the {diff.noun(metric)} '{metric}' was {how}"
-    if diff.component_changed("environment"):
+    if diff.component_changed(ENVIRONMENT):
         return "the environment changed"
     return "the runner settings changed" if diff.component_changed("runner") else None
 

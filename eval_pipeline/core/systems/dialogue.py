@@ -27,10 +27,13 @@ class Dialogue(NamedTuple):
 
 def opening_messages(value: Any) -> list[Message]:
     """An input as a list of messages: those that it holds, or else one from the user."""
-    is_wrapped = isinstance(value, dict) and value.keys() <= {"messages", "tools"}
-    return as_messages(value.get("messages") if is_wrapped else value) or [
-        {"role": "user", "content": as_prompt(value)}
-    ]
+    given = as_messages(value.get("messages") if wraps_messages(value) else value)
+    return given or [{"role": "user", "content": as_prompt(value)}]
+
+
+def wraps_messages(value: Any) -> bool:
+    """Whether an input is an object with nothing but `messages` and `tools`."""
+    return isinstance(value, dict) and value.keys() <= {"messages", "tools"}
 
 
 def as_messages(value: Any) -> list[Message] | None:

@@ -24,6 +24,12 @@ _NO_TEXT = r'(?:null|"(?:[\s\p{Z}]|\\[nrtf])*")'
 _MAY_BE_BLANK = rf'^(?:{_NO_TEXT}$|\{{.*"text":{_NO_TEXT}|[\[{{].*"content":(?:{_NO_TEXT}|\[\]),"role":"assistant"}})'
 
 
+def stopped_short(stop_reason: str | None) -> str | None:
+    """`CUT_OFF` or `REFUSED` if a reply that ended like this was either."""
+    reason = (stop_reason or "").lower()
+    return REFUSED if reason in REFUSAL_REASONS else CUT_OFF if reason in CUT_OFF_REASONS else None
+
+
 @dataclass(frozen=True)
 class Outputs:
     """An entry per slot. The status is `scored` where there is an output to grade."""

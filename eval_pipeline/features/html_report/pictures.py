@@ -1,6 +1,5 @@
 """The cases' small pictures, which pictures.js puts under each input that names them."""
 
-import base64
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -8,7 +7,7 @@ from collections.abc import Iterable
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.contracts.case_files import SHOWN_DIGITS
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.file_types import media_type
+from eval_pipeline.core.contracts.file_types import data_url, media_type
 from eval_pipeline.features.html_report.report_data import SizeBudget
 
 MAX_BYTES, PICTURE_BYTES = 2_000_000, 200_000
@@ -25,7 +24,7 @@ def pictures(contract: Contract, texts: Iterable[str], budget: SizeBudget) -> di
     for start in named:
         key = keys[start]
         if sizes[key] <= min(room, PICTURE_BYTES) and (content := contract.case_files.find(key)):
-            urls[start] = f"data:{media_type(key)};base64,{base64.b64encode(content).decode()}"
+            urls[start] = data_url(key, content)
             room -= sizes[key]
     if missing := len(named) - len(urls):
         budget.left_out.append(

@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from eval_pipeline.core.calls.providers.provider import Message, tool_call_entry
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.tables.column_paths import parse_nested
-
-Message = dict[str, Any]
 
 
 def messages_in(value: Any) -> list[Message] | None:
@@ -19,8 +18,8 @@ def messages_in(value: Any) -> list[Message] | None:
     return [message for turn in value for message in _converted(turn)]
 
 
-def tool_call(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": cells.text_of(arguments or {})}}
+def tool_call(fields: dict[str, Any]) -> dict[str, Any]:
+    return tool_call_entry(fields.get("id"), fields.get("name"), fields.get("arguments") or {})
 
 
 def _is_message(turn: Any) -> bool:
@@ -44,5 +43,5 @@ def _converted(turn: Message) -> list[Message]:
     message = {key: item for key, item in turn.items() if key not in ("parts", "finish_reason")}
     message["content"] = "\n".join(str(part.get("text", part.get("content", ""))) for part in by_type["text"])
     if calls := by_type["tool_call"]:
-        message["tool_calls"] = [tool_call(call.get("id"), call.get("name"), call.get("arguments")) for call in calls]
+        message["tool_calls"] = list(map(tool_call, calls))
     return results if results and not (message["content"] or calls) else [*results, message]

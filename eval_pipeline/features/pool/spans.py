@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from eval_pipeline.core.calls.providers.provider import Message
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.tables.column_paths import parsed
 from eval_pipeline.core.tables.reader import Table
-from eval_pipeline.features.pool.messages import Message, messages_in, tool_call
+from eval_pipeline.features.pool.messages import messages_in, tool_call
 from eval_pipeline.features.pool.span_files import Span
 
 # For each side, the attribute with all the messages, and the prefixes under which they are numbered instead.
@@ -124,5 +125,5 @@ def _message(fields: dict[str, Any]) -> Message:
         content = parsed(content)
     message = {name: fields[name] for name in ("role", "tool_call_id") if name in fields} | {"content": content}
     if calls := _numbered(fields, "tool_calls"):
-        message["tool_calls"] = [tool_call(call.get("id"), call.get("name"), call.get("arguments")) for call in calls]
+        message["tool_calls"] = list(map(tool_call, calls))
     return message

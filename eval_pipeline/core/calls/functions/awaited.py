@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply
+from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply, observe_replies
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.contracts.case_files import CaseFiles, TemporaryCopies
@@ -64,8 +64,7 @@ class AwaitedFunction:
             while True:
                 jobs.append(self._jobs.get_nowait())
         for replies in self._replies([index for index, _ in jobs], [argument for _, argument in jobs]):
-            if self.function.observe and (seen := [use for reply in replies if reply.seen for use in reply.seen]):
-                self.function.observe(seen)
+            observe_replies(self.function.observe, replies)
             if self._is_closed:
                 return
             self._loop.call_soon_threadsafe(self._deliver, replies)

@@ -61,6 +61,17 @@ class Function:
     observe: Callable[[list[Observation]], None] | None = None  # gets what a call used, before its reply is yielded
 
 
+def observe_replies(observe: Callable[[list[Observation]], None] | None, replies: list[Reply]) -> None:
+    """Tell a function's observer of the files and packages that these calls used."""
+    if observe and (seen := [use for reply in replies if reply.seen for use in reply.seen]):
+        observe(seen)
+
+
+def retry_pause(attempt: int) -> float:
+    """The seconds to wait after an outage. Attempts count from 0."""
+    return min(0.25 * 2.0**attempt, 30)
+
+
 def check_function(function: Function) -> None:
     """Fail now if the function cannot be loaded."""
     with closing(_WorkerProcess(function, 1)) as process:

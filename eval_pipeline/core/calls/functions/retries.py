@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from eval_pipeline.core.calls.dask.setting import dask_scheduler
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
-from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply
+from eval_pipeline.core.calls.functions.function import Function, FunctionCaller, Reply, observe_replies, retry_pause
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.worker import ASYNC_CONCURRENCY
 from eval_pipeline.core.common import cells
@@ -48,8 +48,7 @@ def _with_retries(
         with closing(_call_all(function, arguments, pending, budget, scheduler)) as batches:
             for replies in batches:
                 _count(replies, budget)
-                if function.observe and (seen := [use for reply in replies if reply.seen for use in reply.seen]):
-                    function.observe(seen)
+                observe_replies(function.observe, replies)
                 outages |= {reply.index: reply for reply in replies if reply.outcome == "outage"}
                 if replies := [reply for reply in replies if reply.index not in outages]:
                     has_worked = True
@@ -70,7 +69,7 @@ def _with_retries(
             return
         pending = np.concatenate([untried, failed])  # other cases first, in case these are to blame
         budget.meter.usage.retries += len(failed)
-        time.sleep(min(0.25 * 2**attempt, 30))
+        time.sleep(retry_pause(attempt))
 
 
 def _count(replies: list[Reply], budget: FunctionBudget) -> None:

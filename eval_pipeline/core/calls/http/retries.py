@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
-from eval_pipeline.core.calls.background import Background
+from eval_pipeline.core.calls.background import Background, run_copies
 from eval_pipeline.core.calls.dask.setting import MOST_LOSSES
 from eval_pipeline.core.calls.http.client import EndpointClient
 from eval_pipeline.core.calls.http.exchange import Request, Sender
@@ -210,12 +210,7 @@ class RequestQueue(Retrier[J]):
                     if first and not went_out:
                         self._client.meter.admit(self._role, -1)
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(self._client.endpoint.concurrency):
-                    group.create_task(consume())
-        except ExceptionGroup as errors:  # such as a full disk
-            raise errors.exceptions[0] from None
+        await run_copies(consume, self._client.endpoint.concurrency)
 
 
 def _pause_after(error: CallError, failures: int) -> float:

@@ -98,15 +98,22 @@ def set_turn(answer: Answer, text: str, calls: list[ToolCall], native: dict[str,
             "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in calls],
         }
         answer.message["tool_calls"] = [
-            {
-                "id": call.id or f"call_{number}",
-                "type": "function",
-                "function": {"name": call.name, "arguments": text_of(call.arguments)},
-            }
-            for number, call in enumerate(calls)
+            tool_call_entry(call.id or f"call_{number}", call.name, call.arguments) for number, call in enumerate(calls)
         ]
     if native:
         answer.message[NATIVE] = native
+
+
+def tool_call_entry(call_id: Any, name: Any, arguments: Any) -> dict[str, Any]:
+    """An entry of a message's `tool_calls`."""
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text_of(arguments)}}
+
+
+def for_repeat(settings: dict[str, Any], repeat: int) -> dict[str, Any]:
+    """The settings with a `seed` for this repeat, or else every repeat would be the same sample."""
+    if repeat and isinstance(settings.get("seed"), int):
+        return settings | {"seed": settings["seed"] + repeat}
+    return settings
 
 
 def native(message: Message, protocol: str) -> Any:

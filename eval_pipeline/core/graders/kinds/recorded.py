@@ -106,7 +106,7 @@ def _read_verdicts(grader: Recorded, draft: GraderDraft) -> bytes:
     else:
         keys = table.ids(table.require(grader.id, f"{setting}.id")).to_pylist()
     scores: dict[tuple[str, str], set[float]] = {}
-    for output, score in _column_pairs(table, grader, setting):
+    for output, score in _column_pairs(table, grader):
         rows = zip(keys, text(output, "output"), text(score, "score"), strict=True)
         for pair, value in _verdicts(table, rows, grader, setting).items():
             scores.setdefault(pair, set()).add(value)
@@ -117,7 +117,7 @@ def _read_verdicts(grader: Recorded, draft: GraderDraft) -> bytes:
     return "".join(cells.encode_value([*pair, verdicts[pair]]) + "\n" for pair in sorted(verdicts)).encode()
 
 
-def _column_pairs(table: Table, grader: Recorded, setting: str) -> list[tuple[str, str]]:
+def _column_pairs(table: Table, grader: Recorded) -> list[tuple[str, str]]:
     """The columns of outputs and scores. In `answer_*` and `judge_*`, the star stands for the same system."""
     if table.find(grader.output) or grader.output.count("*") != 1 or grader.score.count("*") != 1:
         return [(grader.output, grader.score)]

@@ -13,7 +13,7 @@ from eval_pipeline.core.calls.attachments import Attachments, as_prompt, holds_i
 from eval_pipeline.core.calls.functions.as_model import function_address
 from eval_pipeline.core.calls.http.address import Address, chat_address, gateway_url
 from eval_pipeline.core.calls.http.exchange import Request
-from eval_pipeline.core.calls.providers.provider import Provider, UnsupportedError
+from eval_pipeline.core.calls.providers.provider import Provider, UnsupportedError, for_repeat
 from eval_pipeline.core.calls.providers.registry import PROVIDERS, provider_for
 from eval_pipeline.core.calls.replies import Answer
 from eval_pipeline.core.common.json_values import as_json
@@ -21,7 +21,7 @@ from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import chat_service, check_chat, names_function
 from eval_pipeline.core.contracts.source_files import FrozenCode, absolute, freeze_code
-from eval_pipeline.core.systems.dialogue import BadInputError, Dialogue, as_messages
+from eval_pipeline.core.systems.dialogue import BadInputError, Dialogue, as_messages, wraps_messages
 from eval_pipeline.core.systems.kinds.endpoint import EndpointSpec, EndpointSystem, input_template
 from eval_pipeline.core.systems.system import SuiteContext, System, SystemSpec
 
@@ -134,16 +134,15 @@ class LoadedChatSystem(EndpointSystem):
         return self.next_request(Dialogue("", value, repeat, [], [], files), address)
 
     def next_request(self, dialogue: Dialogue, address: Address) -> Request:
-        settings, value, repeat = self.spec.settings, dialogue.input, dialogue.repeat
+        settings, value = for_repeat(self.spec.settings, dialogue.repeat), dialogue.input
         files = Attachments(dialogue.files)
-        is_conversation = isinstance(value, dict) and value.keys() <= {"messages", "tools"}
         if self._user:
             # A test from promptfoo may bring text to go around the prompt.
             around = value if isinstance(value, dict) else {}
             filled = self._user.render({"input": files.for_template(value)})
             prompt = f"{around.get('__prefix', '')}{filled}{around.get('__suffix', '')}"
             turns = [{"role": "user", "content": prompt}]
-        elif is_conversation and (given := as_messages(value.get("messages"))):
+        elif wraps_messages(value) and (given := as_messages(value.get("messages"))):
             turns = given
             settings = settings | {"tools": value["tools"]} if value.get("tools") else settings
         else:
@@ -156,8 +155,6 @@ class LoadedChatSystem(EndpointSystem):
         turns = [*turns, *(one for one in dialogue.later if one["content"] or one.keys() & {"tool_calls", "name"})]
         if dialogue.tools:
             settings = settings | {"tools": [*self.spec.settings.get("tools", ()), *dialogue.tools]}
-        if repeat and isinstance(settings.get("seed"), int):  # or every repeat would be the same sample
-            settings = settings | {"seed": settings["seed"] + repeat}
         try:
             return Request(_encode(self.spec.provider.body(self.spec.model, files.attach(turns), settings)))
         except UnsupportedError as error:

@@ -89,12 +89,11 @@ class EndpointSystem(System, ABC):
 
         address = self.address(contract)
         address.check()
-        environment = contract.spec.environment
-        user_starts = environment and environment.user and environment.user.starts
+        user_starts = contract.simulated_user and contract.simulated_user.starts
         for number, batch in enumerate(cells.batches(contract.cases.input.take(places))):
             for index, value in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
                 try:
-                    if environment:
+                    if contract.spec.environment:
                         first = "Hello." if user_starts else value
                         self.next_request(Dialogue("", first, 0, [], [], contract.case_files), address)
                     else:
