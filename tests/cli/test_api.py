@@ -44,7 +44,7 @@ def test_the_json_keys_that_scripts_depend_on(repo, versions):
     first, second = versions
     ran, bridged = run(repo, second, "new"), bridge(repo, first, second)
     compared = repo.json("compare", f"{first}/old", ran["run"])
-    effects = "removed weights grader reference inputs added unattributed"
+    effects = "removed weights grader reference inputs environment added unattributed"
     promised = [
         (ran, "run calls rows"),
         (ran["calls"], "system judge"),

@@ -179,8 +179,8 @@ def test_the_same_stories_on_s3(repo, s3, monkeypatch, story):
         repo.json(*arguments)
         assert repo.json("verify")["ok"], arguments
     # The copy of an ignored draft stays on this machine wherever the store is, and is erased with the rest.
-    local = [path.parent.name for path in repo.root.glob(".eval-pipeline/*/qa")]
-    assert local == ["replaced"] * (story is erasing)
+    local = sorted(path.parent.name for path in repo.root.glob(".eval-pipeline/*/qa"))
+    assert local == ["last-read", "replaced"] * (story is erasing)
     assert not holders(repo.root / ".eval-pipeline", MARK)
 
 

@@ -205,7 +205,7 @@ def nothing(*arguments, **options):
         ("features.releases.gate_rules._hold_to_the_worst", nothing, "German outage"),
         # Outputs belong to the system that made them.
         ("core.runs.draws.Draws.obstacle_to_continuing", nothing, "redeployed"),
-        ("core.systems.kinds.endpoint._served_models", lambda stored: set(), "another model"),
+        ("core.systems.system.Generation._require_same_model", nothing, "another model"),
         ("features.releases.gate.current_run", lambda history, name: history.find(name), "branches"),
         # What code depends on is observed.
         ("core.systems.files_read.Workspace.changed", lambda *arguments: [], "undeclared"),
