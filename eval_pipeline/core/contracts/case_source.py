@@ -32,6 +32,12 @@ class CaseSource(Settings, frozen=True, kw_only=True):
         return [self.input] if isinstance(self.input, str) else self.input
 
     @property
+    def role_columns(self) -> list[tuple[str, str]]:
+        """Each role with the name of its column, whether or not the table has that."""
+        single = [(role, getattr(self, role) or role) for role in ("id", "reference", "family")]
+        return [*single, *(("input", name) for name in self.inputs)]
+
+    @property
     def header(self) -> list[str]:
         """The columns by which a sheet's header is known."""
         return [self.id or "id", *self.inputs, self.reference or "reference"]

@@ -135,11 +135,12 @@ def read_environment(environment: Environment, folder: Path, root: Path) -> Envi
 
 def check_columns(environment: Environment, table: Table, source: CaseSource) -> None:
     """A column with a role is not metadata, and would read as empty."""
-    roles = [(role, getattr(source, role) or role) for role in ("id", "reference", "family")]
-    roles += [("input", given) for given in source.inputs]
     for name in environment.columns:
         column = table.find(name)
-        for role in (role for role, named in roles if name == role or (column and table.find(named) == column)):
+        roles = (
+            role for role, named in source.role_columns if name == role or (column and table.find(named) == column)
+        )
+        if role := next(roles, None):
             remedy = "Write `input`." if role == "input" else "Copy what it needs into a column of its own."
             raise PlainError(
                 f"suite.yaml, key 'environment': '{name}' is the case's {role}, and the environment reads only the "

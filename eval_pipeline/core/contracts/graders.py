@@ -83,8 +83,7 @@ class GraderDraft:
         """The column that the setting `key` names. One with a role is not metadata, and would read as empty."""
         setting, source = f"graders.{self.name}.{key}", self.source
         column = self.table.require(name, setting)
-        roles = [(role, getattr(source, role) or role) for role in ("id", "reference", "family")]
-        for role, named in (*roles, *(("input", given) for given in source.inputs)):
+        for role, named in source.role_columns:
             if self.table.find(named) == column:
                 raise PlainError(
                     f"suite.yaml, key '{setting}': '{column}' is the case's {role}, and only other columns are named "

@@ -77,8 +77,7 @@ def _column(table: Table, source: CaseSource, name: str) -> str:
         raise PlainError(f"{table.name} has a value a line, and no place for a column. Save it as .jsonl or .csv.")
     if not (column := table.find(name) or name).strip():
         raise PlainError("--column is empty. Name the column to write, such as opponent.")
-    roles = [(role, getattr(source, role) or role) for role in ("id", "reference", "family")]
-    for role, named in (*roles, *(("input", given) for given in source.inputs)):
+    for role, named in source.role_columns:
         taken = table.find(named) or named
         if is_within(column.lower(), taken.lower()) or is_within(taken.lower(), column.lower()):
             raise PlainError(f"'{column}' holds the cases' {role}. Give --column another name, such as opponent.")
