@@ -87,11 +87,14 @@ class Bounds:
         places = np.flatnonzero(cases)
         return others.with_cases(places, self[places])
 
+    def has_ends_of(self, other: "Bounds") -> bool:
+        pairs = (self.low, other.low), (self.high, other.high)
+        return all(np.array_equal(one, another, equal_nan=True) for one, another in pairs)
+
     def has_samples_of(self, other: "Bounds", places: Indices) -> bool:
         if not (self.samples and other.samples):
             return self.samples is other.samples
-        own, others = self.samples[places], other.samples[places]
-        return all(np.array_equal(a, b, equal_nan=True) for a, b in ((own.low, others.low), (own.high, others.high)))
+        return self.samples[places].has_ends_of(other.samples[places])
 
     def __getitem__(self, index: Indices | slice) -> "Bounds":
         return self._map(lambda values: values[index])

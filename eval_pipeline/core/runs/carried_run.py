@@ -94,10 +94,10 @@ class CarriedRun(BaselineRun):
         expected[0] = _with_added_unknown(self.contract, expected[0])
         recorded = [self._bounded_scores, *(draw.scores for draw in self.further)]
         readable = ~erased_on_either_side(self._diff)
+        places = np.flatnonzero(readable)
 
         def is_same(one: Bounds | None, other: Bounds) -> bool:
-            ends = [(one.low, other.low), (one.high, other.high)] if one and len(one.low) == len(other.low) else []
-            if not (one and ends and all(np.array_equal(a[readable], b[readable], equal_nan=True) for a, b in ends)):
+            if not (one and len(one.low) == len(other.low) and one[places].has_ends_of(other[places])):
                 return False
             return one.has_samples_of(other, np.flatnonzero(readable & other.known))
 

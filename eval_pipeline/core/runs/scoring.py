@@ -213,7 +213,7 @@ class RunRecorder:
         vouched_by = next(filter(None, (one.vouched_by for one in reversed(earlier))), None)
         unstable, unstable_count = unstable_cases(contract, graded.grades)
         served = {metric: grades.served_models() for metric, grades in graded.grades.items()}
-        if contract.spec.environment and contract.spec.environment.user:
+        if contract.simulated_user:
             served[SERVED_USER] = sorted(graded.stored["user_model"].unique().drop_null().to_pylist())
         served |= _environment_packages(graded.stored["packages"])
         run = Run(

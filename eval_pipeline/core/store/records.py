@@ -109,6 +109,11 @@ class Run(RunHead, kw_only=True):
     prices: dict[str, dict[str, Any]] = {}  # by model, the rates that its metrics of cost rest on
 
     @property
+    def metrics(self) -> list[str]:
+        """In the order of its rows, and of its file of grades."""
+        return list(dict.fromkeys(row.metric for row in self.rows))
+
+    @property
     def graded_rows(self) -> list[ScoreRow]:
         """Without the measurements, which an output may lack for good, though the run is finished."""
         return [row for row in self.rows if row.metric not in self.units]

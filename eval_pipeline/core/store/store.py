@@ -263,13 +263,13 @@ class Store:
 
     def load_scores(self, run: Run) -> dict[str, Floats]:
         """A whole run's scores, per metric and slot. They are far quicker to read than its grades."""
-        metrics = list(dict.fromkeys(row.metric for row in run.rows))
+        metrics = run.metrics
         scores = np.asarray(self.files.read_table(run.grades, ["score"])["score"])
         return dict(zip(metrics, scores.reshape(len(metrics), -1), strict=True))
 
     def load_samples(self, run: Run) -> dict[str, Floats]:
         """Of a run that has metrics over the whole set: their samples, with a row per stored slot."""
-        metrics = list(dict.fromkeys(row.metric for row in run.rows))
+        metrics = run.metrics
         column = cells.column_of(self.files.read_table(run.grades, ["sample"]), "sample")
         size = len(column) // len(metrics)
         parts = {metric: column.slice(number * size, size) for number, metric in enumerate(metrics)}
@@ -280,7 +280,7 @@ class Store:
     def load_grades(self, run: Run, cases: Cases, repeats: int, samples: dict[str, Floats]) -> dict[str, Grades]:
         """Grades for every case of the contract; those that a partial run left out are `missing`."""
         table = self.files.read_table(run.grades, ["case_id", "repeat", "status", "score", "reason"])
-        metrics = list(dict.fromkeys(row.metric for row in run.rows))
+        metrics = run.metrics
         size = len(table) // len(metrics)
         grades = {}
         for number, metric in enumerate(metrics):

@@ -163,7 +163,7 @@ def _gate_figures(rows: list[GateRow]) -> list[dict[str, Any]]:
 def check_run(suite: Suite, run: Run) -> None:
     loaded = LoadedRun(suite, suite.by_digest(run.digest), run)
     contract = loaded.contract
-    require_match(list(dict.fromkeys(row.metric for row in run.rows)), list(contract.metrics), run.id)
+    require_match(run.metrics, list(contract.metrics), run.id)
     grades = with_derived(contract, loaded.grades)
     for name in contract.spec.metrics:
         if not np.array_equal(grades[name].score, loaded.grades[name].score, equal_nan=True):
