@@ -90,6 +90,7 @@ class _Command(TyperCommand):
         options = [param for param in shown if param.param_type_name == "option"]
         _write_section(formatter, "Arguments", [(argument.metavar, argument.help) for argument in arguments])
         _write_section(formatter, "Options", [option.get_help_record(ctx) for option in options])
+        _write_words(formatter)
 
 
 class _Group(TyperGroup):
@@ -105,6 +106,14 @@ class _Group(TyperGroup):
         for title, names in ({"Commands": tuple(self.commands)} if ctx.parent else SECTIONS).items():
             rows = [(name.ljust(width), str(self.commands[name].help).splitlines()[0]) for name in names]
             _write_section(formatter, title, rows)
+        _write_words(formatter)
+
+
+def _write_words(formatter: Any) -> None:
+    from eval_pipeline.core.render.glossary import definitions
+
+    meanings = definitions([formatter.getvalue()])
+    _write_section(formatter, "Words", [(f"{word}:", f"{meaning}.") for word, meaning in meanings.items()])
 
 
 def _write_section(formatter: Any, title: str, rows: list[Any]) -> None:

@@ -13,8 +13,6 @@ Version = Annotated[str, typer.Argument(metavar="SUITE@V")]
 AnyVersion = Annotated[
     str, typer.Argument(metavar="SUITE[@V]", help="The active version unless named; or SUITE@draft.")
 ]
-Old = Annotated[str, typer.Argument(metavar="SUITE@A")]
-New = Annotated[str, typer.Argument(metavar="SUITE@B")]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, SUITE[@V]/SYSTEM[~N] or SUITE/@baseline.")]
 Case = Annotated[str, typer.Argument(metavar="ID")]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]

@@ -32,13 +32,14 @@ def finish(result: R | Plan, as_json: bool, report: Callable[[R], "Document"] | 
     if as_json:
         print_json(result)
     else:
+        from eval_pipeline.core.render.glossary import explained
         from eval_pipeline.core.render.numbers import plan_report
         from eval_pipeline.core.render.terminal import show
 
         if isinstance(result, Plan):
             show(plan_report(result))
         else:
-            show(report(result) if report else [cast(Done, result).message])
+            show(explained(report(result)) if report else [cast(Done, result).message])
     for reason in result.stopped if isinstance(result, Spending | RankedRuns) else ():
         print_error(f"{reason} Finished work is kept.")
     return result.exit_code

@@ -18,8 +18,6 @@ from eval_pipeline.cli.options import (
     Json,
     MaxCalls,
     MaxCost,
-    New,
-    Old,
     Reason,
     Reference,
     SameSystem,
@@ -151,8 +149,12 @@ def freeze(
 
 
 @app.command()
-def diff(old: Old, new: New, as_json: Json = False) -> int:
-    """List what differs between two versions."""
+def diff(
+    old: Annotated[str, typer.Argument(metavar="SUITE[@A]", help="With no other argument, the latest unless named.")],
+    new: Annotated[str | None, typer.Argument(metavar="[SUITE@B]", help="The draft unless named.")] = None,
+    as_json: Json = False,
+) -> int:
+    """List what differs in the draft, or between two versions."""
     from eval_pipeline.features.authoring.report import diff_report
 
     return finish(api.diff(old, new), as_json, diff_report)

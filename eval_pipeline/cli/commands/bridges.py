@@ -12,8 +12,6 @@ from eval_pipeline.cli.options import (
     Json,
     MaxCalls,
     MaxCost,
-    New,
-    Old,
     SameSystem,
     Version,
 )
@@ -22,10 +20,10 @@ from eval_pipeline.cli.output import finish
 
 @app.command()
 def bridge(
-    old: Old,
-    new: New,
+    old: Annotated[str, typer.Argument(metavar="SUITE@A")],
+    new: Annotated[str, typer.Argument(metavar="SUITE@B")],
     anchor: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A system or a run's id. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="An anchor, by its name or a run's id. Repeatable.")
     ] = None,
     same_system: SameSystem = False,
     by: By = None,

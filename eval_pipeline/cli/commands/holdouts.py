@@ -51,7 +51,7 @@ def split(
         float | None, typer.Option("--share", metavar="SHARE", help="The holdout's part. Defaults to 0.2.")
     ] = None,
     stratify: Annotated[str | None, typer.Option(metavar="COLUMN", help="Give each value that share.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Another seed draws other families.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Another seed picks other families.")] = None,
     include_seen: Annotated[
         bool, typer.Option("--include-seen", help="Also move cases that are frozen or committed, and so no secret.")
     ] = False,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from eval_pipeline.core.render.document import IN_JSON, MOST_ROWS, Cards, Document, Heading, Table, to_markdown
+from eval_pipeline.core.render.glossary import explained
 
 # GitHub refuses a comment of over 65,536 characters, and one comment may hold the reports of three commands.
 MOST_BYTES = 21_000
@@ -12,6 +13,7 @@ _FEWEST_LINES, _LONGEST_LINE = 12, 1000
 
 def comment(document: Document) -> str:
     """Tables first lose the rows that decide nothing, and then the others. The verdict leads, so it always stays."""
+    document = explained(document)
     if len((text := to_markdown(document)).encode()) <= MOST_BYTES:
         return text
     room = MOST_BYTES - len(_SHORTENED)

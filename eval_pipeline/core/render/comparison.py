@@ -7,6 +7,7 @@ from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.common.json_values import ENVELOPE
 from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.render.document import MOST_ROWS, Card, Cards, Document, Field, Heading, table
+from eval_pipeline.core.render.glossary import MEANINGS
 from eval_pipeline.core.render.values import excerpt, question, readable
 from eval_pipeline.core.results.bridges import LabelRow
 from eval_pipeline.core.results.releases import GateResult
@@ -14,7 +15,7 @@ from eval_pipeline.core.results.scoring import CompareResult, CompareRow, Flip
 
 _MEANINGS = {
     "direct": "measured the same way on both sides",
-    "restated": "the old system was scored again under the new version",
+    "restated": MEANINGS["restated"],
     "bridged": "estimated from the anchors, on the shared cases only",
 }
 SHOWN_FLIPS = 5

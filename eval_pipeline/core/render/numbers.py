@@ -119,6 +119,11 @@ def baseline_score(row: CompareRow) -> float | None:
     return row.restated_baseline if row.label == "restated" else row.baseline
 
 
+def effective_size(cases: int, effective_families: float | None) -> str:
+    """Empty where it is just the number of cases, so that a suite with no families or weights has no such column."""
+    return f"{effective_families:,.0f}" if effective_families and round(effective_families) != cases else ""
+
+
 def calls_made(calls: Calls) -> str:
     counts = [(calls.system, "system call"), (calls.user, "simulated user call"), (calls.tool, "tool call")]
     counts += [(calls.judge, "judge call"), (calls.python_grader, "Python grader call")]

@@ -5,7 +5,7 @@ from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.contracts.environment import PACKAGE, SERVED_USER
 from eval_pipeline.core.render.cases import case_cards
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
-from eval_pipeline.core.render.numbers import Scale, calls_made, scales_of, spending_lines
+from eval_pipeline.core.render.numbers import Scale, calls_made, effective_size, scales_of, spending_lines
 from eval_pipeline.core.render.replies import reply_notes
 from eval_pipeline.core.results.scoring import Confusion, Panel, Problem, RunResult, ScoreRow
 
@@ -89,11 +89,7 @@ def score_tables(scores: list[ScoreRow], scales: dict[str, Scale]) -> Document:
     for metric, scale in scales.items():
         rows = [
             (
-                *(
-                    row.slice,
-                    f"{row.n:,}",
-                    f"{row.effective_families:,.0f}",
-                ),
+                *(row.slice, f"{row.n:,}", effective_size(row.n, row.effective_families)),
                 scale.score_or_bounds(row.estimate, row.at_least, row.at_most),
                 scale.interval(row.lower, row.upper),
                 *(f"{count:,}" if count else "" for count in (row.system_error, row.grader_error + row.missing)),
@@ -102,7 +98,7 @@ def score_tables(scores: list[ScoreRow], scales: dict[str, Scale]) -> Document:
             for row in scores
             if row.metric == metric
         ]
-        header = ["slice", "cases", "eff. families", "score", "95% interval", "errors", "unscored", "method"]
+        header = ["slice", "cases", "effective", "score", "95% interval", "errors", "unscored", "method"]
         document += [Heading(f"{metric} ({scale.unit})"), *table(header, rows, "lrrrrrrl")]
     return document
 

@@ -154,13 +154,14 @@ def init(
         with (staged / "suite.yaml").open("a", encoding="utf-8") as file:
             file.write(_GATE_YAML.format(claim=claim))
     schema(write=True, project=project)
+    edit = "look over" if "reference" in roles else "name the reference or change the grader in"
     return InitResult(
         suite=suite,
         path=shown(folder),
         cases=len(cases),
         columns=columns,
         notes=notes,
-        next_step=f'look over its suite.yaml, then: eval-pipeline freeze {suite} --reason "First version"',
+        next_step=f'{edit} its suite.yaml, then: eval-pipeline freeze {suite} --reason "First version"',
     )
 
 

@@ -104,9 +104,20 @@ def _approve(version: str, by: str | None, project: Where) -> ApproveResult:
     )
 
 
-def diff(old: str, new: str, *, project: Where = None) -> DetailedDiff:
-    """The cases, components and texts that differ between two versions, either of which may be `SUITE@draft`."""
+def diff(old: str, new: str | None = None, *, project: Where = None) -> DetailedDiff:
+    """The cases, components and texts that differ between two versions, either of which may be `SUITE@draft`.
+
+    Without `new`, the draft is compared with `old` or, if that names no version, with the latest one.
+    """
     suite = Project.find(project).suite(old)
+    if new is None:
+        if not suite.versions:
+            raise PlainError(
+                f"{suite.name} has no version to compare its draft with. Make the first: "
+                f'eval-pipeline freeze {suite.name} --reason "First version"'
+            )
+        new = f"{suite.name}@{DRAFT}"
+        old = f"{suite.name}@{suite.versions[-1].version}" if old in (suite.name, new) else old
     changes = suite.diff(suite.contract(old), suite.contract(new))
     return DetailedDiff(**asdict(summarize(changes)), edits=edits(changes))
 

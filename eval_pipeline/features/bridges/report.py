@@ -3,6 +3,7 @@
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.comparison import legend
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
+from eval_pipeline.core.render.glossary import MEANINGS
 from eval_pipeline.core.render.numbers import Scale, calls_made, covering, minute, scale_of, scales_of, spending_lines
 from eval_pipeline.core.results.bridges import BridgeResult, BridgeRow, LabelRow, RestateResult, SubsetRow
 from eval_pipeline.core.results.scoring import Effects
@@ -12,7 +13,7 @@ def bridge_report(result: BridgeResult) -> Document:
     about = ", ".join(filter(None, (result.change_class, calls_made(result.calls))))
     document: Document = [
         Heading(f"Bridge from {result.suite}@{result.old_version} to {result.new_version} ({about})"),
-        "Each anchor is scored under both versions, so every movement here is the ruler's.",
+        f"An anchor is {MEANINGS['anchor']}, so every movement here is the ruler's.",
     ]
     for metric, own in scales_of(result).items():
         rows = [row for row in result.rows if row.metric == metric]
@@ -62,9 +63,11 @@ def _anchor_scores(rows: list[BridgeRow], scale: Scale) -> Document:
         )
         for row in rows
     ]
-    header = ["anchor", "old", "old core", "new core", "added", "new", "core shift", "95% interval", "won/same/lost"]
+    same_cases = first.n_old == first.n_core == first.n_new
+    shift = "shift" if same_cases else "core shift"
+    header = ["anchor", "old", "old core", "new core", "added", "new", shift, "95% interval", "won/same/lost"]
     document = table(header, lines, "lrrrrrrrr")
-    if not first.n_old == first.n_core == first.n_new:
+    if not same_cases:
         core = counted(first.n_core, "case")
         document.append(f"The core is the {core} in both versions, of {first.n_old:,} old and {first.n_new:,} new.")
     return document

@@ -13,6 +13,7 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import argument, clipped
 from eval_pipeline.core.render import svg
 from eval_pipeline.core.render.document import IN_JSON, MOST_ROWS, Document, Heading, Table
+from eval_pipeline.core.render.glossary import MEANINGS, definitions
 from eval_pipeline.core.render.numbers import Scale, minute
 from eval_pipeline.core.runs.report import confusion_tables, panel_lines
 from eval_pipeline.core.runs.whole_set import confusion
@@ -92,6 +93,7 @@ def _render(data: ReportData, budget: SizeBudget) -> Page:
     text = template.render(
         data=data,
         verdict=headline,
+        words=definitions([*headline.explanation, *headline.notes, headline.next_step or "", headline.basis]),
         metrics=metrics,
         confusion=confusion_tables(confusion(data.loaded)) if data.loaded else [],
         cards=cards,
@@ -152,5 +154,5 @@ def _environment() -> jinja2.Environment:
     }
     environment.tests["heading"] = lambda block: isinstance(block, Heading)
     environment.tests["table"] = lambda block: isinstance(block, Table)
-    environment.globals |= {"outcomes": cases.OUTCOMES}
+    environment.globals |= {"outcomes": cases.OUTCOMES, "meanings": MEANINGS}
     return environment

@@ -7,6 +7,7 @@ from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.project.committed_outputs import record_outputs
 from eval_pipeline.core.project.decisions import Baseline
 from eval_pipeline.core.project.project import Project, Suite, Where
+from eval_pipeline.core.render.glossary import MEANINGS
 from eval_pipeline.core.render.numbers import calls_made
 from eval_pipeline.core.results.releases import BlessResult
 from eval_pipeline.core.runs.draws import Draws
@@ -134,7 +135,8 @@ def _measure_noise(first: LoadedRun, draws: int | None, yes: Consent, settings: 
         require_consent(
             yes,
             f"The claim `suite` needs the baseline's noise. Measuring it takes {counted(len(plan), 'more draw')} of "
-            f"'{run.system}' as it is now, which would make {calls_made(calls)}.",
+            f"'{run.system}' as it is now, which would make {calls_made(calls)}. A draw is {MEANINGS['draw']}. "
+            "--draws N sets how many there are in all.",
         )
     recorder = RunRecorder.of(suite, contract, settings, dry=False)
     further = draw_baseline(recorder, contract, source, run, plan)

@@ -7,6 +7,7 @@ from eval_pipeline.core.render.numbers import (
     Scale,
     baseline_score,
     covering,
+    effective_size,
     price_lines,
     ratio_note,
     run_cost,
@@ -114,11 +115,11 @@ def _compared_slices(rows: list[CompareRow], scale: Scale, carried: bool) -> Doc
     lines = [
         (
             *(row.slice, "carried" if carried and row.label == "direct" else row.label),
-            *(f"{row.n:,}", f"{row.effective_families:,.0f}" if row.effective_families else ""),
+            *(f"{row.n:,}", effective_size(row.n, row.effective_families)),
             *map(scale.score, (baseline_score(row), row.candidate)),
             *(scale.change(row.delta), scale.change_interval(row.lower, row.upper)),
         )
         for row in rows
     ]
-    header = ["slice", "label", "cases", "eff. fam.", "baseline", "candidate", "change", "95% interval"]
+    header = ["slice", "label", "cases", "effective", "baseline", "candidate", "change", "95% interval"]
     return table(header, lines, "llrrrrrr")
