@@ -6,7 +6,7 @@ import eval_pipeline as api
 from eval_pipeline.core.common.errors import EvalError, PlainError
 from eval_pipeline.core.contracts.contract import Contract, Manifest
 from eval_pipeline.core.project.project import Suite
-from eval_pipeline.core.render.numbers import calls_made
+from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.results.base import Plan
 from eval_pipeline.core.runs.history import RUN_ID, History
 from eval_pipeline.core.store.records import Bridge
@@ -74,7 +74,7 @@ def _unbridged(suite: Suite, manifest: Manifest) -> list[str]:
 def _over_cap(plan: Plan, contract: Contract) -> str | None:
     runner, calls = contract.spec.runner, plan.calls.paid
     if runner.max_calls is not None and calls > runner.max_calls:
-        return f"it would make {calls_made(plan.calls)}, over the cap of {runner.max_calls:,}"
+        return f"it would make {calls_planned(plan.calls)}, over the cap of {runner.max_calls:,}"
     if runner.max_cost is not None and calls and (plan.estimated_cost is None or plan.estimated_cost > runner.max_cost):
         cost = "an unknown amount" if plan.estimated_cost is None else f"about {plan.estimated_cost:.3g}"
         return f"it would cost {cost}, and the cap is {runner.max_cost:g}"

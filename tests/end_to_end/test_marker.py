@@ -97,6 +97,16 @@ class Story:
         self.do("calibrate", suite, "--grader", "judged")
         self.do("estimate", f"{suite}/new", "--grader", "judged")
 
+    def check(self):
+        listing = ["git", "cat-file", "--batch-all-objects", "--batch"]
+        objects = subprocess.run(listing, cwd=self.repo.root, capture_output=True, check=True).stdout
+        assert b"Good enough?" in objects and holders(self.repo.root / ".git/eval-pipeline/sealed", HOLDOUT)
+        assert [mark for mark in (IGNORED, KEY, HOLDOUT, PRIVATE) if mark.encode() in objects] == []
+        # Cases that are only kept out of git, and what a system says of them, are shown to whoever has the store.
+        for mark in (IGNORED, KEY, HOLDOUT):
+            assert [path.name for path in self.reports.iterdir() if mark.encode() in contents(path)] == [], mark
+            assert [arguments for arguments, said in self.said if mark in said] == [], mark
+
 
 @pytest.fixture
 def story(repo, endpoint, judge, tmp_path, monkeypatch):
@@ -173,11 +183,54 @@ def test_no_marker_reaches_git_or_a_report(story, tmp_path):
 
     # `demo` works on a repository of its own, and `ui` shows assets, which test_holdout.py looks through.
     assert story.used == {name for names in SECTIONS.values() for name in names} - {"demo", "ui"}
-    listing = ["git", "cat-file", "--batch-all-objects", "--batch"]
-    objects = subprocess.run(listing, cwd=repo.root, capture_output=True, check=True).stdout
-    assert b"Good enough?" in objects and holders(repo.root / ".git/eval-pipeline/sealed", HOLDOUT)
-    assert [mark for mark in (IGNORED, KEY, HOLDOUT, PRIVATE) if mark.encode() in objects] == []
-    # Cases that are only kept out of git, and what a system itself says of them, are shown to whoever has the store.
-    for mark in (IGNORED, KEY, HOLDOUT):
-        assert [path.name for path in story.reports.iterdir() if mark.encode() in contents(path)] == [], mark
-        assert [arguments for arguments, said in story.said if mark in said] == [], mark
+    story.check()
+
+
+TALKER = """
+from pathlib import Path
+def old(conversation):
+    note = Path(conversation["input"]["note"]).read_text()
+    if note.endswith(" 7 ends"):
+        raise ValueError(f"cannot read {note}")
+    if (last := conversation["messages"][-1])["role"] == "tool":
+        return last["content"]
+    return {"tool_calls": [{"name": "look", "arguments": {"words": note}}]}
+new = old
+"""
+DESK = """
+class Desk:
+    def __init__(self, case):
+        self.persona = case["persona"]
+    def look(self, words: str):
+        if words.endswith(" 9 ends"):
+            raise ValueError(f"{self.persona} has no {words}")
+        return f"{self.persona} {words}"
+    def state(self):
+        return self.persona
+"""
+
+
+def test_nor_does_one_in_a_conversation_or_a_cases_file(story, endpoint):
+    """It stands in a file's name and text and in the user's brief, and so in tool calls, results, errors and state."""
+    repo, answer_as_before = story.repo, endpoint.reply
+    endpoint.reply = lambda call: str(call.body) if call.body["model"] == "user" else answer_as_before(call)
+    repo.write("../../app.py", TALKER)
+    user = {"model": "user", "base_url": endpoint.url, "prompt": "You are {{ persona }}.", "max_turns": 2}
+    for suite, mark, folder in (("held", HOLDOUT, "../held"), ("qa", PRIVATE, "../../private")):
+        talks = [row | {"note": f"{mark}-{row['id']}.txt", "persona": mark} for row in rows(mark, 16)]
+        for row in talks:
+            repo.write(f"{folder}/{row['note']}", row["input"].replace("question", "note"))
+        repo.write(f"{folder}/cases.jsonl", talks)
+        repo.write(f"../{suite}/desk.py", DESK)
+        settings = json.loads((repo.folder.parent / suite / "suite.yaml").read_text())
+        settings["cases"] |= {"input": ["input", "note"], "files": ["note"]}
+        settings["environment"] = {"user": user, "tools": "desk.py:Desk"}
+        repo.write(f"../{suite}/suite.yaml", settings)
+    for suite in ("held", "qa"):
+        story.do("freeze", suite, *WHY)
+    story.measure("held")
+    story.do("run", "qa", "--system", "old")
+    story.do("bless", "qa/old", *WHY, "--yes")
+    story.check()
+    story.do("erase", "qa", "c0002", *WHY, "--yes")
+    assert holders(repo.root, f"{PRIVATE} note 3 ends") and holders(repo.root, f"{PRIVATE} note 2 ends") == []

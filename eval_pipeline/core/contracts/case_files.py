@@ -97,7 +97,8 @@ class CaseFiles:
         return EvalError(
             f"The frozen copy of the file '{name}' is missing here, or damaged.{others} Files that are large or "
             "that git ignores are not in git: point EVAL_PIPELINE_STORE at the store that they were frozen into. "
-            f"Restore any other from git, to the version's folder {FOLDER}."
+            f"Restore any other from git, to the version's folder {FOLDER}. "
+            "If its case was erased, pull that change."
         )
 
     def named(self, column: pa.Array) -> pa.Array:

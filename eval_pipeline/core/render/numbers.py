@@ -130,6 +130,11 @@ def calls_made(calls: Calls) -> str:
     return ", ".join(counted(count, noun) for count, noun in counts if count) or "no calls"
 
 
+def calls_planned(calls: Calls) -> str:
+    """A plan counts each conversation to its limits, which few reach."""
+    return "at most " * bool(calls.user or calls.tool) + calls_made(calls)
+
+
 def minute(moment: str) -> str:
     """A record's time, to the minute."""
     return moment[:16].replace("T", " ")

@@ -68,8 +68,8 @@ class Redraws:
         loaded = recorder.score(contract, source, like.kind, cases)
         if not served_the_same(loaded.run, like):
             raise PlainUnfinishedError(
-                f"Another model now serves '{source.name}' or its judge, so its new draws cannot join the first. Run "
-                "it again with --fresh."
+                f"Another model now serves '{source.name}' or its judge, or what runs its environment has changed, so "
+                "its new draws cannot join the first. Run it again with --fresh."
             )
         return loaded
 

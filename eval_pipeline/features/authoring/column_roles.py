@@ -105,6 +105,7 @@ def _is_key(table: Table, column: str) -> bool:
 def _choose_input(table: Table, candidates: list[str]) -> list[str]:
     if not candidates:
         paths = [path for column in table.columns for path in _object_paths(table, column) or [column]]
+        paths = paths if len(paths) <= 20 else list(table.columns)  # an object keyed by ids must not hide the rest
         names = some([clipped(path, 40) for path in paths], 20)
         if not table.is_sheet:
             raise EvalError(

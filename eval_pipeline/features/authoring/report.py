@@ -6,7 +6,7 @@ from itertools import groupby
 from eval_pipeline.core.common.errors import counted, some
 from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.render.document import MOST_ROWS, Card, Cards, Document, Field, Heading, table
-from eval_pipeline.core.render.numbers import calls_made
+from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.render.values import excerpt, question, readable
 from eval_pipeline.core.render.words import changed_words
 from eval_pipeline.core.results.authoring import (
@@ -173,8 +173,7 @@ def _suite_status(status: SuiteStatus) -> Document:
     document = [Heading(status.suite), *table(["version", "class", "cases", "approved", "reason"], versions, "llrll")]
     if status.diff and status.bridge_calls:
         document += [Heading(f"The draft differs from {status.latest}"), *_changes(status.diff)]
-        at_most = "at most " * bool(status.bridge_calls.user or status.bridge_calls.tool)
-        cost = f"{at_most}{calls_made(status.bridge_calls)}"
+        cost = calls_planned(status.bridge_calls)
         state = f"Suggested class: {status.suggested_class}. A bridge would cost {cost}."
     elif status.changed is None:
         state = "The draft is sealed, and not to be read from here."

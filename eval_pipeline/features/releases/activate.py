@@ -9,7 +9,7 @@ from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.project.approval import class_of, evidence_needed, steps_between
 from eval_pipeline.core.project.decisions import Activation, Approval, Baseline, Break
 from eval_pipeline.core.project.project import Project, Suite, Where
-from eval_pipeline.core.render.numbers import calls_made
+from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.results.bridges import BridgeResult
 from eval_pipeline.core.results.releases import ActivateResult
 from eval_pipeline.core.runs.carried_run import carried_summary
@@ -156,7 +156,7 @@ def _bridge(
         score_under_both(trial, source, old, new)
     calls = trial.runner.meter.calls
     if calls.paid:
-        require_consent(yes, f"Activating {new.name} needs a bridge, which would make {calls_made(calls)}.")
+        require_consent(yes, f"Activating {new.name} needs a bridge, which would make {calls_planned(calls)}.")
     scoring = RunRecorder.of(suite, new, settings, dry=False)
     sources = scoring.check_and_save_draws(gradable(old, new), lambda: choose(scoring))
     bridge = run_bridge(scoring, old, new, sources)

@@ -8,7 +8,7 @@ from eval_pipeline.core.project.committed_outputs import record_outputs
 from eval_pipeline.core.project.decisions import Baseline
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.render.glossary import MEANINGS
-from eval_pipeline.core.render.numbers import calls_made
+from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.results.releases import BlessResult
 from eval_pipeline.core.runs.draws import Draws
 from eval_pipeline.core.runs.history import CountedDraw, History, LoadedRun, suite_of_run
@@ -135,7 +135,7 @@ def _measure_noise(first: LoadedRun, draws: int | None, yes: Consent, settings: 
         require_consent(
             yes,
             f"The claim `suite` needs the baseline's noise. Measuring it takes {counted(len(plan), 'more draw')} of "
-            f"'{run.system}' as it is now, which would make {calls_made(calls)}. A draw is {MEANINGS['draw']}. "
+            f"'{run.system}' as it is now, which would make {calls_planned(calls)}. A draw is {MEANINGS['draw']}. "
             "--draws N sets how many there are in all.",
         )
     recorder = RunRecorder.of(suite, contract, settings, dry=False)

@@ -15,7 +15,7 @@ from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.project.committed_outputs import record_outputs
 from eval_pipeline.core.project.decisions import Baseline, CarriedScores, CommittedRun
 from eval_pipeline.core.project.project import Suite
-from eval_pipeline.core.render.numbers import calls_made
+from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.results.case_scores import MISSING, Indices, Mask
 from eval_pipeline.core.runs.carried_run import CarriedRun
 from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, why_all_touched
@@ -249,7 +249,9 @@ def complete_baseline(
         if carry.plan(trial := RunRecorder.of(suite, carry.new, settings, dry=True)):
             suite.project.person(settings.by)  # known before any call
             if (calls := trial.runner.meter.calls).paid:
-                require_consent(yes, f"Restating the baseline under {carry.new.name} would make {calls_made(calls)}.")
+                require_consent(
+                    yes, f"Restating the baseline under {carry.new.name} would make {calls_planned(calls)}."
+                )
             (source,) = recorder.check_and_save_draws([carry.new], lambda: [carry.source(recorder)])
             carry.regrade(recorder, source, recorder.restated(carry.new, source))
 
