@@ -1,8 +1,9 @@
-"""BLEU and chrF over the corpus. sacrebleu tokenises each output and counts its n-grams."""
+"""BLEU and chrF over the corpus. sacrebleu tokenises the texts, and NumPy counts their n-grams."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -15,11 +16,12 @@ from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.grader_kinds import kind_named
 from eval_pipeline.core.contracts.metric_kinds.whole_set import WholeSetMetric
 from eval_pipeline.core.contracts.metrics import Metric, MetricSpec
-from eval_pipeline.core.results.case_scores import Floats
+from eval_pipeline.core.results.case_scores import Floats, Indices
+from eval_pipeline.core.stats.ngram_counts import Tokens, bleu_counts, chrf_counts, first_of_each
 from eval_pipeline.core.stats.ngrams import BleuEstimator, ChrfEstimator, NgramEstimator
 
 _RANGE = (0.0, 100.0)
-_PAIRS_AT_ONCE = 1000  # sacrebleu holds the n-grams of all the references that it is given
+_PAIRS_AT_ONCE = 200  # so that their n-grams fit the processor's cache
 
 
 class CorpusSpec(MetricSpec, frozen=True, kw_only=True):
@@ -45,7 +47,11 @@ class CorpusSpec(MetricSpec, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def counter(self) -> Any:
-        """sacrebleu's metric with these settings."""
+        """sacrebleu's metric, for its tokeniser and its orders."""
+        raise NotImplementedError
+
+    def count(self, counter: Any, texts: list[str], owners: Indices) -> Floats:
+        """A sample for each output. `texts` has the outputs and then the references, and `owners` each one's output."""
         raise NotImplementedError
 
 
@@ -60,7 +66,15 @@ class Bleu(CorpusSpec, frozen=True, kw_only=True, tag="bleu"):
     def counter(self) -> Any:
         from sacrebleu.metrics.bleu import BLEU
 
-        return BLEU(lowercase=self.lowercase, tokenize=self.tokenize, force=True)
+        return BLEU(tokenize=self.tokenize)
+
+    def count(self, counter: Any, texts: list[str], owners: Indices) -> Floats:
+        def words(text: str) -> list[str]:
+            # No rule of 13a reaches across a space, and sacrebleu remembers what it has tokenised.
+            parts = text.rstrip().split(" ") if self.tokenize == "13a" else [text.rstrip()]
+            return " ".join(map(counter.tokenizer, parts)).split()
+
+        return bleu_counts(Tokens.of_words(list(map(words, texts))), owners, counter.max_ngram_order)
 
 
 class Chrf(CorpusSpec, frozen=True, kw_only=True, tag="chrf"):
@@ -78,7 +92,18 @@ class Chrf(CorpusSpec, frozen=True, kw_only=True, tag="chrf"):
     def counter(self) -> Any:
         from sacrebleu.metrics.chrf import CHRF
 
-        return CHRF(lowercase=self.lowercase, word_order=self.word_order)
+        return CHRF(word_order=self.word_order)
+
+    def count(self, counter: Any, texts: list[str], owners: Indices) -> Floats:
+        characters = Tokens.of_characters(["".join(text.split()) for text in texts])
+        counts = chrf_counts(characters, owners, counter.char_order)
+        if self.word_order:
+            words = Tokens.of_words(list(map(counter._remove_punctuation, texts)))
+            counts = np.hstack([counts, chrf_counts(words, owners, self.word_order)])
+        if len(texts) == 2 * len(owners):
+            return counts
+        # The best of several references counts. sacrebleu's own arithmetic settles near ties as it would.
+        return counts[first_of_each(owners, -np.array(list(map(counter._compute_f_score, counts.tolist()))))]
 
 
 @dataclass(frozen=True)
@@ -109,11 +134,11 @@ class CorpusMetric(WholeSetMetric):
         return self.settings.counter()
 
     def _count(self, answers: list[str], references: list[list[str]]) -> Floats:
-        """No public call of sacrebleu gives chrF's counts, so this takes the one that its significance tests use."""
-        answers, references = ["", *answers], [[""], *references]  # so that even no pairs give the right shape
-        most = max(map(len, references))
-        streams = [[texts[place] if place < len(texts) else None for texts in references] for place in range(most)]
-        return np.array(self._counter._extract_corpus_statistics(answers, streams), np.float64)[1:]
+        texts = [*answers, *chain.from_iterable(references)]
+        owners = np.repeat(np.arange(len(answers)), np.fromiter(map(len, references), np.int64))
+        return self.settings.count(
+            self._counter, list(map(str.lower, texts)) if self.settings.lowercase else texts, owners
+        )
 
     def samples(self, references: pa.Array, answers: pa.Array) -> Floats:
         """Equal pairs are counted once."""
@@ -127,10 +152,13 @@ class CorpusMetric(WholeSetMetric):
 
     def unknown_samples(self, references: pa.Array) -> Floats:
         samples = np.full((len(references), self._count([], []).shape[1]), np.nan)
-        for place, reference in enumerate(cells.decode(references.fill_null(cells.NULL))):
-            if texts := _texts(reference):
-                lengths = self._count(texts, [[text] for text in texts])[:, 0]
-                samples[place, :2] = lengths.sum(), lengths.min()
+        each = list(map(_texts, cells.decode(references.fill_null(cells.NULL))))
+        texts, sizes = list(chain.from_iterable(each)), np.fromiter(map(len, each), np.int64)
+        if texts:
+            batches = (texts[start : start + _PAIRS_AT_ONCE] for start in range(0, len(texts), _PAIRS_AT_ONCE))
+            lengths = np.concatenate([self._count(batch, [[text] for text in batch])[:, 0] for batch in batches])
+            starts = (np.cumsum(sizes) - sizes)[sizes > 0]
+            samples[sizes > 0, :2] = np.column_stack([way.reduceat(lengths, starts) for way in (np.add, np.minimum)])
         return samples
 
     def scores_of(self, samples: Floats) -> Floats:
