@@ -90,3 +90,11 @@ def test_nothing_is_reused_from_when_a_picture_was_sent_as_text(repo):
     plan = repo.json("restate", "qa@1.0.0", "--dry-run")
     assert (plan["calls"]["judge"], plan["saved"]["judge"]) == (2, 1)
     assert repo.run("--reuse", "--dry-run")["calls"]["system"] == 3
+
+
+def test_a_restated_baseline_that_is_blessed_gates_without_the_store(old):
+    restated = {run["system"]: run["run"] for run in old.json("restate", "qa@1.0.0")["runs"]}
+    old.json("bless", restated["thinks"], "--reason", "restated", "--by", "lead")
+    shutil.rmtree(old.root / ".eval-pipeline")
+    gate = old.json("gate", new_run(old, "<think>Oslo?</think>Bergen"), status=1)
+    assert row(gate, metric="correct")["delta"] == -1

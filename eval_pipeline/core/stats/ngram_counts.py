@@ -28,7 +28,7 @@ class Tokens(NamedTuple):
 
     def totals(self, orders: int) -> Indices:
         """Each text's number of n-grams, by order."""
-        return np.maximum(self.lengths[:, None] - np.arange(orders), 0)
+        return np.asarray(np.maximum(self.lengths[:, None] - np.arange(orders), 0))
 
 
 def bleu_counts(tokens: Tokens, owners: Indices, orders: int) -> Floats:
