@@ -38,6 +38,7 @@ def test_the_draft_differs_only_in_the_fixed_graders(old):
     result = old.json("diff", "qa@1.1.1", "qa@draft")
     assert result["graders"] == dict.fromkeys(("letter", "area", "loose"), "fixed in eval-pipeline")
     assert result["suggested_class"] == "correction"
+    assert old.json("status")["rows"][0]["changed"]
 
 
 def test_one_new_version_carries_the_baseline_over_with_no_call(old):
