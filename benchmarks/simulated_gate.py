@@ -15,7 +15,7 @@ from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.contracts.draft import read_draft
 from eval_pipeline.core.project.sampling import quick_order
 from eval_pipeline.core.results.case_scores import Bounds
-from eval_pipeline.core.runs.history import CountedDraw
+from eval_pipeline.core.runs.loaded_run import CountedDraw
 from eval_pipeline.core.stats.draws import DrawScores
 from eval_pipeline.features.releases.baselines import planned_draws
 from eval_pipeline.features.releases.gate_evidence import MetricEvidence, coverage_of

@@ -14,7 +14,8 @@ from eval_pipeline.core.contracts.contract import Manifest
 from eval_pipeline.core.project.decisions import Release
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.bridges import BridgeResult
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.store.records import NIGHT_DRAW, Bridge, Night, Record, Run
 from eval_pipeline.orchestration import internals, metadata, outcomes
 from eval_pipeline.orchestration.events import Outcome

@@ -14,8 +14,9 @@ from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.bridges import Anchor, BridgeResult
 from eval_pipeline.core.results.nightly import NightResult
 from eval_pipeline.core.results.scoring import RunResult
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.leaderboard import suite_leaderboard
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.scoring import run_result
 from eval_pipeline.features.nightly.report import findings
 from eval_pipeline.orchestration import metadata

@@ -12,7 +12,7 @@ from eval_pipeline.core.contracts.metric_kinds.whole_set import WholeSetMetric
 from eval_pipeline.core.graders.grader import outdated_graders
 from eval_pipeline.core.graders.grading import GradingSession
 from eval_pipeline.core.results.case_scores import Bounds, Mask, slot_scores, slots_of
-from eval_pipeline.core.runs.history import LoadedRun, ruler_drift
+from eval_pipeline.core.runs.loaded_run import LoadedRun, ruler_drift
 from eval_pipeline.core.runs.measurements import Measurements, at_prices
 
 

@@ -15,7 +15,7 @@ from eval_pipeline.core.results.case_scores import MISSING, Bounds, Floats, Grad
 from eval_pipeline.core.results.releases import CarriedBaseline
 from eval_pipeline.core.results.scoring import ScoreRow
 from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, erased_on_either_side
-from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 
 
 class CarriedRun(BaselineRun):

@@ -18,7 +18,7 @@ from eval_pipeline.core.graders.kinds.imported import without_scores
 from eval_pipeline.core.graders.kinds.judge.shown_output import conversation
 from eval_pipeline.core.results.case_scores import MISSING, SCORED, STATUSES, Floats, Grades, Indices, slots_of
 from eval_pipeline.core.results.cases import CaseRow
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 
 R = TypeVar("R", bound=CaseRow)
 JSON_COLUMNS = ("input", "reference", "output")

@@ -24,7 +24,8 @@ from eval_pipeline.core.results.base import Calls
 from eval_pipeline.core.results.case_scores import SCORED, Bounds, Floats, Indices, slots_of
 from eval_pipeline.core.results.scoring import REPLY_COUNTS, CompareResult, CompareRow, Differs, Side
 from eval_pipeline.core.runs.attribution import score_mixes
-from eval_pipeline.core.runs.history import History, LoadedRun, ruler_drift
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun, ruler_drift
 from eval_pipeline.core.runs.measurements import at_prices, is_cost, priced_apart
 from eval_pipeline.core.runs.runner import Runner
 from eval_pipeline.core.store.records import BridgeHead, RunHead

@@ -17,7 +17,7 @@ from eval_pipeline.core.contracts.endpoints import Endpoint, Price
 from eval_pipeline.core.contracts.metric_kinds.measured import Measured
 from eval_pipeline.core.results.base import PriceUsed, RunCost
 from eval_pipeline.core.results.case_scores import Floats, Mask, Measurement, slots_of
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.systems.catalog import read_entries
 from eval_pipeline.core.systems.kinds.registry import kind_of

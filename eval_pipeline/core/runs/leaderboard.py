@@ -15,7 +15,8 @@ from eval_pipeline.core.results.case_scores import Bounds, Indices, Mask
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankRow, Unranked
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.costs import Costs
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.core.runs.rank_changes import add_rank_changes
 from eval_pipeline.core.runs.ruler import by_ruler, latest_runs, newest_ruler, of_other_ruler

@@ -35,7 +35,7 @@ from eval_pipeline.core.results.case_scores import (
     slot_scores,
 )
 from eval_pipeline.core.runs.costs import Costs, call_costs, own_price, spec_of, stated_on_error, usage_by_slot
-from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.systems.outputs import Outputs
 from eval_pipeline.core.systems.system import SystemSpec
 

@@ -3,7 +3,8 @@
 from eval_pipeline.core.common.errors import PlainError, some
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.graders.grader import outdated_graders
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.systems.catalog import Source
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract, match_metrics
 from eval_pipeline.core.results.leaderboard import Leaderboard, RankChange
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.ruler import latest_runs, newest_ruler
 from eval_pipeline.core.stats.ranks import places
 

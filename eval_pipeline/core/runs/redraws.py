@@ -9,7 +9,7 @@ from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.comparison.contract_pair import served_alike
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.results.case_scores import Bounds, Indices
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.scoring import RunRecorder
 from eval_pipeline.core.store.records import Draw, Run
 from eval_pipeline.core.systems.catalog import Source

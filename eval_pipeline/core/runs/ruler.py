@@ -7,7 +7,8 @@ from eval_pipeline.core.comparison.contract_pair import served_alike
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.results.leaderboard import Unranked
 from eval_pipeline.core.runs.carried_run import carried_in_place_of
-from eval_pipeline.core.runs.history import History, LoadedRun, ruler_drift
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun, ruler_drift
 from eval_pipeline.core.store.records import NIGHT_DRAW, RunHead
 
 

@@ -8,7 +8,8 @@ from eval_pipeline.core.common.errors import EvalError, PlainError
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.graders.kinds.python import unpacked
 from eval_pipeline.core.runs.draws import Draws
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.store.records import NIGHT_DRAW
 from eval_pipeline.core.systems.kinds.registry import kind_of
 

@@ -34,7 +34,8 @@ from eval_pipeline.core.results.case_scores import GRADER_ERROR, SCORED, Indices
 from eval_pipeline.core.results.scoring import RunResult
 from eval_pipeline.core.runs.costs import spec_of
 from eval_pipeline.core.runs.grader_recheck import recheck
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.measurements import Measurements, measured_metrics
 from eval_pipeline.core.runs.outdated_graders import stored_run
 from eval_pipeline.core.runs.repeats import sampling, unstable_cases

@@ -5,7 +5,7 @@ from eval_pipeline.core.contracts.metric_kinds.classes import ClassMetric
 from eval_pipeline.core.contracts.metric_kinds.whole_set import whole_set_metrics
 from eval_pipeline.core.results.case_scores import MISSING, Grades, Indices, pick, slots_of
 from eval_pipeline.core.results.scoring import Confusion
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.systems.outputs import Outputs
 
 

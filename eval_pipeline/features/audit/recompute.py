@@ -40,7 +40,8 @@ from eval_pipeline.core.results.releases import GateRow
 from eval_pipeline.core.results.scoring import REPLY_COUNTS
 from eval_pipeline.core.runs.attribution import anchor_scores
 from eval_pipeline.core.runs.carried_run import baseline_run
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun, ruler_drift
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun, ruler_drift
 from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.store.records import Bridge, Night, Run
 from eval_pipeline.features.releases.gate_verdict import gate_draws

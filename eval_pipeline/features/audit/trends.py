@@ -16,7 +16,8 @@ from eval_pipeline.core.project.decisions import Baseline, CommittedRun, Release
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.audit import TrendRow
 from eval_pipeline.core.runs.comparison import Pair
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.runs.measurements import at_prices, priced_apart
 from eval_pipeline.core.store.records import BridgeHead, Run
 

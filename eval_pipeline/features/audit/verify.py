@@ -23,7 +23,7 @@ from eval_pipeline.core.project.decisions import (
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.audit import Finding, VerifyResult
 from eval_pipeline.core.runs.carried_run import CarriedRun
-from eval_pipeline.core.runs.history import BaselineRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun
 from eval_pipeline.core.stats.intervals import intervals_of_format
 from eval_pipeline.core.store.files import Files
 from eval_pipeline.core.store.observations import check_part

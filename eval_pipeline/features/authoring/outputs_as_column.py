@@ -21,7 +21,8 @@ from eval_pipeline.core.project.pending_reasons import with_reasons
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.project.seal_holdout import seal_draft
 from eval_pipeline.core.results.case_scores import SCORED, pick
-from eval_pipeline.core.runs.history import History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.tables.column_paths import is_within
 from eval_pipeline.core.tables.edit_rows import edited, edits_by_file, require_text, rewrite
 from eval_pipeline.core.tables.reader import Table

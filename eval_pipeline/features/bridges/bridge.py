@@ -25,7 +25,8 @@ from eval_pipeline.core.results.base import Calls, Plan
 from eval_pipeline.core.results.bridges import Anchor, BridgeResult
 from eval_pipeline.core.runs.attribution import anchor_scores
 from eval_pipeline.core.runs.draws import Draws
-from eval_pipeline.core.runs.history import History, LoadedRun, ruler_drift
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun, ruler_drift
 from eval_pipeline.core.runs.outdated_graders import gradable, usable_anchors
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder
 from eval_pipeline.core.store.records import Bridge, new_id

@@ -17,7 +17,7 @@ from eval_pipeline.core.project.sampling import fixed_sample
 from eval_pipeline.core.results.bridges import SubsetRow
 from eval_pipeline.core.results.calibration import CorrectedRow, EstimateResult
 from eval_pipeline.core.results.case_scores import SYSTEM_ERROR, Bounds, Floats, Indices
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.stats.correction import Corrected, corrected
 from eval_pipeline.core.stats.intervals import Groups
 from eval_pipeline.features.calibration.calibrate import Columns, label_source

@@ -22,7 +22,8 @@ from eval_pipeline.core.contracts.review_forms import Form, form_of, item_keys
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.calibration import ImportedLabels
 from eval_pipeline.core.results.scoring import RunResult
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.scoring import RunRecorder, run_result
 from eval_pipeline.core.store.labels import Label
 from eval_pipeline.core.store.records import Run, Sheet

@@ -17,7 +17,8 @@ from eval_pipeline.core.contracts.review_forms import Form, form_of, item_keys
 from eval_pipeline.core.graders.kinds.imported import without_scores
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.case_scores import SCORED, Indices, slots_of
-from eval_pipeline.core.runs.history import History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.store.labels import Label
 from eval_pipeline.core.store.records import Run, Sheet
 

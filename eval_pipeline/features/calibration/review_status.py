@@ -17,7 +17,7 @@ from eval_pipeline.core.project.git_ignored import keep_quotes_from_git
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.base import Done
 from eval_pipeline.core.results.calibration import ReviewRow, ReviewStatus
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.store.labels import Label
 from eval_pipeline.features.calibration.review_sample import ReviewSample, choose_grader, returned_samples
 from eval_pipeline.features.calibration.rules import Annotators

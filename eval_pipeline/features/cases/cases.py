@@ -16,7 +16,8 @@ from eval_pipeline.core.results.case_scores import Mask
 from eval_pipeline.core.results.cases import CaseRow, CasesResult, PairedCaseRow, SuspectsResult
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.case_table import refuse_sealed, rows_of
-from eval_pipeline.core.runs.history import RUN_ID, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import RUN_ID, History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.features.cases.selection import Listing, Side, chosen_rows
 from eval_pipeline.features.cases.sheet import check_sheet, write_rows

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.results.case_scores import Floats, Indices, Mask, pick
 from eval_pipeline.core.runs.case_table import failure, shortfall, slot_grades, slot_table
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 
 _PER_RUN = ("input", "reference", "output", "score", "status", "reason", "reasoning", "stop_reason")
 

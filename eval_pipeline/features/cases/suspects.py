@@ -13,7 +13,8 @@ from eval_pipeline.core.graders.grader import graders_of
 from eval_pipeline.core.results.case_scores import SCORED, Indices, Mask
 from eval_pipeline.core.results.cases import SuspectRow, SuspectsResult
 from eval_pipeline.core.runs.case_table import answers, shortfall
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.ruler import latest_runs
 from eval_pipeline.features.cases.label_model import NO_ANSWER, REFERENCE, likeliest_rivals
 from eval_pipeline.features.cases.patches import Patches

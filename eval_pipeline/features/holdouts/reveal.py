@@ -18,7 +18,8 @@ from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.project.sampling import fixed_sample
 from eval_pipeline.core.results.case_scores import Indices, slots_of
 from eval_pipeline.core.results.holdouts import RevealedCase, RevealedGrade, RevealResult
-from eval_pipeline.core.runs.history import RUN_ID, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import RUN_ID, History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.features.leakage.development_sources import role_today
 
 

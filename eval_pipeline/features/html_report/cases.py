@@ -17,7 +17,7 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.render.values import readable
 from eval_pipeline.core.results.case_scores import SYSTEM_ERROR, Indices
 from eval_pipeline.core.runs.case_table import case_table, failure, shortfall, slot_grades
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.features.html_report.report_data import Flipped, ReportData, SizeBudget
 from eval_pipeline.features.html_report.texts import Conversation, cut, output_text, room_for, told_apart, visible
 

@@ -16,7 +16,7 @@ from eval_pipeline.core.render.values import readable
 from eval_pipeline.core.results.case_scores import Floats
 from eval_pipeline.core.results.scoring import Flip
 from eval_pipeline.core.runs.comparison import Pair
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.features.html_report.report_data import Flipped, FlippedCase, ReportData, SizeBudget
 from eval_pipeline.features.html_report.texts import Conversation, cut, output_text, room_for, told_apart, visible
 

@@ -25,8 +25,9 @@ from eval_pipeline.core.results.calibration import CalibrationResult
 from eval_pipeline.core.runs.carried_run import baseline_run
 from eval_pipeline.core.runs.case_table import is_sealed
 from eval_pipeline.core.runs.comparison import Pair
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.leaderboard import suite_leaderboard
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.store.records import Bridge, GraderCheck
 from eval_pipeline.features.audit.history import history_of
 from eval_pipeline.features.audit.show import aggregates

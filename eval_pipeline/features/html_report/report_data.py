@@ -14,7 +14,7 @@ from eval_pipeline.core.results.case_scores import Indices, Mask
 from eval_pipeline.core.results.leaderboard import Leaderboard
 from eval_pipeline.core.results.releases import GateResult
 from eval_pipeline.core.results.scoring import CompareResult, CompareRow, Flip, Problem
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.store.records import Run
 
 

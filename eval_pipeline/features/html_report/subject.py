@@ -4,8 +4,9 @@ from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import DRAFT
 from eval_pipeline.core.project.decisions import Baseline
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.leaderboard import RankScope, leaderboard
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.store.records import NIGHT_DRAW, RunHead
 
 

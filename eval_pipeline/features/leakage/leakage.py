@@ -23,7 +23,8 @@ from eval_pipeline.core.project.draft_files import sealed_paths
 from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.case_scores import Bounds, Indices
 from eval_pipeline.core.results.leakage import KINDS, LeakageResult, LeakScore, SourceRow
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.features.leakage.development_sources import (
     Paths,
     registered_sources,

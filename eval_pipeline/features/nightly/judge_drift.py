@@ -10,7 +10,7 @@ from eval_pipeline.core.graders.grading import GradingSession
 from eval_pipeline.core.project.sampling import fixed_sample
 from eval_pipeline.core.results.case_scores import SCORED, Bounds, slots_of
 from eval_pipeline.core.results.nightly import Drift
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.stats.intervals import ALARM_LEVEL, LEVEL, paired_scale
 
 

@@ -16,7 +16,8 @@ from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.nightly import NightGate, NightResult, NightRow
 from eval_pipeline.core.runs.carried_run import carried_summary
 from eval_pipeline.core.runs.draws import Draws
-from eval_pipeline.core.runs.history import History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder
 from eval_pipeline.core.store.records import NIGHT_DRAW, Draw, Night, new_id
 from eval_pipeline.core.systems.catalog import Source

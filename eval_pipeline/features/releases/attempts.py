@@ -7,7 +7,8 @@ from eval_pipeline.core.contracts.contract import DRAFT, Contract
 from eval_pipeline.core.project.decisions import Baseline, Exposure
 from eval_pipeline.core.results.releases import Attempt, GateRow, Tier, Verdict
 from eval_pipeline.core.runs.carried_run import baseline_run
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.store.records import Run, RunHead
 from eval_pipeline.features.releases.gate_verdict import GatedDraws, gate_draws

@@ -13,7 +13,7 @@ from eval_pipeline.core.contracts.thresholds import slices_to_decide
 from eval_pipeline.core.project.decisions import CommittedDraw, CommittedRun
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.case_scores import Indices
-from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, LoadedRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun, CountedDraw, LoadedRun
 from eval_pipeline.core.runs.redraws import Redraws
 from eval_pipeline.core.runs.scoring import RunRecorder
 from eval_pipeline.core.stats.sequential import baseline_draws

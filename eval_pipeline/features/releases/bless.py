@@ -11,7 +11,8 @@ from eval_pipeline.core.render.glossary import MEANINGS
 from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.results.releases import BlessResult
 from eval_pipeline.core.runs.draws import Draws
-from eval_pipeline.core.runs.history import CountedDraw, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import CountedDraw, LoadedRun
 from eval_pipeline.core.runs.redraws import can_redraw, scores_drawn
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder

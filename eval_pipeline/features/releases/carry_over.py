@@ -20,7 +20,7 @@ from eval_pipeline.core.results.case_scores import MISSING, Indices, Mask
 from eval_pipeline.core.runs.carried_run import CarriedRun
 from eval_pipeline.core.runs.carried_scores import Scores, carry_scores, why_all_touched
 from eval_pipeline.core.runs.draws import Draws
-from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, LoadedRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun, CountedDraw, LoadedRun
 from eval_pipeline.core.runs.redraws import scores_drawn
 from eval_pipeline.core.runs.runner import OtherSystemError
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder

@@ -19,7 +19,8 @@ from eval_pipeline.core.results.case_scores import Mask
 from eval_pipeline.core.results.releases import Attempt, GateResult, GateRow
 from eval_pipeline.core.runs.carried_run import CarriedRun, baseline_run
 from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
-from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import BaselineRun, CountedDraw, LoadedRun
 from eval_pipeline.core.runs.measurements import at_baseline_prices, priced_apart
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.store.records import Run, RunHead

@@ -6,7 +6,8 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.results.releases import ADDED, GateResult, GateRow
-from eval_pipeline.core.runs.history import BaselineRun, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.runs.redraws import can_redraw
 from eval_pipeline.core.systems.kinds.registry import kind_of
 from eval_pipeline.features.releases.gate_wording import leading_row

@@ -7,7 +7,7 @@ from eval_pipeline.core.project.exposure import exposed_cases
 from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.results.releases import GateRow
 from eval_pipeline.core.runs.carried_run import baseline_run
-from eval_pipeline.core.runs.history import LoadedRun
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.redraws import Redraws
 from eval_pipeline.core.runs.scoring import RunRecorder
 from eval_pipeline.core.systems.catalog import Source

@@ -13,7 +13,8 @@ from eval_pipeline.core.results.case_scores import Floats, Mask
 from eval_pipeline.core.results.releases import GateRow, Verdict
 from eval_pipeline.core.runs.carried_run import CarriedRun
 from eval_pipeline.core.runs.comparison import Pair
-from eval_pipeline.core.runs.history import BaselineRun, CountedDraw, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import BaselineRun, CountedDraw, LoadedRun
 from eval_pipeline.core.runs.redraws import can_redraw, is_exact
 from eval_pipeline.core.stats.draws import DrawScores
 from eval_pipeline.features.releases.gate_evidence import Coverage, MetricEvidence, coverage_of

@@ -15,7 +15,8 @@ from eval_pipeline.core.contracts.thresholds import limits_by_slice
 from eval_pipeline.core.results.case_scores import Bounds
 from eval_pipeline.core.runs.carried_scores import Scores
 from eval_pipeline.core.runs.draws import RESUME_WITHIN
-from eval_pipeline.core.runs.history import CountedDraw, History, LoadedRun
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.runs.loaded_run import CountedDraw, LoadedRun
 from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.runs.redraws import scores_drawn, served_the_same
 from eval_pipeline.core.stats.draws import DrawScores

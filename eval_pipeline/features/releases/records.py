@@ -20,7 +20,7 @@ from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.bridges import LabelRow
 from eval_pipeline.core.results.releases import Category, GateRow, Verdict
 from eval_pipeline.core.runs.carried_run import baseline_run
-from eval_pipeline.core.runs.history import BaselineRun, LoadedRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.features.calibration.trials import whole_figures
 from eval_pipeline.features.releases.gate_verdict import GatedDraws, run_coverage
 

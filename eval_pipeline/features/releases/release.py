@@ -17,7 +17,8 @@ from eval_pipeline.core.project.decisions import Release, Reviewed, Waiver
 from eval_pipeline.core.project.error_redaction import showing_errors
 from eval_pipeline.core.project.project import Project, Where
 from eval_pipeline.core.results.releases import ADDED, GateRow, ReleaseResult, WaiveResult
-from eval_pipeline.core.runs.history import History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import History, suite_of_run
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.measurements import at_baseline_prices
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.tables.reader import read_table

@@ -11,7 +11,7 @@ from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.base import Plan
 from eval_pipeline.core.results.bridges import RestateResult
 from eval_pipeline.core.runs.carried_run import carried_summary
-from eval_pipeline.core.runs.history import BaselineRun
+from eval_pipeline.core.runs.loaded_run import BaselineRun
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder, run_result
 from eval_pipeline.features.bridges.restate import draws_to_restate, restate_draws
 from eval_pipeline.features.releases.carry_over import complete_baseline

@@ -15,8 +15,9 @@ from eval_pipeline.core.results.scoring import CompareResult, Differs
 from eval_pipeline.core.runs.carried_run import carried_in_place_of, carried_notes
 from eval_pipeline.core.runs.comparison import MOST_FLIPS, Pair, side
 from eval_pipeline.core.runs.costs import Costs
-from eval_pipeline.core.runs.history import RUN_ID, History, LoadedRun, suite_of_run
+from eval_pipeline.core.runs.history import RUN_ID, History, suite_of_run
 from eval_pipeline.core.runs.leaderboard import RankScope, leaderboard, suite_leaderboard
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.measurements import at_one_price
 from eval_pipeline.core.tables.formats import FORMATS
 

@@ -15,8 +15,8 @@ from eval_pipeline.core.results.scoring import RunResult
 from eval_pipeline.core.runs.case_table import first_failures
 from eval_pipeline.core.runs.comparison import MOST_FLIPS
 from eval_pipeline.core.runs.draws import Draws
-from eval_pipeline.core.runs.history import LoadedRun
 from eval_pipeline.core.runs.leaderboard import leaderboard
+from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.runs.runner import OtherSystemError
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder, run_result
 from eval_pipeline.core.store.records import new_id
