@@ -33,7 +33,7 @@ class ConfusionCell(Row, kw_only=True):
     outputs: int
 
 
-class Confusion(Row, kw_only=True):
+class ConfusionMatrix(Row, kw_only=True):
     """How often a grader read each class in the outputs of each reference. Cells of 0 are left out."""
 
     grader: str
@@ -111,7 +111,7 @@ class RunResult(Spending, kw_only=True):
     vouched_by: str | None = None
     grader_packages: dict[str, dict[str, str]] = {}
     panels: list[Panel] = []
-    confusion: list[Confusion] = []  # for each grader beneath a precision, recall or F1
+    confusion: list[ConfusionMatrix] = []  # for each grader beneath a precision, recall or F1
     failures: list[CaseRow] = []  # the first few, and none of a holdout
     failure_count: int | None = None  # of the cases short of the best score, once for each grader
 

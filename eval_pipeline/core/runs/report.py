@@ -7,7 +7,7 @@ from eval_pipeline.core.render.cases import case_cards
 from eval_pipeline.core.render.document import Document, Heading, paragraph, table
 from eval_pipeline.core.render.numbers import Scale, calls_made, effective_size, scales_of, spending_lines
 from eval_pipeline.core.render.replies import reply_notes
-from eval_pipeline.core.results.scoring import Confusion, Panel, Problem, RunResult, ScoreRow
+from eval_pipeline.core.results.scoring import ConfusionMatrix, Panel, Problem, RunResult, ScoreRow
 
 _STATUS = {
     "system_error": "system error, given the worst score",
@@ -43,7 +43,7 @@ def panel_lines(panels: list[Panel]) -> list[str]:
     ]
 
 
-def confusion_tables(matrices: list[Confusion]) -> Document:
+def confusion_tables(matrices: list[ConfusionMatrix]) -> Document:
     """A matrix where it fits, and otherwise the commonest mistakes."""
     document: Document = []
     for matrix in matrices:

@@ -4,7 +4,7 @@ from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.metric_kinds.classes import ClassMetric
 from eval_pipeline.core.contracts.metric_kinds.whole_set import whole_set_metrics
 from eval_pipeline.core.results.case_scores import MISSING, Grades, Indices, pick, slots_of
-from eval_pipeline.core.results.scoring import Confusion
+from eval_pipeline.core.results.scoring import ConfusionMatrix
 from eval_pipeline.core.runs.loaded_run import LoadedRun
 from eval_pipeline.core.systems.outputs import Outputs
 
@@ -23,7 +23,7 @@ def with_whole_set(
     return grades
 
 
-def confusion(loaded: LoadedRun) -> list[Confusion]:
+def confusion(loaded: LoadedRun) -> list[ConfusionMatrix]:
     """One for each grader. They quote references, so no record stores them."""
     metrics = loaded.contract.metrics.values()
     by_grader = {metric.settings.of: metric for metric in metrics if isinstance(metric, ClassMetric)}

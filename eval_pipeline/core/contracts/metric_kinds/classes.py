@@ -15,7 +15,7 @@ from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.metric_kinds.whole_set import WholeSetMetric
 from eval_pipeline.core.contracts.metrics import Metric, MetricSpec
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
-from eval_pipeline.core.results.scoring import Confusion, ConfusionCell
+from eval_pipeline.core.results.scoring import ConfusionCell, ConfusionMatrix
 from eval_pipeline.core.stats.classification import NO_CLASS, Average, ClassEstimator
 from eval_pipeline.core.stats.intervals import Groups
 
@@ -137,7 +137,7 @@ class ClassMetric(WholeSetMetric):
             hint = suggest(label, sorted(self._class_names(cases).values()))
             raise EvalError(f"{where}.label': no case has the reference '{label}'. {hint}")
 
-    def confusion(self, cases: Cases, scores: Bounds) -> Confusion:
+    def confusion(self, cases: Cases, scores: Bounds) -> ConfusionMatrix:
         """Unweighted, over the outputs that are scored."""
         assert scores.samples
         names, pairs = self._class_names(cases), scores.samples.low.reshape(-1, 2)
@@ -149,4 +149,4 @@ class ClassMetric(WholeSetMetric):
             for pair, count in zip(distinct.tolist(), counts.tolist(), strict=True)
         ]
         rows.sort(key=lambda cell: (cell.reference, cell.answer is None, cell.answer))
-        return Confusion(grader=self.settings.of, cells=rows)
+        return ConfusionMatrix(grader=self.settings.of, cells=rows)
