@@ -126,3 +126,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", FENCE.sub("", text_of(target)), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_stays_short():
+    assert sum(len(text_of(page).split()) for page in PAGES) <= 33_000

@@ -25,7 +25,7 @@ def follow(repo, text):
         if kind == "text":
             assert re.search(".*".join(re.escape(part.strip("\n")) for part in body.split("…")), printed, re.S), printed
         elif kind != "sh":  # a file, named in the text before it
-            (repo.root / re.findall(r"`([\w/]+\.\w+)`", text[: block.start()])[-1]).write_text(body)
+            (repo.root / re.findall(r"`([\w/-]+\.\w+)`", text[: block.start()])[-1]).write_text(body)
         for line in body.splitlines() if kind == "sh" else ():
             program, *arguments = shlex.split(line, comments=True)
             if program == "cd":
