@@ -73,7 +73,7 @@ def test_it_ends_with_one_blocked_candidate_and_one_release(played):
 def test_every_asset_and_partition_was_materialised(played):
     project = Project.find(played[0].root)
     specs = definitions(project).resolve_all_asset_specs()
-    assert len(specs) == 4 + 4 + 4 + 3 + 2 + 1
+    assert len(specs) == 4 + 4 + 4 + 3 + 2 + 2
     with open_instance(project) as instance:
         for spec in specs:
             assert instance.get_latest_materialization_event(spec.key)
