@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from eval_pipeline.core.common.cells import text_of
@@ -61,6 +62,12 @@ class Transcript:
     @property
     def calls(self) -> list[dict[str, Any]]:
         return [{"name": step.name, "arguments": step.content} for step in self.steps if step.kind == CALL]
+
+    @property
+    def turns(self) -> int:
+        """How often the user spoke and was answered."""
+        kinds = (step.kind for step in self.steps)
+        return sum(one == "user" and other in ("assistant", CALL) for one, other in pairwise(kinds))
 
     @property
     def is_blank(self) -> bool:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from eval_pipeline.core.calls.price_list import ListedPrice
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.comparison.scores import SliceScores, groups_of
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Price
@@ -94,7 +95,9 @@ class Measurements:
         if of == "cost":
             return call_costs(self._system, self._spec, self._usage, self._price)
         column = self._usage[of]
-        return np.asarray(column.fill_null(1) if of == "turns" and not self._spec.is_recorded else column, np.float64)
+        if of == "turns" and column.null_count:
+            column = pc.coalesce(column, _turns_in(self._outputs.value) if self._spec.is_recorded else 1)
+        return np.asarray(column, np.float64)
 
     def _price(self, key: str, model: str | None) -> Price | None:
         price = msgspec.convert(self._given[key], ListedPrice) if key in self._given else own_price(self._spec, model)
@@ -109,6 +112,13 @@ class Measurements:
         if of == "cost":
             return "its cost is unknown. That takes token counts and a `price`, or a `cost` in a function's `usage`"
         return f"the reply has no count of {of}. {remedy}"
+
+
+def _turns_in(outputs: pa.Array) -> pa.Array:
+    """Null where an output is no transcript."""
+    batches = cells.batches(outputs.fill_null(cells.NULL), 100)
+    transcripts = (transcript_of(output) for batch in batches for output in cells.decode(batch))
+    return pa.array([(transcript.turns or None) if transcript else None for transcript in transcripts], pa.int64())
 
 
 def _rates(price: Price) -> dict[str, Any]:

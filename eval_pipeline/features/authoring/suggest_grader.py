@@ -68,7 +68,7 @@ def _for_objects(table: Table, reference: str) -> GraderSuggestion:
             {"correct": "{kind: exact, normalize: squad}", "f1": "{kind: token_f1, normalize: squad}"},
             note=f"The reference is '{path}', the text in '{reference}'. The graders are SQuAD's exact match and F1.",
         )
-    if keys.keys() >= {"name", "arguments"} or "function" in keys:
+    if ("name" in keys and keys.keys() & {"arguments", "args", "kwargs"}) or "function" in keys:
         note = "The references are tool calls, so the grader is `tool_calls`."
         return GraderSuggestion(reference, {"correct": "{kind: tool_calls}"}, note=note)
     for key in ("aliases", "answer", "value"):

@@ -312,3 +312,11 @@ def test_a_new_price_does_not_fail_an_earlier_attempt(repo):
     assert first["verdict"] == "pass" and first["draws"] > 1
     python_systems(repo, 5, new={"tokens": 130})
     assert [attempt["verdict"] for attempt in gated(repo)["attempts"]] == ["pass"]
+
+
+def test_a_recorded_transcript_brings_its_turns(repo):
+    asked, answered = {"role": "user", "content": "Well?"}, {"role": "assistant", "content": "yes"}
+    repo.draft(cases(2), metrics={"talk": {"kind": "mean", "of": "turns"}})
+    repo.freeze()
+    repo.record(s={IDS[0]: [asked, answered, answered, asked], IDS[1]: [asked, asked, answered] * 4})
+    assert row(repo.run(), metric="talk")["estimate"] == (1 + 4) / 2
