@@ -192,7 +192,8 @@ def _choose_grader(cases: Table, roles: Roles, notes: list[str]) -> GraderSugges
     roles["reference"] = [suggestion.reference]
     notes.append(suggestion.note)
     graded = cases.columns[column if suggestion.split else suggestion.reference]
-    if blank := int((cells.is_empty(graded) | cells.matches(graded, r"^\[\]$")).sum()):
+    expects_calls = "{kind: tool_calls}" in suggestion.graders.values()  # there `[]` means that none is expected
+    if blank := int((cells.is_empty(graded) | (cells.matches(graded, r"^\[\]$") & (not expects_calls))).sum()):
         notes.append(
             f"The reference is empty in {counted(blank, 'case')}. Fill it in before you freeze, or leave such rows "
             "out with `cases.where`."
