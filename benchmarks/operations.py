@@ -18,7 +18,7 @@ from eval_pipeline.orchestration.definitions import definitions
 from eval_pipeline.orchestration.instance import open_instance
 
 SUITES, VERSIONS, CASES = 20, 30, 100
-ASSETS = 16  # of a suite: four versions with a snapshot, a run and a leaderboard each, three bridges and the nightly
+ASSETS = 17  # of a suite: four versions with a snapshot, a run and a leaderboard each, three bridges, two for nights
 _LOAD = """
 import sys
 from eval_pipeline.orchestration.definitions import definitions

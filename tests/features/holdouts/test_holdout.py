@@ -109,7 +109,7 @@ def test_the_marker_stays_sealed_through_every_command_and_asset_and_erase_remov
     for view in ("snapshots", "cases", "runs", "scores", "grades", "outputs", "bridges", "labels"):
         do("sql", f"FROM {view}")
     do("sql", f"FROM '{repo.root / SEALED}/**/*.parquet'", status=2)
-    assert materialize_everything(repo, repo.root / "dagster") == 8 + 2
+    assert materialize_everything(repo, repo.root / "dagster") == 8 + 3
 
     # Errors that quote what they choke on.
     judging, endpoint.reply = endpoint.reply, lambda call: error(401, call.prompt)
