@@ -68,6 +68,8 @@ def flip_card(flip: Flip, by_input: bool, *, name_metric: bool) -> Card:
         "answer": [_answer(flip.baseline_output), _answer(flip.candidate_output)],
         "reason": [flip.baseline_reason or "", flip.candidate_reason or ""],
     }
+    if flip.baseline_output is None and not flip.baseline_reason and flip.candidate_output is not None:
+        texts["answer"][0] = "(not stored here)"  # as in a fresh clone, which has only the baseline's scores
     fields = [Field(label, [excerpt(text, 200 // len(each)) for text in each]) for label, each in texts.items()]
     name = "  ".join(filter(None, ("" if by_input else flip.id, flip.metric if name_metric else "", title)))
     return Card(name, [field for field in fields if any(field.texts)])
