@@ -34,5 +34,7 @@ def reply_notes(rows: Sequence[ScoreRow | CompareRow]) -> list[str]:
             notes.append(
                 f"For '{row.metric}', {row.order_dependent:.1%} of the verdicts changed with the order of the two "
                 "outputs. Those count as ties."
+                + " With so many, a worse system can score as well as a better one. Try another judge."
+                * (row.order_dependent >= 0.5)
             )
     return list(dict.fromkeys(notes))

@@ -24,7 +24,8 @@ def unstable_cases(contract: Contract, grades: dict[str, Grades]) -> tuple[list[
     """The cases whose repeats disagree, the widest first, and how many there are."""
     unstable, total = [], 0
     for metric, graded in grades.items() if contract.spec.runner.repeats > 1 else ():
-        if metric in contract.units:  # no two calls take the same time
+        rests_on_others = contract.metrics[metric].graders.keys() - {metric}
+        if metric in contract.units or rests_on_others:  # no two calls take the same time, and a grader is listed once
             continue
         scores = graded.score.reshape(len(contract.cases), -1)
         spread = np.fmax.reduce(scores, axis=1) - np.fmin.reduce(scores, axis=1)

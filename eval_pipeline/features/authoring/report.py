@@ -1,6 +1,7 @@
 """The text reports of `init`, `status`, `freeze`, `diff` and `approve`."""
 
 import os
+from collections import defaultdict
 from itertools import groupby
 
 from eval_pipeline.core.common.errors import counted, some
@@ -61,7 +62,10 @@ def _changes(diff: DiffResult) -> Document:
 def _proposal(proposal: Proposal | None) -> Document:
     if proposal is None:
         return []
-    reasons = [(case, clipped(reason, 200)) for case, reason in proposal.case_reasons.items()]
+    by_reason = defaultdict(list)
+    for case, reason in proposal.case_reasons.items():
+        by_reason[reason].append(case)
+    reasons = [(some(cases, 3), clipped(reason, 200)) for reason, cases in by_reason.items()]
     lines = [(title.lower(), text) for title, text in proposal.lines()]
     return [*table([], lines, "ll"), *table(["case", "reason"], reasons, "ll")]
 

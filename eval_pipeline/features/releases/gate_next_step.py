@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.cases import ALL
+from eval_pipeline.core.results.case_scores import UNBOUNDED
 from eval_pipeline.core.results.releases import ADDED, GateResult, GateRow
 from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
@@ -115,10 +116,13 @@ class NextStep:
         if row.method == "suite" and self._baseline_is_noisy and result.baseline_draws <= 2 * row.draws:
             draws = min(2 * max(result.baseline_draws, row.draws), _MOST_BLESSED_DRAWS)
             remedies += [f"a baseline that is blessed with `--draws {draws}`"] * (draws > result.baseline_draws)
+        undecided = [one for one in result.rows if one.blocks and (one.slice, one.cause) == (row.slice, row.cause)]
         if row.cases_needed:
-            remedies.append(f"about {counted(row.cases_needed, 'more case')}{f' in {row.slice}' * (row.slice != ALL)}")
-        if row.metric in result.units and row.cause == "interval":
-            remedies.append(f"a wider `gate.metrics.{row.metric}.margin`")
+            needed = max(one.cases_needed or 0 for one in undecided)
+            remedies.append(f"about {counted(needed, 'more case')}{f' in {row.slice}' * (row.slice != ALL)}")
+        measurements = [one for one in undecided if one.metric in result.units and one.cause == "interval"]
+        if margins := [f"`gate.metrics.{one.metric}.margin`" for one in measurements if (one.upper or 0) < UNBOUNDED]:
+            remedies.append(f"a wider {' and '.join(margins)}")
         if result.claim == "population" and row.cause == "interval" and row.required:
             remedies.append("the weaker `gate.claim: suite`, which speaks of these cases alone")
         return remedies

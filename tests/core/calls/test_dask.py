@@ -122,6 +122,17 @@ def test_every_worker_gets_calls_and_each_call_is_made_once(repo, cluster):
     wait_until(lambda: not list(cluster.folder.rglob("app.py")))
 
 
+def test_seconds_leave_out_the_queue_and_retries(repo, cluster, endpoint):
+    replies = iter([error(429, headers={"Retry-After": "1"})])
+    endpoint.reply = lambda call: next(replies, chat("yes"))
+    repo.write("app.py", "import time\ntime.sleep(1)\ndef answer(input):\n    time.sleep(0.1)\n    return input\n")
+    repo.start(echo_cases(12), PYTHON, metrics={"longest": {"kind": "quantile", "of": "seconds", "q": 0.99}})
+    repo.write("systems.yaml", {"app": PYTHON | {"concurrency": 1}, "service": {"kind": "http", "url": endpoint.url}})
+    app, service = (repo.run(system=name) for name in ("app", "service"))
+    assert 0.1 <= row(app, metric="longest")["estimate"] < 1
+    assert service["usage"]["retries"] == 1 and 0 < row(service, metric="longest")["estimate"] < 1
+
+
 def test_a_python_systems_stated_concurrency_holds_for_all_workers_together(repo, cluster, endpoint):
     async def slow(call):
         await asyncio.sleep(0.1)

@@ -1,11 +1,14 @@
 """Seconds, cost, tokens and turns as metrics, from the calls to the gate and the release record."""
 
+import asyncio
 import json
 import shutil
+import time
 
 import numpy as np
 import pytest
 
+import eval_pipeline
 from tests.support.endpoint import chat, error
 from tests.support.gating import activate, bless, gated, revise
 from tests.support.logs import PROMPTFOO
@@ -85,7 +88,8 @@ def test_too_few_cases_for_a_measurement_are_told_what_would_help(repo):
     assert (spend["verdict"], slow["verdict"]) == ("inconclusive", "inconclusive")
     assert spend["upper"] == pytest.approx(0.18 * spend["baseline"])
     assert 80 <= spend["cases_needed"] <= 81 and slow["cases_needed"] == 1400
-    assert "`gate.metrics.spend.margin`" in gate["next_step"] and "`gate.claim: suite`" in gate["next_step"]
+    for remedy in ("1,400 more cases", "a wider `gate.metrics.spend.margin`;", "`gate.claim: suite`"):
+        assert remedy in gate["next_step"]
     repo.draft(cases(101), metrics=METRICS)
     told = " ".join(repo.cli("freeze", "qa", "--reason", "r", "--by", "a").out.split())
     assert "at least 181 families" in told and "at least 300 families" in told and "`gate.claim: suite`" in told
@@ -263,10 +267,34 @@ def test_seconds_leave_out_waits_retries_and_starting_up(repo, endpoint):
     repo.freeze()
     repo.write("app.py", f"import time\ntime.sleep(0.5)\n{APP}")
     systems = {"chat": endpoint.system(concurrency=1), "app": {"kind": "python", "call": "app.py:answer"}}
-    repo.write("systems.yaml", systems)
+    service = {"kind": "http", "url": endpoint.url, "input_tokens": "usage.prompt_tokens", "concurrency": 1}
+    repo.write("systems.yaml", systems | {"service": service})
     called, started = (repo.run(system=name) for name in systems)
+    replies = iter([error(429, headers={"Retry-After": "1"})])
+    served = repo.run(system="service")
+    assert served["usage"]["retries"] == 1 and 0 < row(served, metric="longest")["estimate"] < 1
     assert called["usage"]["retries"] == 1 and row(called, metric="read")["estimate"] == 7
     assert 0 < row(called, metric="longest")["estimate"] < 1 and 0 < row(started, metric="longest")["estimate"] < 0.5
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_seconds_in_process_leave_out_other_cases_and_retries(repo, is_async):
+    calls = []
+
+    def answer(input):
+        calls.append(input)
+        if len(calls) == 1:
+            time.sleep(1)
+            raise ConnectionError
+        return "yes"
+
+    async def awaited(input):
+        return await asyncio.to_thread(answer, input)
+
+    repo.draft(cases(4), metrics={"longest": SLOW | {"q": 0.99}})
+    repo.freeze()
+    run = eval_pipeline.run("qa", awaited if is_async else answer, project=repo.root)
+    assert len(calls) == 5 and 0 < next(one for one in run.rows if one.metric == "longest").estimate < 1
 
 
 def test_an_imported_log_brings_its_seconds(repo):
