@@ -59,9 +59,19 @@ class Axis:
             first, last = (first - 1, last) if low >= scale.range[1] else (first, last + 1)
         return cls(first * step, last * step, step, scale)
 
+    @classmethod
+    def over_intervals(
+        cls, intervals: Iterable[tuple[float | None, float, float]], scale: Scale, steps: int = 4
+    ) -> "Axis":
+        """For estimates and their limits. A measurement's may lie as far off as a time-out, and is then cut short."""
+        rows = list(intervals)
+        edge = 2 * max((estimate or lower for estimate, lower, _ in rows), default=0) if scale.symbol else 0
+        ends = (end for _, *limits in rows for end in limits)
+        return cls.over((min(end, edge) if edge > 0 else end for end in ends), scale, steps)
+
     def share(self, value: float) -> float:
-        """A limit that has no end runs to the edge."""
-        return (value - self.low) / (self.high - self.low) if abs(value) < UNBOUNDED else float(value > 0)
+        """A limit beyond the axis runs to the edge."""
+        return min(max((value - self.low) / (self.high - self.low), 0), 1)
 
     def x(self, value: float) -> str:
         return percent(self.share(value))

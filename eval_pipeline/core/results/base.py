@@ -62,7 +62,7 @@ class Usage(Row, kw_only=True):
 class RunCost(Row, kw_only=True):
     """What a run's outputs cost, without its judges. With `unpriced_calls`, `cost` is only the least that it can be."""
 
-    calls: int = 0
+    calls: int = 0  # those that gave an answer
     cost: float | None = None
     unpriced_calls: int = 0  # those without a price, and failures that no metric's `on_error` prices
 

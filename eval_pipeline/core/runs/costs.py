@@ -85,7 +85,7 @@ class Costs:
         costs = np.where(failed & bool(least), np.fmax(costs, least or 0), costs)
         unpriced = int(np.sum(np.isnan(costs) | (failed & (least is None))))
         total = None if np.isnan(costs).all() else float(np.nansum(costs))
-        return RunCost(calls=len(costs), cost=total, unpriced_calls=unpriced)
+        return RunCost(calls=int(np.sum(~failed)), cost=total, unpriced_calls=unpriced)
 
     def _price(self, key: str, spec: SystemSpec, model: str | None) -> tuple[Price, str] | None:
         """Today's `price` for this model. Without one the list's, unless only the runs still know the model."""

@@ -123,8 +123,8 @@ def _rows(
             "system": loaded.run.system,
             "run": loaded.run.id,
             "baseline": loaded.run.draw in baselines,
-            "median_seconds": loaded.run.seconds.get("median"),
-            "p95_seconds": loaded.run.seconds.get("p95"),
+            "median_seconds": _latency(loaded).get("median"),
+            "p95_seconds": _latency(loaded).get("p95"),
             "cost": cost.cost,
             "unpriced_calls": cost.unpriced_calls,
         }
@@ -163,6 +163,12 @@ def _rows(
                 for place in sorted(range(len(runs)), key=rank.__getitem__)
             ]
     return rows
+
+
+def _latency(loaded: LoadedRun) -> dict[str, float]:
+    """Release 0.2.0 took a failed call for as quick as it was."""
+    is_flattered = loaded.run.read_the_old_way and any(row.system_error for row in loaded.rows)
+    return {} if is_flattered else loaded.run.seconds
 
 
 class _Merits:

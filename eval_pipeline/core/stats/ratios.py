@@ -23,7 +23,6 @@ from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear,
 from eval_pipeline.core.stats.sums import ratio
 
 _UNSEEN_TIMES_MEAN, _UNSEEN_TIMES_LARGEST = 11, 2  # how large a case that the sample has missed may be
-_MISSED_EXCESS = 2 * (10 - 1)  # in means: what two missed cases would add, if each took ten times the mean
 _FAMILIES_BEYOND = 15  # a quantile of noisy amounts needs about this many on each side of it
 _LEAST_ROOM = 0.5  # how far a missed case may move a ratio, even where all others agree
 _ROUGHNESS = 1.15  # a quantile is one amount, and varies more than the mean of those around it
@@ -72,6 +71,7 @@ class MeanAmount(Estimator):
 
     range: tuple[float, float] = (0.0, UNBOUNDED)
     failure: float = 0.0  # what a failed call counts as, which the sample may hold none of
+    missed_excess = 2 * (10 - 1)  # in means: what two missed cases would add, if each took ten times the mean
     room_times_largest = 2.5  # how far a missed case may move a ratio, against the case that moves it most
 
     def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
@@ -82,11 +82,11 @@ class MeanAmount(Estimator):
         return np.maximum(baseline, _LEAST_UNIT)
 
     def unseen(self, families: float, z: float) -> float:
-        return _MISSED_EXCESS / families
+        return self.missed_excess / families
 
     def families_needed(self, margin: float) -> int:
         """With fewer, an equal system seldom or never passes this margin under the claim `population`."""
-        return math.floor(round(_MISSED_EXCESS / margin, 6)) + 1
+        return math.floor(round(self.missed_excess / margin, 6)) + 1
 
     def estimate(self, groups: Groups, scores: Bounds, level: float = LEVEL) -> Estimates:
         def at(values: Floats) -> tuple[Floats, Floats, list[str]]:
@@ -108,7 +108,8 @@ class MeanAmount(Estimator):
             moves, room = self._moves(after, before)
             arms = groups.estimate_linear(_exact(ratio(moves, groups.by_entry(room)), groups), (-1, 1), level)
             down, up = (np.where(_has_one_family(groups), np.inf, abs(arm) * room) for arm in (arms.lower, arms.upper))
-            return *_limits(after, before, *self._widened(after, before, down, up, level)), arms.methods
+            down, up = self._widened(after, before, down, up, level)
+            return *_limits(after, before, down, self._with_missed(up, 1 / groups.effective_families)), arms.methods
 
         at_least, lower, upper, methods = at(high=False)
         at_most = at_least
@@ -122,14 +123,15 @@ class MeanAmount(Estimator):
         moves -= groups.by_entry(groups.mean_of_entries(moves))
         return moves, np.maximum(_LEAST_ROOM, self.room_times_largest * groups.largest(np.abs(moves)))
 
+    def _with_missed(self, up: Floats, concentration: Floats) -> Floats:
+        """Only the newer side is taken to hide huge amounts. To grant the older side that would excuse a plain rise."""
+        return np.maximum(up, np.log1p(self.missed_excess * concentration))
+
     def _widened(
         self, after: _Side, before: _Side, down: Floats, up: Floats, level: float, draws: Floats | float = 1
     ) -> tuple[Floats, Floats]:
-        """The two arms of the ratio's logarithm, with whatever a mean of the entries does not show.
-
-        Only the newer side is taken to hide huge amounts. To grant the older side that would excuse a plain rise.
-        """
-        return down, np.maximum(up, np.log1p(_MISSED_EXCESS / (after.groups.effective_families * draws)))
+        """The two arms of the ratio's logarithm, with whatever a mean of the entries does not show."""
+        return down, up
 
     def noise(self, groups: Groups, draws: DrawScores) -> Floats:
         """A case with one draw is taken to vary by as much as its slice's figure."""
@@ -174,6 +176,9 @@ class _SuiteRatio(SuiteDifference):
             if not (self.candidate.exact and self.baseline.exact):
                 draws = 1 / (self._concentration * groups.effective_families)
                 down, up = estimator._widened(after, before, down, up, level, draws)
+            if not self.candidate.exact:
+                per_draw = 1 / np.sqrt(np.maximum(self.candidate.counts, 1)[groups.cases])
+                up = estimator._with_missed(up, groups.squared_family_sums(per_draw))
             return _limits(after, before, down, up)
 
         return at(high=False)[1], at(high=True)[2]
@@ -222,14 +227,12 @@ class QuantileAmount(MeanAmount):
     """The least amount that a share `q` of the outputs does not exceed. It is over outputs, and not means of cases."""
 
     q: float
+    missed_excess = 0  # however large a missed amount is, it moves a quantile by one place
     room_times_largest = 1
 
     def limits(self, groups: Groups, scores: Bounds) -> tuple[Floats, Floats]:
         least = _Sorted(groups, scores).at(self.q)
         return least, least if scores.low is scores.high else _Sorted(groups, scores, high=True).at(self.q)
-
-    def unseen(self, families: float, z: float) -> float:
-        return 0  # however large a missed amount is, it moves a quantile by one place
 
     def families_needed(self, margin: float) -> int:
         return math.ceil(round(_FAMILIES_BEYOND / min(self.q, 1 - self.q), 6))

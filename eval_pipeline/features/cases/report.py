@@ -26,6 +26,8 @@ def cases_report(result: CasesResult | SuspectsResult, *, whole: bool = False) -
         ]
     several = len(result.metrics) > 1
     what = counted(result.count, " ".join([*_adjectives(result.filters), "case"]))
+    if result.filters == ["failed"] and set(result.metrics) <= set(result.units):  # a measurement fails no case
+        what = f"The largest first, of {counted(result.count, 'case')}"
     runs = [f"{name} ({run})" for name, run in zip(result.names, result.runs, strict=True)]
     sides = _sides(result)
     if sides == _BY_ORDER:

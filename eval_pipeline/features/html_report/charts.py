@@ -43,7 +43,7 @@ def tick_row(axis: Axis, *, signed: bool = False) -> Markup:
 def intervals(rows: Sequence[ScoreRow], scale: Scale) -> Chart:
     """One metric's score and interval per slice."""
     shown = rows[:MAX_SLICES]
-    axis, bottom = Axis.over((end for row in shown for end in (row.lower, row.upper)), scale), 22 * len(shown)
+    axis, bottom = Axis.over_intervals(((row.estimate, row.lower, row.upper) for row in shown), scale), 22 * len(shown)
     marks = [tag("line", "grid", x1=axis.x(value), x2=axis.x(value), y2=bottom) for value, _ in axis.ticks()]
     for place, row in enumerate(shown):
         marks.append(tag("text", "end", clipped(row.slice, 28), x=-12, y=22 * place + 15))

@@ -47,7 +47,7 @@ def rankings(data: ReportData, metric: str, budget: SizeBudget) -> list[Ranking]
     most = MAX_ROWS // len(board.ranges) // len(names)
     tables = []
     for name in budget.take(list(by_slice), most, f"slices in the leaderboard of {metric}", where):
-        axis = Axis.over((end for row in by_slice[name] for end in (row.lower, row.upper)), scale)
+        axis = Axis.over_intervals(((row.estimate, row.lower, row.upper) for row in by_slice[name]), scale)
         lines = []
         for row in by_slice[name]:
             is_candidate = data.has_candidate and bool(data.run and data.run.id == row.run)

@@ -47,7 +47,7 @@ def trend(
     title: str, points: Sequence[Point], bands: Mapping[str, str], scale: Scale, first: Sequence[str] = ()
 ) -> Chart:
     """`bands` maps each version, oldest first, to its caption. The systems in `first` get the first colours."""
-    axis = Axis.over((end for point in points for end in (point.lower, point.upper)), scale, 5)
+    axis = Axis.over_intervals(((point.estimate, point.lower, point.upper) for point in points), scale, 5)
     times_by_band = {band: sorted({point.at for point in points if point.band == band}) for band in bands}
     spans = _spans(times_by_band)
     places = {(band, at): x for band in bands for at, x in _places(times_by_band[band], *spans[band])}

@@ -115,7 +115,9 @@ class NextStep:
                 remedies.append("another run, whose draws count with these")
         if row.method == "suite" and self._baseline_is_noisy and result.baseline_draws <= 2 * row.draws:
             draws = min(2 * max(result.baseline_draws, row.draws), _MOST_BLESSED_DRAWS)
-            remedies += [f"a baseline that is blessed with `--draws {draws}`"] * (draws > result.baseline_draws)
+            if draws > result.baseline_draws:
+                is_the_baselines = row.metric in result.units and row.draws >= 3 * result.baseline_draws
+                remedies = [*remedies * (not is_the_baselines), f"a baseline that is blessed with `--draws {draws}`"]
         undecided = [one for one in result.rows if one.blocks and (one.slice, one.cause) == (row.slice, row.cause)]
         if row.cases_needed:
             needed = max(one.cases_needed or 0 for one in undecided)

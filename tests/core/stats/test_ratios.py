@@ -70,6 +70,13 @@ def test_a_mean_of_seconds_allows_for_time_outs_that_the_sample_lacks():
     assert upper == pytest.approx(1 + 119 * 0.0370, abs=0.01)  # Wilson's limit for none of 100
 
 
+def test_on_the_suite_only_the_candidates_draws_rule_out_huge_amounts():
+    metric, groups = KINDS[0].build("m", [], 1), Groups([np.arange(30)], np.ones(30), np.arange(30))
+    one = metric.bounds({"m": np.ones(30)}, 1)
+    change = metric.estimator.suite_difference(groups, DrawScores([one] * 10), DrawScores([one] * 4))
+    assert change.interval(0.95)[1][0] == pytest.approx(2 * 9 / 300)
+
+
 @pytest.mark.parametrize("settings", KINDS)
 def test_a_free_system_compares_with_a_free_one_and_a_paid_one(settings):
     metric, groups = settings.build("m", [], 1), Groups([np.arange(100)], np.ones(100), np.arange(100))

@@ -38,6 +38,7 @@ def summary(repo, path, tool):
 def spans(case, score, **root):
     """The three that `Eval` logs for a case. A trace's id is no span's."""
     shared = {"root_span_id": f"trace{case}", "created": "2026-03-01T10:00:00Z", "scores": None, "error": None}
+    shared["metrics"] = {"start": 1772359200, "end": 1772359201}
     asked, child = {"question": f"q{case}"}, shared | {"span_parents": [f"eval{case}"]}
     return [
         child
