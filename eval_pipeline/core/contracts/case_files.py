@@ -55,9 +55,11 @@ class CaseFiles:
     _listings: list[bytes] = field(default_factory=list)
     _present: set[str] = field(default_factory=set)
     _names: dict[str, str] = field(default_factory=dict)
+    _frozen: list[Path] | None = None  # the versions' folders of files
 
     def add_listing(self, listing: bytes) -> None:
         self._listings.append(listing)
+        self._frozen = None  # its version may be new
 
     @property
     def names(self) -> dict[str, str]:
@@ -73,7 +75,9 @@ class CaseFiles:
     def _copies(self, key: str) -> Iterator[bytes | None]:
         with suppress(KeyError, OSError):
             yield (identify(Path(self.originals[key])) or ("", None))[1]
-        for folder in self.folder.glob(f"v*/{FOLDER}") if self.folder else ():
+        if (frozen := self._frozen) is None:  # listed once, since the suite's folder may hold all the draft's files
+            frozen = self._frozen = list(self.folder.glob(f"v*/{FOLDER}")) if self.folder else []
+        for folder in frozen:
             with suppress(OSError):
                 yield (folder / key).read_bytes()
         yield self.from_store(key)
