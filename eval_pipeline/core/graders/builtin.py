@@ -86,13 +86,23 @@ class BuiltInGrader(LocalGrader, frozen=True, kw_only=True):
         scorer = self.scorer(contract.grader_files(metric))
         answers: list[str | None] = [None] * len(outputs)
         keys: list[str | None] = [None] * len(outputs)
-        for place, output in enumerate(output for batch in cells.batches(outputs) for output in cells.decode(batch)):
+        for place, output in enumerate(self._prepared(scorer, outputs)):
             with suppress(NoAnswerError, UnusableError, ValueError, RecursionError):
                 part = scorer.select(output, self.select) if self.select else output
                 scorer.check_reference(answer := scorer.answer(part))
                 if scorer.score(expected := scorer.expect(answer), part)[0] == 1:
                     answers[place], keys[place] = cells.encode_value(answer), repr(expected)
         return _text_column(answers), _text_column(keys)
+
+    def _prepared(self, scorer: Scorer, outputs: pa.Array) -> Iterator[Any]:
+        """Each output, once the scorer has prepared for its batch with no references."""
+        for batch in map(cells.decode, cells.batches(outputs, PREFETCH_ROWS)):
+            self._prepare(scorer, [(None, output) for output in batch])
+            yield from batch
+
+    def _prepare(self, scorer: Scorer, pairs: list[Any]) -> None:
+        with suppress(RecursionError):  # scoring raises it again, for the one output that is too deep
+            scorer.prepare(_selected(scorer, pairs, self.select) if self.select else pairs)
 
     def _grade_pairs(self, scorer: Scorer, pairs: pa.Array) -> Grades:
         low, high = self.range
@@ -102,8 +112,7 @@ class BuiltInGrader(LocalGrader, frozen=True, kw_only=True):
         status, reason_columns = np.full(len(pairs), SCORED, np.int8), []
         for part in cells.batches(pairs, PREFETCH_ROWS):
             decoded, reasons = cells.decode(part), []
-            with suppress(RecursionError):  # scoring raises it again, for the one output that is too deep
-                scorer.prepare(_selected(scorer, decoded, path) if path else decoded)
+            self._prepare(scorer, decoded)
             for reference, output in decoded:
                 try:
                     share, read = score(expect(reference), scorer.select(output, path) if path else output)

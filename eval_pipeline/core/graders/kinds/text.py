@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,7 +25,7 @@ from eval_pipeline.core.graders.answers.normalize import (
 )
 from eval_pipeline.core.graders.answers.reasons import NoAnswerError, quoted, shortened
 from eval_pipeline.core.graders.builtin import ReferenceGrader, Scorer
-from eval_pipeline.core.sandbox.patterns import PREFETCH_ROWS, Patterns
+from eval_pipeline.core.sandbox.patterns import Patterns
 from eval_pipeline.core.systems.outputs import output_text
 
 
@@ -58,17 +58,13 @@ class TextGrader(ReferenceGrader, frozen=True, kw_only=True):
         return self.needs_reference
 
     def answers(self, outputs: pa.Array) -> pa.Array:
-        distinct, scorer, parts = pc.dictionary_encode(outputs), self.scorer(), [cells.texts([])]
-        for batch in map(cells.decode, cells.batches(distinct.dictionary, PREFETCH_ROWS)):
-            if not self.select:
-                TextScorer.prepare(cast(TextScorer, scorer), ((None, output) for output in batch))
-            answers: list[str | None] = [None] * len(batch)
-            for place, output in enumerate(batch):
-                with suppress(NoAnswerError, UnusableError, ValueError, RecursionError):
-                    answer = scorer.answer(scorer.select(output, self.select) if self.select else output)
-                    answers[place] = cells.encode_value(answer.encode(errors="replace").decode())
-            parts.append(cells.texts(answers))
-        return cells.concat(parts).take(distinct.indices)
+        distinct, scorer = pc.dictionary_encode(outputs), self.scorer()
+        answers: list[str | None] = [None] * len(distinct.dictionary)
+        for place, output in enumerate(self._prepared(scorer, distinct.dictionary)):
+            with suppress(NoAnswerError, UnusableError, ValueError, RecursionError):
+                answer = scorer.answer(scorer.select(output, self.select) if self.select else output)
+                answers[place] = cells.encode_value(answer.encode(errors="replace").decode())
+        return cells.texts(answers).take(distinct.indices)
 
     def class_keys(self, labels: pa.Array) -> list[str | None]:
         scorer, keys = self.scorer(), list[str | None]([None] * len(labels))
