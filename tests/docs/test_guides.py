@@ -44,11 +44,13 @@ def follow(repo, text):
     return outcomes
 
 
-def test_the_tutorial(tmp_path, monkeypatch):
+def test_the_tutorial(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "eval_pipeline")
     (tmp_path / "gitconfig").write_text("[user]\nname = Ana\nemail = ana@example.com\n")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     text = text_of("docs/tutorial.md")
     follow(Repo(tmp_path), text)
+    assert "Drawing 61 cases until each has 2 draws." in caplog.text  # in the night
 
     # Of 61 tickets, ten "stopped working", ten were "charged twice", and one has the wrong label.
     right = [50, 50, 50 - 10, 50, 50 + 10, 50, 50 + 1, 50 + 1]

@@ -9,7 +9,7 @@ from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.render.document import Card, Cards, Document, Field
 from eval_pipeline.core.render.numbers import case_score
 from eval_pipeline.core.render.transcripts import outline, step_fields
-from eval_pipeline.core.render.values import brief, readable
+from eval_pipeline.core.render.values import NOT_STORED, brief, readable
 from eval_pipeline.core.results.cases import CaseRow, PairedCaseRow
 
 _LENGTHS = {"input": 600, "reference": 200, "answer": 280, "reason": 280, "reasoning": 140}
@@ -89,6 +89,8 @@ def _examples(attempts: list[CaseRow], prefixes: tuple[str, ...]) -> list[CaseRo
 
 def _value(row: CaseRow, prefix: str, name: str) -> Any:
     value = getattr(row, prefix + name)
+    if name == "output" and value is None and getattr(row, f"{prefix}status") == "scored":
+        return None if getattr(row, f"{prefix}reason") else NOT_STORED
     return '""' if name == "output" and isinstance(value, str) and not value.strip() else value
 
 

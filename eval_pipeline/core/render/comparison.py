@@ -8,7 +8,7 @@ from eval_pipeline.core.common.json_values import ENVELOPE
 from eval_pipeline.core.common.transcripts import transcript_of
 from eval_pipeline.core.render.document import MOST_ROWS, Card, Cards, Document, Field, Heading, table
 from eval_pipeline.core.render.glossary import MEANINGS
-from eval_pipeline.core.render.values import excerpt, question, readable
+from eval_pipeline.core.render.values import NOT_STORED, excerpt, question, readable
 from eval_pipeline.core.results.bridges import LabelRow
 from eval_pipeline.core.results.releases import GateResult
 from eval_pipeline.core.results.scoring import CompareResult, CompareRow, Flip
@@ -69,7 +69,7 @@ def flip_card(flip: Flip, by_input: bool, *, name_metric: bool) -> Card:
         "reason": [flip.baseline_reason or "", flip.candidate_reason or ""],
     }
     if flip.baseline_output is None and not flip.baseline_reason and flip.candidate_output is not None:
-        texts["answer"][0] = "(not stored here)"  # as in a fresh clone, which has only the baseline's scores
+        texts["answer"][0] = NOT_STORED
     fields = [Field(label, [excerpt(text, 200 // len(each)) for text in each]) for label, each in texts.items()]
     name = "  ".join(filter(None, ("" if by_input else flip.id, flip.metric if name_metric else "", title)))
     return Card(name, [field for field in fields if any(field.texts)])

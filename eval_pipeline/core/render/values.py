@@ -9,6 +9,7 @@ from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.common.transcripts import transcript_text
 from eval_pipeline.core.contracts.case_files import SHOWN_DIGITS
 
+NOT_STORED = "(not stored here)"  # an answer in a fresh clone, which has only the baseline's scores
 _ASKING = ("ask", "question", "query", "prompt", "problem", "instruction")
 _MOST_LINES = 8
 _NAMED_FILE = re.compile(rf" \([0-9a-f]{{{SHOWN_DIGITS}}}\)(\"\])?\Z")

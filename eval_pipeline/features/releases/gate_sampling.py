@@ -65,7 +65,7 @@ class _SystemSampler:
         return not self._recorder.is_stopped
 
     def redraw(self, cases: Indices, draws: int) -> bool:
-        log.info("The gate is undecided. Drawing %s until each has %d answers.", counted(len(cases), "case"), draws)
+        log.info("The gate is undecided. Drawing %s until each has %d draws.", counted(len(cases), "case"), draws)
         for number in range(2, draws + 1):
             self._redraws.cover(number, cases, self.first.run)
             if self._recorder.is_stopped:

@@ -92,6 +92,11 @@ def test_a_clone_shows_the_baselines_scores_without_its_answers(suite):
         ("c0000", 0, None),
         ("c0001", 0, None),
     ]
+    assert re.search(r"answer +\(not stored here\)\n", other.cli("cases", "qa/@baseline", "--failed").out)
+    other.cli("run", "qa@1.0.0", "--system", "new")
+    sides = ("cases", "qa/@baseline", "qa@1.0.0/new")
+    assert re.search(r"answer +\(not stored here\) +yes\n", other.cli(*sides, "--flipped").out)
+    assert "not stored here" not in suite.cli(*sides).out  # not even for the output that is missing
 
 
 def test_long_texts_fit_80_columns_and_keep_both_ends(suite, monkeypatch):

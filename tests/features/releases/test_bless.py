@@ -72,7 +72,8 @@ def test_it_asks_before_it_accepts_system_errors(repo, monkeypatch, typed, accep
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
     outcome = repo.cli("bless", "qa/app", *WHY)
     assert (outcome.status, len(decisions(repo, "baseline"))) == ((0, 1) if accepted else (2, 0))
-    assert "[y/N]" in outcome.err
+    assert "[y/N]" in outcome.err and outcome.err.count("failed on 1 case") == 1
+    assert accepted or "failed on 1 case" in repo.json("bless", "qa/app", *WHY, status=2)["error"]
     assert row(bless(repo, "qa/app", "--yes"))["estimate"] == 0.75
 
 
