@@ -74,12 +74,13 @@ class BuiltInGrader(LocalGrader, frozen=True, kw_only=True):
         (references,) = batch.case_columns() or [cells.NULL]
         distinct = pc.dictionary_encode(cells.join("[", references, ",", batch.outputs, "]"))
         grades, rows = self._grade_pairs(scorer, distinct.dictionary), np.asarray(distinct.indices)
-        status, reasons = grades.status[rows], pick(grades.reason, rows)
-        expected = _shown(references) if self.needs_reference else ""
-        explained = cells.join(reasons, f"; expected {scorer.expectation}", expected)
-        if (grades.status != SCORED).any():  # errors are counted by their reason, so theirs names no reference
-            explained = pc.if_else(status == SCORED, explained, reasons)
-        return Grades(grades.score[rows], status, explained)
+        examples = np.empty(len(distinct.dictionary), np.int64)  # a row of each pair
+        examples[rows] = np.arange(len(rows))
+        expected = _shown(references.take(examples)) if self.needs_reference else ""
+        explained = cells.join(grades.reason, f"; expected {scorer.expectation}", expected)
+        # Errors are counted by their reason, so theirs names no reference.
+        reasons = pc.if_else(grades.status == SCORED, explained, grades.reason)
+        return Grades(grades.score[rows], grades.status[rows], pick(reasons, rows))
 
     def read_answers(self, contract: Contract, metric: str, outputs: pa.Array) -> tuple[pa.Array, pa.Array]:
         """An answer counts only if its output would get the best score with that answer as the reference."""

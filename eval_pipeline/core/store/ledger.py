@@ -133,9 +133,17 @@ class Ledger:
         return self.files.names(self.folder, ".parquet")
 
     def read(self, parts: Sequence[str]) -> pa.Table:
-        """The rows of these parts. A column that an earlier release did not write is null."""
-        tables = self.files.each(self.files.read_table, parts)
+        """The rows of these parts."""
+        tables = map(self.widened, self.files.each(self.files.read_table, parts))
         return pa.concat_tables([self.schema.empty_table(), *tables], promote_options="default")
+
+    def widened(self, table: pa.Table) -> pa.Table:
+        """The table with null for each column that it lacks. Those of one type share their memory."""
+        absent = [column for column in self.schema if column.name not in table.column_names]
+        nulls = {kind: pa.nulls(len(table), kind) for kind in {column.type for column in absent}}
+        for column in absent:
+            table = table.append_column(column, nulls[column.type])
+        return table
 
     def add(self, table: pa.Table) -> None:
         if len(table):

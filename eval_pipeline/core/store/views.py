@@ -160,7 +160,7 @@ class Views:
         database.register(f"_{name}_columns", schema.append(pa.field("filename", cells.TEXT)).empty_table())
         rows = f"FROM _{name}_columns"
         if paths:
-            # DuckDB reads each path as a glob. An earlier release's files lack some columns, which are null.
+            # DuckDB reads each path as a glob. A file may lack some columns, which are null.
             literal = [glob.escape(path) for path in sorted(set(paths))]
             files = database.read_parquet(literal, filename=True, hive_partitioning=False, union_by_name=True)
             files.create_view(f"_{name}_files")

@@ -163,7 +163,8 @@ class Recording:
             columns[name] = pa.array(values[rows[usable]], from_pandas=True).cast(OUTPUTS.field(name).type)
         if "cost" in columns:
             columns["own_cost"] = np.ones(count, np.bool_)
-        table = pa.table([columns.get(f.name, pa.nulls(count, f.type)) for f in OUTPUTS], schema=OUTPUTS)
+        # The other columns read as null, and would be slow to write and read for a large suite.
+        table = pa.table(columns, schema=pa.schema([column for column in OUTPUTS if column.name in columns]))
         what = "environment" if (other_environment & ~other_input).any() else "input"
         stale = (
             f"its {what} is not the one in {self.spec.recorded_for}, which the output was recorded for"

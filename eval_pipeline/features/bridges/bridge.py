@@ -80,9 +80,11 @@ def run_bridge(scoring: RunRecorder, before: Contract, after: Contract, sources:
         old_run, new_run, scored = score_under_both(scoring, source, before, after)
         pinned.append(Anchor(name=source.name, draw=source.draw.id, old_run=old_run.run.id, new_run=new_run.run.id))
         scores.append(scored)
-        runs_by_anchor[source.name] = old_run, new_run
         notes += gap_notes(source, new_run if new_run.run.unscored else old_run)
         drift |= ruler_drift(suite.diff(before, after), old_run, new_run)
+        # Without their outputs and reasons, so that memory holds those of one anchor at a time.
+        old_run, new_run = (LoadedRun(suite, side.contract, side.run) for side in (old_run, new_run))
+        runs_by_anchor[source.name] = old_run, new_run
 
     contracts = ContractPair(suite.diff(before, after), drift)
     steps = steps_between(suite.versions, before.manifest, after.manifest)
