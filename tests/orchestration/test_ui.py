@@ -266,7 +266,7 @@ class TestScreen:
 def test_a_closed_terminal_and_an_impatient_user_leave_nothing_running(served):
     """It ends the shared server, so it comes after every test that needs that."""
     process, address, _ = served
-    assert len(graphql(address, "{ assetNodes { id } }")["assetNodes"]) == len(demo_edges()) + 5 + 4 + 4 + 3 + 2
+    assert len(graphql(address, "{ assetNodes { id } }")["assetNodes"]) == len(demo_edges()) + 5 + 4 + 4 + 3 + 2 + 1
     groups = {group for _, parent, group in processes() if parent == process.pid} - {os.getpgrp()}
     assert len(groups) == 3
     process.send_signal(signal.SIGHUP)

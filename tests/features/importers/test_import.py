@@ -256,6 +256,8 @@ def export(tmp_path, judge="j-1"):
             "inputs": {"question": f"q{case}"},
             "outputs": {"choices": [{"text": f"{system} says {case}"}]},
             "expected": f"a{case}",
+            "latencyMs": 250,
+            "totalCost": 0.01,
             "scores": [
                 {"name": "helpful", "value": 1 + case, "by": {"model": judge, "prompt": 3}},
                 {"name": "correct", "value": case < right},
