@@ -147,7 +147,7 @@ class Runner:
                 reasons = {source.gone: gaps.tolist()}
             elif len(gaps) and system and system.spec.is_recorded:
                 recorded, reasons = system.look_up(contract, gaps)
-                stored = pa.concat_tables([stored, ledger.widened(recorded)], promote_options="default")
+                stored = ledger.joined(stored, recorded)
                 if not self.dry:
                     ledger.add(recorded)
             elif len(gaps) and self.dry:

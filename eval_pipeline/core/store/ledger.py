@@ -134,10 +134,13 @@ class Ledger:
 
     def read(self, parts: Sequence[str]) -> pa.Table:
         """The rows of these parts."""
-        tables = map(self.widened, self.files.each(self.files.read_table, parts))
-        return pa.concat_tables([self.schema.empty_table(), *tables], promote_options="default")
+        return self.joined(*self.files.each(self.files.read_table, parts))
 
-    def widened(self, table: pa.Table) -> pa.Table:
+    def joined(self, *tables: pa.Table) -> pa.Table:
+        """Their rows as one table, with all the columns of this ledger."""
+        return pa.concat_tables([self.schema.empty_table(), *map(self._widened, tables)], promote_options="default")
+
+    def _widened(self, table: pa.Table) -> pa.Table:
         """The table with null for each column that it lacks. Those of one type share their memory."""
         absent = [column for column in self.schema if column.name not in table.column_names]
         nulls = {kind: pa.nulls(len(table), kind) for kind in {column.type for column in absent}}
