@@ -65,8 +65,8 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Rows are decoded by the ten thousand and hold no cycles, so collecting every 700 objects only wastes time.
-    gc.set_threshold(50_000, 20, 100)
+    # Imports and decoded rows make objects by the hundred thousand and leave no cycles to collect.
+    gc.set_threshold(200_000, 20, 100)
     status = execute(sys.argv[1:])
     gc.freeze()  # spares the interpreter its last collections
     sys.exit(status)

@@ -48,6 +48,7 @@ from eval_pipeline.core.systems.draw_identity import with_reads
 from eval_pipeline.core.systems.kinds.registry import kind_of
 from eval_pipeline.core.systems.outputs import CUT_OFF, REFUSED, timeout_reason
 
+_VERSION = importlib.metadata.version("eval-pipeline")
 _OUR_OWN = (STOPPED, ERASED, UNLABELLED, UNDECIDED, CUT_OFF, REFUSED, Source.gone)  # reasons that quote no case
 
 
@@ -238,7 +239,7 @@ class RunRecorder:
             reread=reread_metrics(contract, graded.outputs),
             commit=suite.git_state[0],
             dirty=suite.git_state[1],
-            runner_version=importlib.metadata.version("eval-pipeline"),
+            runner_version=_VERSION,
             runner=msgspec.structs.asdict(contract.spec.runner),
             vouched_by=source.vouched_by or vouched_by,
             resumed=source.resumed or any(head.resumed for head in earlier),

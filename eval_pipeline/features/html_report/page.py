@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -135,6 +136,7 @@ def _escape_controls(value: object) -> object:
     return texts.visible(value) if type(value) is str else value
 
 
+@cache  # it keeps the compiled templates
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset),
