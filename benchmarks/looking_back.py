@@ -1,8 +1,10 @@
 """`history` and `gate` on three years of nightlies for 20 suites, and the size of a report on 100,000 cases.
 
-The nights are copies of one run's records. Under one version, `gate` pools the newest 64 of them.
+Each night has one run's records, with a tenth of the scores shuffled, so that no two nights score alike. `gate`
+judges each night on its own, except for the newest 64, which are of the candidate's very system and are pooled with it.
 """
 
+import dataclasses
 import datetime
 import json
 import random
@@ -11,16 +13,20 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 import eval_pipeline as api
 from benchmarks.report import Findings, Table, Target, require, seconds
 from benchmarks.timing import cli, race, scratch, timed
 from benchmarks.workloads import SUITE, Repository, answers, orders
 from eval_pipeline.core.common.errors import counted
+from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.record_format import timestamp
-from eval_pipeline.core.store.records import Draw, Run, new_id
+from eval_pipeline.core.comparison.scores import SliceScores
+from eval_pipeline.core.runs.history import History
+from eval_pipeline.core.store.records import new_id
 
-NIGHTS, SUITES, CASES, LARGE = 1095, 20, 1000, 100_000
+NIGHTS, POOLED, SUITES, CASES, LARGE = 1095, 64, 20, 1000, 100_000
 GRADER = {"kind": "numeric", "extract": "Total: (.*)"}
 SETTINGS = {"slices": {"region": {"by": "region"}}, "bridge": {"anchors": ["weak", "strong"]}}
 
@@ -47,6 +53,7 @@ def _nights(folder: Path, versions: int) -> Findings:
     taken = race({name: partial(cli, *words, cwd=folder) for name, words in commands.items()}, 2)
     rows = json.loads(taken["history"].result)["rows"]
     require(sum(row["system"] == "nightly" and row["kind"] == "run" for row in rows) > NIGHTS, "a row a night")
+    require(len(json.loads(taken["gate"].result)["attempts"]) >= NIGHTS - POOLED, "a verdict a night")
     store = f"{NIGHTS:,} nights under {counted(versions, 'version')}"
     title = f"{store}, of {CASES:,} cases in 20 slices, among {SUITES} suites"
     yield Table(title, ["Command", "Time"], [(name, seconds(best.seconds)) for name, best in taken.items()])
@@ -71,7 +78,7 @@ def years(repository: Repository, versions: int) -> str:
         first = api.run(SUITE, system="nightly", **where).run
         if not number:
             api.bless(first, reason="In production", by="owner", **where)
-        latest = _copy_nights(repository, first, range(NIGHTS * number // versions, NIGHTS * (number + 1) // versions))
+        latest = _add_nights(repository, first, range(NIGHTS * number // versions, NIGHTS * (number + 1) // versions))
     # No command reads another suite's records, so copies of them load the store as real ones would.
     for kind in ("runs", "draws"):
         own: Path = repository.project.local_folder / kind / SUITE
@@ -80,15 +87,22 @@ def years(repository: Repository, versions: int) -> str:
     return latest
 
 
-def _copy_nights(repository: Repository, first: str, nights: range) -> str:
-    """Each night is a draw and a run of its own, with the grades of the first."""
-    store = repository.project.open_store()
-    model = store.get(Run, SUITE, first)
-    draw, now = store.get(Draw, SUITE, model.draw), datetime.datetime.now(datetime.UTC)
+def _add_nights(repository: Repository, first: str, nights: range) -> str:
+    """Each night is a draw and a run of its own, with its own grades."""
+    suite, rng = repository.project.suite(SUITE), np.random.default_rng(nights.start)
+    model, now = History(suite).find(first), datetime.datetime.now(datetime.UTC)
+    store, cases, slices = suite.store, model.contract.cases, SliceScores(model.contract, model.chosen)
     for night in nights:
         at = timestamp(now - datetime.timedelta(days=NIGHTS - night))
-        drawn = msgspec.structs.replace(draw, id=new_id("draw"), created_at=at)
-        scored = msgspec.structs.replace(model, id=new_id("run"), draw=drawn.id, drawn_at=at, created_at=at)
+        scores, shuffled = model.grades["correct"].score.copy(), rng.choice(len(cases), len(cases) // 10, replace=False)
+        scores[shuffled] = scores[rng.permutation(shuffled)]
+        grades = {"correct": dataclasses.replace(model.grades["correct"], score=scores)}
+        drawn = msgspec.structs.replace(model.draw, id=new_id("draw"), created_at=at)
+        scored = msgspec.structs.replace(model.run, id=new_id("run"), draw=drawn.id, drawn_at=at, created_at=at)
+        scored.grades, scored.rows = store.save_grades(SUITE, cases, model.chosen, 1, grades), slices.rows(grades)
+        scored.sequence += 1 + night  # after the baseline, which makes it an attempt
+        if night < NIGHTS - POOLED:
+            drawn.identity = scored.identity = hash_value(night)
         store.save(drawn)
         store.save(scored)
     return scored.id
