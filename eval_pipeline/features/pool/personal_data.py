@@ -74,9 +74,10 @@ _VALIDATED: list[tuple[str, re.Pattern[str], Callable[[str], bool]]] = [
     ("NATIONAL_ID", _standalone(r"[a-z]{6}\d\d[a-z]\d\d[a-z]\d{3}[a-z]"), codicefiscale.is_valid),
     ("IP_ADDRESS", _standalone(r"\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{1,4}(?::[\da-f]{0,4}){2,7}"), _is_address),
 ]
-# What every kind has, for Arrow to pass over the cells that cannot hold any.
+# What every kind has, for Arrow to pass over the cells that cannot hold any. With \PL between the seven digits,
+# the pattern would be too large for RE2's fast engine.
 _POSSIBLE = (
-    r"@|%40|\p{Nd}(\PL{0,3}\p{Nd}){6}"  # an address; seven digits
+    r"@|%40|\p{Nd}([^A-Za-z]{0,3}\p{Nd}){6}"  # an address; seven digits
     r"|\p{Nd}(\.\p{Nd}+){3}|:[0-9A-Fa-f]*:"  # IPv4 and IPv6
     r"|[A-Za-z]{2}\d\d(\PL?[A-Za-z\d]){11}|\d\d[A-Za-z]\d\d"  # an IBAN; a codice fiscale
 )

@@ -38,7 +38,7 @@ def find_repeats(known: pa.Array, new: pa.Array, threshold: float) -> list[Repea
             closest[case[best]], similarity[case[best]], floors[case[best]] = start + text[best], close[best], 1
     # Normalising drops signs, but 2+2 is another question than 2-2.
     marked = pc.replace_substring_regex(texts, r"-\s*(\d)", r"<-\1")
-    signs = pc.replace_substring_regex(marked, r"[^\p{Sm}\p{Sc}*/^%]", "")
+    signs = pc.replace_substring_regex(marked, r"[^\p{Sm}\p{Sc}*/^%]+", "")
     keys = cells.join(pa.array(np.concatenate(fingerprints)).cast(cells.TEXT), signs)
     same = np.asarray(pc.index_in(keys[len(known) :], value_set=keys))
     repeats: list[Repeat | None] = [None] * count
