@@ -248,8 +248,8 @@ class _SuiteErasure:
 
     def _unique_inputs(self, others: list[pa.Array]) -> set[str]:
         """The case's inputs that no other case has, by which rows of outputs and verdicts are removed."""
-        keys = join_keys(cells.encode(self.inputs))
-        return set(keys.filter(pc.invert(pc.is_in(keys, join_keys(cells.concat(others))))).to_pylist())
+        own, theirs = join_keys(cells.encode(self.inputs)), join_keys(cells.concat(others))
+        return set(own.to_pylist()) - set(theirs.filter(pc.is_in(theirs, own)).to_pylist())
 
     def _plan(self, snapshot: Contract) -> SnapshotEdit:
         changelog = read_normalized(snapshot_folder(self.suite.folder, snapshot.version) / CHANGELOG)

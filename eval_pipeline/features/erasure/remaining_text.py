@@ -50,7 +50,7 @@ def files_with_text(search: TextSearch, files: Iterable[Path]) -> list[Path]:
     holders = []
     for path in sorted(files) if search.texts else ():
         with suppress(OSError):
-            if search.in_file(path):
+            if any(search.in_file(path)):
                 holders.append(path)
     return holders
 

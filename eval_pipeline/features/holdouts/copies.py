@@ -48,8 +48,8 @@ def refuse_open_copies(suite: Suite, cases: Cases, reasons: Sequence[str] | None
     for path in git.committable_files(root):
         if reasons is None or path.resolve() not in draft_files:
             with reading(path):
-                holders[path] = search.in_file(path)
-    staged = {path: texts for path, content in git.staged(root) if (texts := search.in_file(path, content))}
+                holders[path] = set(search.in_file(path))
+    staged = {path: texts for path, content in git.staged(root) if (texts := set(search.in_file(path, content)))}
     holders = {path: texts for path, texts in holders.items() if texts} | staged
     if not holders:
         return

@@ -204,6 +204,25 @@ def test_a_text_is_found_in_any_layout_among_few_texts_or_many(between, others):
         assert not search.in_pieces([f"{filler}{written.replace('7', '8')}{filler}"])
 
 
+@pytest.mark.parametrize(
+    ("cell", "written"),
+    [
+        (pa.array(["Ünïcode"]), "Ünïcode"),
+        (pa.array(["a label"]).dictionary_encode(), "a label"),
+        (pa.array([None], pa.string()), "None"),
+        (pa.array([-7], pa.int8()), "-7"),
+        (pa.array([True]), "true"),
+        (pa.array([2.0]), "2.0"),
+        (pa.array([["one", "two"]]), '["one", "two"]'),
+        (pa.array([None], pa.struct({"part": pa.string()})), "None"),
+    ],
+)
+def test_a_text_is_found_across_the_cells_of_a_parquet_row(tmp_path, cell, written):
+    pq.write_table(pa.table({"a": ["Which is it?"], "b": cell, "c": ["this"]}), path := tmp_path / "rows.parquet")
+    wanted = literal.plain(f"Which is it? {written} this")
+    assert set(literal.TextSearch([wanted, b"which is it? that"]).in_file(path)) == {wanted}
+
+
 def test_check_names_a_key_in_a_version_that_is_not_committed_yet(repo, monkeypatch):
     start_git(repo).draft(cases(3), graders=GRADER)
     repo.write("grader.py", f"{RIGHT}PHRASE = 'correct horse battery'")

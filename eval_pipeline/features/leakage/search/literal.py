@@ -31,10 +31,9 @@ _ESCAPE = re.compile(r"\\+u(d[89ab][0-9a-f]{2})\\+u(d[c-f][0-9a-f]{2})|\\+u([0-9
 _ENTITY = re.compile(r"&(?:amp;)*(?:lt|gt|quot|apos|amp|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 # A key and a line break in JSON. Apart, each starts with one known byte, which `re` finds much sooner.
 _KEY, _BREAK = re.compile(rb'"[\w-]{1,40}+[\\"]++:'), re.compile(rb"\\[nrt]")
-_SEPARATORS = bytes.maketrans(b"\"',;|\\{}[]/\0\t\n\v\f\r", b" " * 17)
+_SEPARATORS = bytes.maketrans(b"\"',;|\\{}[]/\0\t\n\v\f\r", b" " * 17).lower()  # also lowers capitals
 _BETWEEN_WORDS = rb'(?:\W|\\[nrt]|"[\w-]+[\\"]+:)+'  # all that `plain` may turn into a space, and more
 _FEW_TEXTS = 20
-_IN_WORD = np.array([byte < 128 and chr(byte).isalnum() for byte in range(256)])
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -44,7 +43,7 @@ def plain(text: str) -> bytes:
 
 
 def _without_escapes(text: str) -> bytes:
-    if "\\u" in text:
+    if "\\" in text and "\\u" in text:  # one character is ruled out much sooner than two
         text = _ESCAPE.sub(_unescaped, text)
     if "&" in text:
         text = _ENTITY.sub(lambda entity: html.unescape(re.sub("^&(amp;)+(?=.)", "&", entity[0])), text)
@@ -52,7 +51,7 @@ def _without_escapes(text: str) -> bytes:
 
 
 def _without_layout(text: bytes) -> bytes:
-    text = _BREAK.sub(b" ", _KEY.sub(b" ", text)).translate(_SEPARATORS).lower()
+    text = _BREAK.sub(b" ", _KEY.sub(b" ", text)).translate(_SEPARATORS)
     if len(text) < 1000:
         return b" ".join(text.split())
     codes = np.frombuffer(text, np.uint8)  # the same, without an object for each word
@@ -73,7 +72,7 @@ class _BloomFilter:
         self._marks[(numbers * _MIX) >> self._shift] = True
 
     def passes(self, numbers: NDArray[np.uint64]) -> NDArray[np.bool_]:
-        return self._marks.take(((numbers * _MIX) >> self._shift).astype(np.int64))
+        return self._marks.take(((numbers * _MIX) >> self._shift).view(np.int64))
 
 
 class TextSearch:
@@ -86,28 +85,29 @@ class TextSearch:
         tails = np.frombuffer(b"".join(text[-8:] for text in self.texts), "<u8")
         lengths = np.fromiter(map(len, self.texts), np.uint64, len(self.texts))
         self._longest = int(lengths.max(initial=0))
+        self._is_first_byte = np.isin(np.arange(256), heads & 255).tobytes()
         self._starts, self._shapes = _BloomFilter(heads), _BloomFilter(_shape(heads, tails, lengths))
         pairs = np.unique(np.column_stack([heads, lengths]), axis=0)
         self._heads, self._lengths = np.ascontiguousarray(pairs[:, 0]), pairs[:, 1].astype(np.int64)
         self._openings = b"|".join(map(_opening, self.texts)).decode() if len(self.texts) <= _FEW_TEXTS else ""
 
-    def in_file(self, path: Path, content: bytes | None = None) -> set[bytes]:
-        """The texts that a file holds. `content` stands in for what is on disk."""
-        if not self.texts:
-            return set()
+    def in_file(self, path: Path, content: bytes | None = None) -> Iterator[bytes]:
+        """The texts that a file holds, as they are met. `content` stands in for what is on disk."""
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            return self.in_pieces(_pieces(file, path.name.lower(), path if content is None else None))
+            yield from self._matches(_pieces(file, path.name.lower(), path if content is None else None))
 
     def in_pieces(self, pieces: Iterable[str]) -> set[bytes]:
+        return set(self._matches(pieces))
+
+    def _matches(self, pieces: Iterable[str]) -> Iterator[bytes]:
         """A text may run on from one piece into the next."""
-        present, tail = set[bytes](), ""
+        tail = ""
         for piece in pieces if self.texts else ():
             text = tail + piece
             if self._may_hold(content := _without_escapes(text)):
-                present.update(self._scan(_without_layout(content)))
+                yield from self._scan(_without_layout(content))
             tail = text[-8 * self._longest :]  # escapes and keys make a text several times as long
             tail = re.sub(r"^\w{1,99}", "", tail) if len(tail) < len(text) else tail
-        return present
 
     def _may_hold(self, content: bytes) -> bool:
         """A few texts are ruled out of most pieces by one pattern, in a tenth of the time that a scan takes."""
@@ -118,10 +118,11 @@ class TextSearch:
         """The texts that occur as whole words. Filters on start, end and length leave few places to compare."""
         if len(text) < MIN_LENGTH:
             return
-        in_word = _IN_WORD[np.frombuffer(text, np.uint8)]
+        codes = np.frombuffer(text, np.uint8)
+        in_word = (codes - ord("0") < 10) | (codes - ord("a") < 26)  # a lower code wraps around
         is_edge = np.concatenate([[True], ~(in_word[1:] & in_word[:-1]), [True]])
         words = np.ndarray(len(text) - 7, "<u8", text, strides=(1,))
-        starts = np.flatnonzero(is_edge[: len(words)])
+        starts = np.flatnonzero(is_edge[: len(words)] & np.frombuffer(text[:-7].translate(self._is_first_byte), bool))
         starts = starts[self._starts.passes(words[starts])]
         first, last = (np.searchsorted(self._heads, words[starts], side) for side in ("left", "right"))
         while (active := first < last).any():  # one more of the lengths that go with each start
@@ -151,8 +152,8 @@ def _pieces(file: IO[bytes], name: str, path: Path | None) -> Iterator[str]:
     with suppress(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError, pa.ArrowException):
         if start == b"PAR1":
             for batch in pq.ParquetFile(file).iter_batches(1000):
-                columns = [map(str, column.to_pylist()) for column in batch.columns]
-                yield "\n".join(map(" ".join, zip(*columns, strict=True))) + "\n"
+                spaced = [piece for column in batch.columns for piece in (" ", _as_text(column))]
+                yield str(cells.content(cells.join(*spaced[1:], "\n")), "utf-8") if spaced else "\n"
             return
         if start.startswith(b"\x1f\x8b"):
             yield from _decoded(gzip.GzipFile(fileobj=file), _MAX_UNPACKED)
@@ -166,6 +167,14 @@ def _pieces(file: IO[bytes], name: str, path: Path | None) -> Iterator[str]:
             return
     file.seek(0)
     yield from _decoded(file)
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    """Each cell as `str` writes it, apart from capitals."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if kind in (pa.string(), cells.TEXT, pa.bool_()) or pa.types.is_integer(kind):
+        return column.cast(cells.TEXT).fill_null("None")
+    return cells.texts(list(map(str, column.to_pylist())))
 
 
 def _members(archive: zipfile.ZipFile, *, markup: bool) -> Iterator[str]:
