@@ -55,7 +55,7 @@ class Cases:
     @cached_property
     def erased(self) -> Mask:
         """Which cases have had their text erased."""
-        return cells.mask(pc.starts_with(self.input, ERASED))
+        return is_erased(self.input)
 
     @cached_property
     def family_codes(self) -> Indices:
@@ -146,6 +146,10 @@ class _Line(msgspec.Struct, gc=False):
     metadata: msgspec.Raw
     slices: msgspec.Raw
     weight: float
+
+
+def is_erased(column: pa.Array) -> Mask:
+    return cells.mask(pc.starts_with(column, ERASED))
 
 
 def relative_weights(weight: Floats) -> Floats:

@@ -5,8 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from eval_pipeline.core.common.database import connect
-
 # A word counts for more the rarer it is, so that "Are all … ?" makes no two questions alike. Short texts have too few
 # words to survive a typing error, so there the letters count as well.
 _QUERY = r"""
@@ -70,6 +68,8 @@ def rewordings(old: pa.Array, new: pa.Array, others: pa.Array) -> list[Pair]:
     """One-to-one pairs, the likeliest first. `others`, the unchanged texts, show which words are common."""
     if not len(old) or not len(new):
         return []
+    from eval_pipeline.core.common.database import connect
+
     sides = old, new, others.take(np.arange(0, len(others), len(others) // _BACKGROUND + 1))
     texts = pa.concat_tables(
         pa.table({"side": np.full(len(text), side, np.int8), "place": np.arange(len(text)), "text": text})

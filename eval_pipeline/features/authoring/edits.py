@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.contracts.cases import Cases
+from eval_pipeline.core.contracts.cases import Cases, is_erased
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.contracts.rewording import rewordings
@@ -99,10 +99,10 @@ def _parts(contract: Contract, places: Indices) -> list[tuple[str, dict[str, Any
         return []
     cases = contract.cases
     ids, families = (cases.some(name, places).to_pylist() for name in ("id", "family"))
-    values = (cells.decode(contract.for_people(name, places)) for name in ("input", "reference", "metadata"))
+    columns = [contract.for_people(name, places) for name in ("input", "reference", "metadata")]
     parts = []
-    for case, family, asked, reference, metadata, erased in zip(
-        ids, families, *values, cases.erased[places], strict=True
+    for case, family, erased, asked, reference, metadata in zip(
+        ids, families, is_erased(columns[0]), *map(cells.decode, columns), strict=True
     ):
         roles = {"input": asked, "reference": reference, "family": None if family == case else family}
         parts.append((case, {} if erased else roles | metadata | roles))
