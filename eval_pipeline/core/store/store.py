@@ -279,16 +279,18 @@ class Store:
 
     def load_grades(self, run: Run, cases: Cases, repeats: int, samples: dict[str, Floats]) -> dict[str, Grades]:
         """Grades for every case of the contract; those that a partial run left out are `missing`."""
-        table = self.files.read_table(run.grades, ["case_id", "repeat", "status", "score", "reason"])
-        metrics = run.metrics
-        size = len(table) // len(metrics)
+        file, metrics = self.files.open_table(run.grades), run.metrics
+        size = file.metadata.num_rows // len(metrics)
+        keys = ["case_id", "repeat"] if size < len(cases) * repeats else []
+        table = file.read([*keys, "status", "score", "reason"], use_threads=False)
         grades = {}
         for number, metric in enumerate(metrics):
             part = table.slice(number * size, size)
-            status = pc.index_in(part["status"].cast(pa.string()), pa.array(STATUSES))
+            names = pc.dictionary_encode(cells.column_of(part, "status"))
+            status = pc.index_in(names.dictionary, pa.array(STATUSES)).take(names.indices)
             graded = Grades(np.asarray(part["score"]), np.asarray(status, np.int8), cells.column_of(part, "reason"))
             graded = replace(graded, samples=samples.get(metric))
-            if size < len(cases) * repeats:
+            if keys:
                 places = cells.positions(cells.column_of(part, "case_id"), cases.id)
                 slots = places * repeats + np.asarray(part["repeat"])
                 graded = graded.spread(slots, len(cases) * repeats, MISSING)

@@ -114,14 +114,14 @@ class Recording:
         """Raise if it answers no case of these contracts, with the likely cause."""
         contract = contracts[0]
         self._named_version()
-        firsts = [self.rows(each, np.arange(len(each.cases)) * each.spec.runner.repeats) for each in contracts]
-        if any((rows >= 0).any() for rows in firsts):
+        firsts = (self.rows(each, np.arange(len(each.cases)) * each.spec.runner.repeats) for each in contracts)
+        if ((rows := next(firsts)) >= 0).any() or any((others >= 0).any() for others in firsts):
             return
-        if (firsts[0] == _AMBIGUOUS).any():
+        if (rows == _AMBIGUOUS).any():
             raise EvalError(
                 f"{self.source} answers no case of {contract.name}: for each, {self._reasons(1)[_AMBIGUOUS]}."
             )
-        if (firsts[0] == _NULL).any():
+        if (rows == _NULL).any():
             raise EvalError(
                 f"{self.source} has no output for any case of {contract.name}: '{self.spec.output}' is null or absent "
                 f"in their rows. Check `{self.name}.output`."
