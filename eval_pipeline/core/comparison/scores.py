@@ -95,7 +95,7 @@ class SliceScores:
     def count(self, rows: list[ScoreRow], metric: str, field: str, flags: Mask) -> None:
         """Set a field of the metric's rows to the number of cases in which any repeat is flagged."""
         cases = np.asarray(flags.reshape(len(self._contract.cases), -1).any(axis=1))
-        counts = self.groups.tally(cases).tolist() if cases.any() else [0] * len(self.names)
+        counts = self.groups.tally(cases).tolist()
         first = list(self._contract.metrics).index(metric) * len(self.names)
         for row, count in zip(rows[first : first + len(counts)], counts, strict=True):
             setattr(row, field, count)

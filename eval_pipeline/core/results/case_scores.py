@@ -99,9 +99,16 @@ class Bounds:
     def __getitem__(self, index: Indices | slice) -> "Bounds":
         return self._map(lambda values: values[index])
 
+    def times(self, factor: float) -> "Bounds":
+        ends = Bounds(self.low, self.high) if factor > 0 else Bounds(self.high, self.low)
+        return ends if factor == 1 else ends._map(lambda values: values * factor)
+
+    def __add__(self, other: "Bounds") -> "Bounds":
+        low = self.low + other.low
+        return Bounds(low, low if self.low is self.high and other.low is other.high else self.high + other.high)
+
     def __sub__(self, other: "Bounds") -> "Bounds":
-        low = self.low - other.high
-        return Bounds(low, low if self.low is self.high and other.low is other.high else self.high - other.low)
+        return self + other.times(-1)
 
 
 def _placed(values: Floats, places: Indices, others: Floats) -> Floats:

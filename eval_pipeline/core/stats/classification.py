@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Floats, Indices
-from eval_pipeline.core.stats.intervals import Groups, z_score
-from eval_pipeline.core.stats.sums import Sensitivity, SumsEstimator, ratio, summed_by, without
+from eval_pipeline.core.stats.intervals import Groups, ratio, summed_by, z_score
+from eval_pipeline.core.stats.sums import Sensitivity, SumsEstimator, without
 
 Average = Literal["macro", "micro", "weighted"]
 NO_CLASS = -1.0  # what an output names if it has no readable answer

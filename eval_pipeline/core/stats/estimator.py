@@ -105,9 +105,11 @@ class MeanScore(Estimator):
     def _sum(self, groups: Groups, terms: Sequence[Term]) -> Linear:
         change = super()._sum(groups, terms)
         low, high = change.values.low, change.values.high
-        near = self.room_for(groups.largest(np.maximum(np.abs(low), np.abs(high))))
-        may_narrow = (near < 2 * (self.range[1] - self.range[0])) & (groups.mean_of_entries(np.sign(low) ** 2) > 0.5)
-        if not may_narrow.any():  # as with passes and fails
+        near = self.room_for(groups.largest(np.abs(low) if low is high else np.maximum(np.abs(low), np.abs(high))))
+        may_narrow = (near > 0) & (near < 2 * (self.range[1] - self.range[0]))
+        if may_narrow.any():  # never with passes and fails
+            may_narrow &= groups.mean_of_entries(np.sign(low) ** 2) > 0.5
+        if not may_narrow.any():
             return change
         error = groups.standard_error(groups.residuals(low))
         is_clear = may_narrow & (np.abs(groups.mean_of_entries(low)) > _CLEAR_ERRORS * error)

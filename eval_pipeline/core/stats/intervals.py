@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import NormalDist
 from typing import Any
 
@@ -24,6 +24,7 @@ ALARM_LEVEL = 1 - 1 / 365
 _is_revised = ContextVar("is_revised", default=True)
 
 
+@cache
 def z_score(level: float = LEVEL) -> float:
     """How many standard errors a two-sided normal interval of this level reaches."""
     return NormalDist().inv_cdf((1 + level) / 2)
@@ -79,11 +80,10 @@ class Linear:
         return np.fmin(below, self.most_room[0]), np.fmin(above, self.most_room[1])
 
     def times(self, factor: float) -> "Linear":
-        low, high = (self.values.low, self.values.high)[:: 1 if factor > 0 else -1]
-        return Linear(Bounds(scaled := low * factor, scaled if low is high else high * factor), self.leverage)
+        return Linear(self.values.times(factor), self.leverage)
 
     def __add__(self, other: "Linear") -> "Linear":
-        return Linear(self.values - other.times(-1).values, np.maximum(self.leverage, other.leverage))
+        return Linear(self.values + other.values, np.maximum(self.leverage, other.leverage))
 
 
 class Groups:
@@ -131,7 +131,8 @@ class Groups:
         return self.weights / self.weight[self.slices]
 
     def tally(self, flags: Mask) -> Indices:
-        return np.bincount(self.slices[flags[self.cases]], minlength=self.count)
+        flagged = self.slices[flags[self.cases]] if flags.any() else self.slices[:0]
+        return np.bincount(flagged, minlength=self.count)
 
     @cached_property
     def _clusters(self) -> tuple[Indices, Indices, Floats]:
@@ -143,7 +144,7 @@ class Groups:
             keys, cluster = pairs[first], np.cumsum(first) - 1
         else:
             keys, cluster = np.unique(pairs, return_inverse=True)
-        return cluster, keys // span, np.bincount(cluster, self.weights, len(keys)).astype(np.float64)
+        return cluster, keys // span, summed_by(cluster, self.weights, len(keys))
 
     @property
     def clusters(self) -> Indices:
@@ -162,7 +163,7 @@ class Groups:
         return spread + (figures - self.mean_of_entries(spread))[self.slices]
 
     def _per_slice(self, values: Floats) -> Floats:
-        return np.bincount(self._clusters[1], values, self.count).astype(np.float64)
+        return summed_by(self._clusters[1], values, self.count)
 
     @cached_property
     def _share(self) -> Floats:
@@ -184,7 +185,7 @@ class Groups:
     def squared_family_sums(self, entries: Floats) -> Floats:
         """Per slice, the sum over its families of the square of what each adds to the weighted mean of these."""
         parts = self.shares * entries
-        return self._per_slice(np.bincount(self._clusters[0], parts, len(self._share)).astype(np.float64) ** 2)
+        return self._per_slice(summed_by(self.clusters, parts, len(self._share)) ** 2)
 
     def estimate(self, values: Bounds, scale: tuple[float, float], level: float = LEVEL) -> Estimates:
         """The weighted mean of a value per case."""
@@ -207,7 +208,7 @@ class Groups:
         cluster, slices, weight = self._clusters
         weighted = entries * self.weights
         mean = np.clip(self._sum(weighted) / self.weight, lo, hi)
-        sums = np.bincount(cluster, weighted, len(weight)).astype(np.float64)
+        sums = summed_by(cluster, weighted, len(weight))
         error = (sums - mean[slices] * weight) / self.weight[slices]
         # What is left of equal scores after rounding has no skew to speak of.
         error[np.abs(error) < 1e-13 * (hi - lo) * self._share] = 0
@@ -219,8 +220,8 @@ class Groups:
                 # A few heavy families may agree by chance, so the spread of the light ones counts for them too.
                 floor = concentration / (1 - concentration) * self._per_slice(squared / self._share)
                 variance = np.where(floor > variance * (1 + 1e-9), floor, variance)  # never by rounding alone
-            concentration = concentration * linear.leverage
-            skew = np.nan_to_num(self._per_slice(squared * error) / (concentration * self._per_slice(squared)))
+        concentration = concentration * linear.leverage
+        skew = ratio(self._per_slice(squared * error), concentration * self._per_slice(squared))
 
         down, up = (
             reach(s * skew, room, variance, concentration, level)
@@ -247,10 +248,19 @@ def reach(skew: Floats, room: Floats, variance: Floats, concentration: Floats, l
     """One arm of the default interval. `skew` is towards that arm, and `room` is what the range has left there."""
     z2 = z_score(level) ** 2
     c = z2 * concentration
-    b = c / 2 * np.clip(skew, 0, room)
+    b = c / 2 * np.minimum(np.maximum(skew, 0), room)
     return np.asarray((b + np.sqrt((c * room - b) ** 2 + (1 + c) * z2 * variance)) / (1 + c))
 
 
 def paired_scale(scale: tuple[float, float]) -> tuple[float, float]:
     """The range of a difference between two scores."""
     return scale[0] - scale[1], scale[1] - scale[0]
+
+
+def ratio(above: Floats, below: Floats, otherwise: float = 0.0) -> Floats:
+    """`otherwise` where `below` is not positive."""
+    return np.asarray(np.divide(above, below, out=np.full(np.shape(below), float(otherwise)), where=below > 0))
+
+
+def summed_by(owners: Indices, amounts: Floats, size: int) -> Floats:
+    return np.bincount(owners, amounts, size).astype(np.float64, copy=False)

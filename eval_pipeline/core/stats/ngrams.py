@@ -8,8 +8,8 @@ from abc import abstractmethod
 import numpy as np
 
 from eval_pipeline.core.results.case_scores import Floats, Indices, Mask
-from eval_pipeline.core.stats.intervals import Groups
-from eval_pipeline.core.stats.sums import Sensitivity, SumsEstimator, ratio, summed_by, without
+from eval_pipeline.core.stats.intervals import Groups, ratio, summed_by
+from eval_pipeline.core.stats.sums import Sensitivity, SumsEstimator, without
 
 _BLEU_ORDER = 4
 _RECALL_WEIGHT = 4  # chrF's beta of 2, squared

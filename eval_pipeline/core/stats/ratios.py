@@ -19,8 +19,7 @@ import numpy as np
 from eval_pipeline.core.results.case_scores import UNBOUNDED, Bounds, Floats, Mask, capped
 from eval_pipeline.core.stats.draws import DrawScores, SuiteDifference
 from eval_pipeline.core.stats.estimator import Estimator, Term
-from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, reach, z_score
-from eval_pipeline.core.stats.sums import ratio
+from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, ratio, reach, z_score
 
 _UNSEEN_TIMES_MEAN, _UNSEEN_TIMES_LARGEST = 11, 2  # how large a case that the sample has missed may be
 _FAMILIES_BEYOND = 15  # a quantile of noisy amounts needs about this many on each side of it

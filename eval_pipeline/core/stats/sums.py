@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
+from eval_pipeline.core.results.case_scores import Bounds, Floats
 from eval_pipeline.core.stats.estimator import Estimator
-from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear
+from eval_pipeline.core.stats.intervals import LEVEL, Estimates, Groups, Linear, summed_by
 
 
 class Sensitivity(NamedTuple):
@@ -62,15 +62,6 @@ def _ends(scores: Bounds) -> list[Floats]:
     assert scores.samples
     low, high = scores.samples.low, scores.samples.high
     return [low] if low is high else [low, high]
-
-
-def ratio(above: Floats, below: Floats, otherwise: float = 0.0) -> Floats:
-    """`otherwise` where `below` is not positive."""
-    return np.asarray(np.divide(above, below, out=np.full(np.shape(below), float(otherwise)), where=below > 0))
-
-
-def summed_by(owners: Indices, amounts: Floats, size: int) -> Floats:
-    return np.bincount(owners, amounts, size).astype(np.float64)
 
 
 def without(total: Floats, part: Floats) -> Floats:
