@@ -1,16 +1,17 @@
-"""Writes 0.2.0.zip, a repository whose inputs hold pictures as base64. Run it with release 0.2.0 installed.
+"""Writes 0.2.0.zip, a repository whose inputs hold pictures as base64.
 
 Its system and its judge were on loopback. Both were sent the pictures as text. The server is gone, so tests only plan.
+
+With release 0.2.0 installed: python -m tests.stored.base64.write
 """
 
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
+
+from tests.stored.archive import archived
 
 SUITE = """decision: Good enough?
 cases: {file: cases.jsonl}
@@ -31,22 +32,17 @@ class Model(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps({"model": "served", "choices": [choice]}).encode())
 
 
-def write(root, url):
-    (root / ".git").mkdir()
-    (folder := root / "datasets" / "qa").mkdir(parents=True)
+def write(root, folder, url):
     (folder / "suite.yaml").write_text(SUITE.replace("URL", url))
     (folder / "systems.yaml").write_text(SYSTEMS.replace("URL", url))
     rows = (json.dumps({"id": f"c{n}", "input": given}) + "\n" for n, given in enumerate(INPUTS))
     (folder / "cases.jsonl").write_text("".join(rows))
     for arguments in (["freeze", "qa", "--reason", "first", "--by", "author"], ["run", "qa", "--system", "s"]):
         subprocess.run([sys.executable, "-m", "eval_pipeline", *arguments], cwd=root, check=True)
-    shutil.rmtree(root / ".git")
-    shutil.rmtree(root / ".eval-pipeline" / "locks")
 
 
 if __name__ == "__main__":
     server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory() as scratch:
-        write(Path(scratch), f"http://127.0.0.1:{server.server_port}/v1")
-        shutil.make_archive(str(Path(__file__).with_name("0.2.0")), "zip", scratch)
+    with archived(__file__) as (root, folder):
+        write(root, folder, f"http://127.0.0.1:{server.server_port}/v1")

@@ -1,11 +1,13 @@
-"""Writes 0.2.0.zip, a repository whose stored outputs hold reasoning. Run it with release 0.2.0 installed."""
+"""Writes 0.2.0.zip, a repository whose stored outputs hold reasoning.
+
+With release 0.2.0 installed: python -m tests.stored.reasoning.write
+"""
 
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
+
+from tests.stored.archive import archived
 
 SUITE = """decision: Good enough?
 cases: {file: cases.jsonl}
@@ -17,7 +19,7 @@ graders:
 SYSTEMS = {"plain": "Oslo", "thinks": "<think>Bergen?</think>Oslo", "silent": ""}
 
 
-def write(root):
+def write(root, folder):
     def command(*arguments):
         subprocess.run([sys.executable, "-m", "eval_pipeline", *arguments], cwd=root, check=True)
 
@@ -25,8 +27,6 @@ def write(root):
         lines = (json.dumps({"id": f"c{n}", "input": f"question {n}", **fields}) + "\n" for n in range(40))
         (folder / f"{name}.jsonl").write_text("".join(lines))
 
-    (root / ".git").mkdir()
-    (folder := root / "datasets" / "qa").mkdir(parents=True)
     (folder / "suite.yaml").write_text(SUITE)
     systems = {name: {"kind": "recorded", "file": f"{name}.jsonl"} for name in SYSTEMS}
     (folder / "systems.yaml").write_text(json.dumps(systems))
@@ -36,11 +36,8 @@ def write(root):
         rows(name, output=output)
         command("run", "qa", "--system", name)
     command("bless", "qa/thinks", "--reason", "in production", "--by", "author")
-    shutil.rmtree(root / ".git")
-    shutil.rmtree(root / ".eval-pipeline" / "locks")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        write(Path(scratch))
-        shutil.make_archive(str(Path(__file__).with_name("0.2.0")), "zip", scratch)
+    with archived(__file__) as (root, folder):
+        write(root, folder)

@@ -1,11 +1,13 @@
-"""Writes 0.2.0.zip, a repository with unequal weights and families. Run it with release 0.2.0 installed."""
+"""Writes 0.2.0.zip, a repository with unequal weights and families.
+
+With release 0.2.0 installed: python -m tests.stored.weighted.write
+"""
 
 import json
-import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
+
+from tests.stored.archive import archived
 
 SUITE = """decision: Good enough?
 cases: {file: cases.jsonl, family: family}
@@ -30,7 +32,7 @@ FAMILIES = [f"f{n // 6}" if n < 12 else f"g{n}" for n in range(COUNT)]
 SAYS_NO = {"old": range(20, 30), "new": range(16, 24)}
 
 
-def write(root):
+def write(root, folder):
     def command(*arguments, status=0):
         assert subprocess.call([sys.executable, "-m", "eval_pipeline", *arguments], cwd=root) == status
 
@@ -38,8 +40,6 @@ def write(root):
         lines = (json.dumps({"id": f"c{n:02}", **row}) + "\n" for n in range(COUNT) for row in fields(n))
         (folder / f"{name}.jsonl").write_text("".join(lines))
 
-    (root / ".git").mkdir()
-    (folder := root / "datasets" / "qa").mkdir(parents=True)
     (folder / "suite.yaml").write_text(SUITE % "first")
     (folder / "grader.py").write_text(GRADERS)
     systems = {name: {"kind": "recorded", "file": f"{name}.jsonl"} for name in SAYS_NO}
@@ -60,11 +60,8 @@ def write(root):
     command("waive", "qa/new", "--slice", "all", "--owner", "lead", "--reason", "accepted", "--expires", "2999-01-01")
     command("release", "qa/new", "--name", "first", "--by", "lead")
     command("nightly", "qa", status=3)  # its gate is inconclusive
-    shutil.rmtree(root / ".git")
-    shutil.rmtree(root / ".eval-pipeline" / "locks")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        write(Path(scratch))
-        shutil.make_archive(str(Path(__file__).with_name("0.2.0")), "zip", scratch)
+    with archived(__file__) as (root, folder):
+        write(root, folder)
