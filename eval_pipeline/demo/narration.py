@@ -101,12 +101,16 @@ def the_decisions(decided: list[tuple[GateResult, ReleaseResult]], audit: Verify
         "Both records are files to commit. `eval-pipeline verify` has worked out every number in them again, and\n"
         + ("they hold." if audit.ok else "found damage."),
         Heading("See for yourself"),
-        f"$ cd {argument(folder)}",
+        *change_to(folder),
         "This writes the verdict, the trend and the flipped cases to one HTML file, to pass around:\n"
         f"$ eval-pipeline report {decided[0][0].suite}",
         "Each snapshot, grader run, bridge and release is an asset in Dagster, and so is tonight's rerun:\n"
         "$ eval-pipeline ui",
     ]
+
+
+def change_to(folder: str) -> list[str]:
+    return [] if folder == "." else [f"$ cd {argument(folder)}"]
 
 
 def the_helpful_customer(refused: CompareResult) -> Document:
@@ -134,7 +138,7 @@ def the_environment(bridge: BridgeResult, explained: CompareResult, folder: str)
         *split(row, explained, PERCENT),
         "The agent slips at random, so no two runs of it score quite the same.",
         Heading("See for yourself"),
-        f"$ cd {argument(folder)}",
+        *change_to(folder),
         "This shows the conversations that failed, turn by turn:\n"
         f"$ eval-pipeline cases {suite}@{bridge.old_version}/production --failed --metric solved",
         "These move the baseline to the new customer, and gate another agent on pass^4 and cost:\n"

@@ -7,6 +7,7 @@ import pytest
 
 from eval_pipeline import Project
 from eval_pipeline.demo.examples import shipped_suite
+from eval_pipeline.demo.narration import change_to
 from eval_pipeline.orchestration.definitions import definitions
 from eval_pipeline.orchestration.instance import open_instance
 from tests.support.measuring import nonzero, query, read_jsonl
@@ -112,3 +113,7 @@ def test_the_agents_gain_is_refused_and_then_put_down_to_its_customer(repo):
     effects = row(result["bridge"], metric="solved")["effects"]
     assert [cause for cause, size in effects.items() if size] == ["environment"]
     assert [entry["what"] for entry in result["explained"]["differs"]] == ["dataset"]
+
+
+def test_nobody_is_told_to_change_to_the_folder_that_they_are_in():
+    assert (change_to("."), change_to("my demo")) == ([], ["$ cd 'my demo'"])
