@@ -34,10 +34,11 @@ def command_tree() -> Callable[..., int | None]:
 
 def execute(arguments: list[str]) -> int:
     """Run a command and return its exit status."""
+    asked = ""
     try:
         return int(command_tree()(arguments, prog_name="eval-pipeline", standalone_mode=False) or 0)
     except EvalError as error:
-        message, status = str(error), error.exit_code
+        message, status, asked = str(error), error.exit_code, error.question
     except typer.TyperException as error:
         message, status = _usage_message(error), 2
     except (KeyboardInterrupt, typer.Abort):
@@ -54,7 +55,7 @@ def execute(arguments: list[str]) -> int:
             f"This is a bug in eval-pipeline: {error!r}. Set EVAL_PIPELINE_DEBUG=1 to see where. Finished work is kept."
         )
         status = 4
-    print_error(message)
+    print_error(message.removeprefix(asked and f"{asked} "))  # only a reader of --json has not just seen the question
     if "--json" in arguments:
         print_json({"error": message, "exit": status})
     return status

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Result)
 
-_declined: list[str] = []  # the question that was just answered with no
-
 
 def print_json(value: object) -> None:
     sys.stdout.flush()
@@ -26,8 +24,6 @@ def print_json(value: object) -> None:
 
 
 def print_error(message: str) -> None:
-    if _declined:  # The refusal quotes the question for those who were not asked, such as a reader of --json.
-        message = message.replace(f"{_declined.pop()} ", "")
     print(f"Error: {printable(message)}", file=sys.stderr)
 
 
@@ -64,6 +60,4 @@ def ask(question: str) -> bool:
         answer = ""
     if not answer:
         print(file=sys.stderr)
-    agreed = answer.strip().lower() in ("y", "yes")
-    _declined[:] = [] if agreed else [question]
-    return agreed
+    return answer.strip().lower() in ("y", "yes")

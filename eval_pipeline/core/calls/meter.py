@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -143,11 +144,7 @@ class Meter:
             self.stop(reason)
 
     def reading(self) -> tuple[Calls, Calls, Usage]:
-        return (
-            msgspec.structs.replace(self.calls),
-            msgspec.structs.replace(self.saved),
-            msgspec.structs.replace(self.usage),
-        )
+        return copy(self.calls), copy(self.saved), copy(self.usage)
 
     def since(self, earlier: tuple[Calls, Calls, Usage]) -> tuple[Calls, Calls, Usage]:
         now = self.reading()

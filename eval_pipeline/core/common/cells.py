@@ -6,6 +6,7 @@ no spaces. Equal values are then equal text, which Arrow compares, hashes and st
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -68,8 +69,20 @@ def decode(column: pa.Array) -> list[Any]:
     return values
 
 
+def each_value(column: pa.Array, rows: int = BATCH_ROWS) -> Iterator[Any]:
+    """Like `decode`, with only so many values in memory at once."""
+    return chain.from_iterable(map(decode, batches(column, rows)))
+
+
 def map_values(column: pa.Array, function: Callable[[Any], Any]) -> pa.Array:
     return concat([encode(list(map(function, decode(batch)))) for batch in batches(column)])
+
+
+def map_where(column: pa.Array, where: pa.Array | NDArray[np.bool_], function: Callable[[Any], Any]) -> pa.Array:
+    """The column with `function` applied to the values of some cells. The others are not decoded."""
+    if not len(chosen := column.filter(where)):
+        return column
+    return pc.replace_with_mask(column, where, map_values(chosen, function))
 
 
 def as_text(column: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 
 log = logging.getLogger("eval_pipeline")  # the command line sends it to standard error; a library stays quiet
@@ -22,6 +22,7 @@ class EvalError(Exception):
 
     exit_code = 2
     is_plain = False
+    question = ""  # the one that was not agreed to, which the message begins with
 
     def __str__(self) -> str:
         """Redacted here, so that a verb which catches an error and reports it gives nothing away either."""
@@ -66,3 +67,9 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {some(choices, 20)}." if choices else "There are none yet."
+
+
+def require_known(owner: str, kind: str, name: str | None, known: Collection[str]) -> None:
+    """Refuse a name, if one is given, that is none of the owner's slices, metrics or the like."""
+    if name is not None and name not in known:
+        raise PlainError(f"{owner} has no {kind} '{name}'. {suggest(name, known)}")

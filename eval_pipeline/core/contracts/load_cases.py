@@ -293,8 +293,7 @@ def _slices_by_column(table: Table, name: str, column: str, seen: set[str]) -> p
             )
         return "".join("," + cells.encode_value(slice_name) for slice_name in names)
 
-    lists = [members(value) for batch in cells.batches(distinct.dictionary) for value in cells.decode(batch)]
-    return cells.texts(lists).take(distinct.indices)
+    return cells.texts(list(map(members, cells.each_value(distinct.dictionary)))).take(distinct.indices)
 
 
 def case_weights(table: Table, rule: Weights | None) -> Floats:

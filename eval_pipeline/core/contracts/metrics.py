@@ -15,9 +15,10 @@ import pyarrow as pa
 from eval_pipeline.core.common.errors import suggest
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import Settings, stated
+from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.graders import GraderSpec
-from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
+from eval_pipeline.core.results.case_scores import Bounds, Floats, Grades, Indices, Measurement, Statuses
 from eval_pipeline.core.stats.estimator import Estimator, MeanScore
 from eval_pipeline.core.stats.intervals import Groups
 
@@ -51,6 +52,16 @@ class Metric(ABC):
         return list(self.graders.values())
 
     @property
+    def measures(self) -> Measurement | None:
+        """What it reads of each call, if it is a measurement."""
+        return None
+
+    @property
+    def failure(self) -> float:
+        """The least that a failed call counts as in a measurement, or 0 where nothing says."""
+        return 0.0
+
+    @property
     def unit(self) -> str:
         """Only a measurement has one. It has no best score to fail or flip from, and its margin is relative."""
         return ""
@@ -68,9 +79,15 @@ class Metric(ABC):
     def hash(self, grader_hash: Callable[[str], str]) -> str:
         """What identifies it across versions, given each grader's hash by name. No name enters it."""
 
-    @abstractmethod
+    def grade(
+        self, cases: Cases, places: Indices, outputs: pa.Array, status: Statuses, reasons: pa.Array
+    ) -> Grades | None:
+        """Its own grades of these outputs, or None if it reads no output itself."""
+        return None
+
     def per_slot(self, scores: SlotScores, repeats: int) -> Floats:
         """Its score per slot, or NaN where that is unknown."""
+        return scores[self.name]
 
     def bounds(self, scores: SlotScores, repeats: int) -> Bounds:
         """Its value per case: by default, the mean of the case's repeats."""
@@ -109,9 +126,6 @@ class GraderMetric(Metric):
     def hash(self, grader_hash: Callable[[str], str]) -> str:
         return grader_hash(self.name)
 
-    def per_slot(self, scores: SlotScores, repeats: int) -> Floats:
-        return scores[self.name]
-
 
 class MetricSpec(Settings, frozen=True, kw_only=True, tag_field="kind"):
     """An entry of `metrics` in suite.yaml."""
@@ -119,7 +133,7 @@ class MetricSpec(Settings, frozen=True, kw_only=True, tag_field="kind"):
     @property
     def part_names(self) -> list[str]:
         """The metrics that its `of` names."""
-        raise NotImplementedError
+        return as_list(getattr(self, "of", ()))
 
     def build(self, name: str, parts: list[Metric], repeats: int) -> Metric:
         """Raises ValueError if the settings do not fit these parts or repeats."""

@@ -69,8 +69,7 @@ def _take_part(table: Table, column: str, in_suite: pa.Array, steps: list[str], 
         return value if (inner := follow(whole, steps)) in (None, []) else inner
 
     given = table.columns[column]
-    parts = cells.encode(list(map(part, cells.decode(given))))
-    table.columns[column] = pc.if_else(cells.positions(given, in_suite) >= 0, given, parts)
+    table.columns[column] = cells.map_where(given, cells.positions(given, in_suite) < 0, part)
 
 
 def _parse_unless_text(table: Table, column: str, in_suite: pa.Array) -> None:
@@ -78,9 +77,9 @@ def _parse_unless_text(table: Table, column: str, in_suite: pa.Array) -> None:
     given = table.columns[column]
     as_text = (cells.positions(given, in_suite) >= 0) | (cells.positions(cells.join("[", given, "]"), in_suite) >= 0)
     written = cells.matches(given, r'^"\s*[\[{]') & ~as_text
-    texts = cells.decode(given.filter(written))
-    values = [text if (value := parse_nested(text)) is None else value for text in texts]
-    table.columns[column] = pc.replace_with_mask(given, pa.array(written), cells.encode(values))
+    table.columns[column] = cells.map_where(
+        given, written, lambda text: text if (value := parse_nested(text)) is None else value
+    )
     table.check_depth(column)
 
 

@@ -4,25 +4,21 @@ import random
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import AsyncExitStack, contextmanager, nullcontext
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import partial
 
-import pyarrow as pa
-
 from eval_pipeline.core.calls.background import Background, run_copies
-from eval_pipeline.core.calls.callers import Caller, StoppedError, TimedOutError, WorkerCaller
+from eval_pipeline.core.calls.callers import StoppedError, TimedOutError, WorkerCaller
 from eval_pipeline.core.calls.functions.awaited import AwaitedFunction
-from eval_pipeline.core.calls.functions.function import Function
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_bytes
 from eval_pipeline.core.common.secrets import Secrets
 from eval_pipeline.core.conversations.conversation import Conversation, DivergedError, EnvironmentFailedError, Parties
-from eval_pipeline.core.conversations.parties import Heard, tools_function, user_caller, visible_cases
+from eval_pipeline.core.conversations.parties import tools_function, user_caller, visible_cases
 from eval_pipeline.core.conversations.turns import Begun, Party, begun_conversations
-from eval_pipeline.core.store.ledger import Append, messages_of
-from eval_pipeline.core.systems.dialogue import Dialogue
+from eval_pipeline.core.store.ledger import messages_of
 from eval_pipeline.core.systems.outputs import timeout_reason
 from eval_pipeline.core.systems.system import Arrival, Assignment, Generation, System, answer_cells, answer_count
 
@@ -33,36 +29,25 @@ _MOST_RESTARTS = 2
 
 @contextmanager
 def conversations(system: System, assignment: Assignment) -> Iterator[Generation]:
-    ledger, packages = assignment.store.turns(assignment.draw), dict[str, str]()
-    with (
-        system.caller(assignment) as caller,
-        user_caller(assignment, packages.update) as user,
-        tools_function(assignment.contract, packages.update) as tools,
-        assignment.appending() as append,
-    ):
-        turns = ledger.read_all(recover=True)
-        with nullcontext(lambda rows: None) if assignment.is_probe else ledger.appending() as append_turn:
-            yield _Conversations(system, assignment, append, append_turn, turns, caller, user, tools, packages)
+    with ExitStack() as stack:
+        yield _Conversations(system, assignment, stack)
 
 
 class _Conversations(Generation):
-    def __init__(
-        self,
-        system: System,
-        assignment: Assignment,
-        append: Append,
-        append_turn: Append,
-        turns: pa.Table,
-        caller: Caller[Dialogue],
-        user: Caller[Heard] | None,
-        tools: Function | None,
-        packages: dict[str, str],
-    ) -> None:
-        """`packages` gains the version of each that the environment's code imports, before the reply that used it."""
-        super().__init__(assignment, append)
-        contract, self._packages = assignment.contract, packages
+    def __init__(self, system: System, assignment: Assignment, stack: ExitStack) -> None:
+        """`_packages` gains the version of each that the environment's code imports, before the reply that used it."""
+        contract, ledger, self._packages = (
+            assignment.contract,
+            assignment.store.turns(assignment.draw),
+            dict[str, str](),
+        )
         assert contract.spec.environment
-        self._draw, self._append_turn, self._is_probe = assignment.draw.id, append_turn, assignment.is_probe
+        caller = stack.enter_context(system.caller(assignment))
+        user = stack.enter_context(user_caller(assignment, self._packages.update))
+        tools = stack.enter_context(tools_function(contract, self._packages.update))
+        super().__init__(assignment, stack.enter_context(assignment.appending()))
+        turns, self._draw, self._is_probe = ledger.read_all(recover=True), assignment.draw.id, assignment.is_probe
+        self._append_turn = (lambda rows: None) if self._is_probe else stack.enter_context(ledger.appending())
         self._cases = visible_cases(contract, assignment.slots // self._runner.repeats)
         self._begun = {} if self._is_probe else begun_conversations(turns, contract, assignment.slots)
         self._expect_models(system, assignment, messages_of(turns, "system"))

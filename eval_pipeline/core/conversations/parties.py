@@ -139,7 +139,7 @@ def check_environment(contract: Contract) -> None:
         return
     user, visible = environment.user, visible_cases(contract, np.flatnonzero(~contract.cases.erased))
     model = _ModelUser(contract, user) if user and not user.call else None
-    for case in (case for batch in cells.batches(visible) for case in cells.decode(batch)):
+    for case in cells.each_value(visible):
         try:
             if not (user and user.starts):
                 opening_messages(case["input"])

@@ -175,12 +175,11 @@ class ReferenceGrader(BuiltInGrader, frozen=True, kw_only=True):
         scorer = self.scorer(contract.grader_files(metric))
         distinct = pc.dictionary_encode(self.reads(cases)[0])
         faults: dict[int, str] = {}
-        for number, part in enumerate(cells.batches(distinct.dictionary)):
-            for index, reference in enumerate(cells.decode(part), number * cells.BATCH_ROWS):
-                try:
-                    scorer.check_reference(reference)
-                except ValueError as error:
-                    faults[index] = f"The first is '{clipped(cells.text_of(reference), 60)}': {error}"
+        for index, reference in enumerate(cells.each_value(distinct.dictionary)):
+            try:
+                scorer.check_reference(reference)
+            except ValueError as error:
+                faults[index] = f"The first is '{clipped(cells.text_of(reference), 60)}': {error}"
         if faults:
             ids = cases.id.filter(np.isin(np.asarray(distinct.indices), list(faults))).to_pylist()
             raise EvalError(

@@ -53,7 +53,7 @@ def _any_inline_file(*columns: pa.Array) -> bool:
 
 def _any_transcript(outputs: Outputs) -> bool:
     likely = outputs.value.filter(pc.match_substring(outputs.value, MAY_BE_TRANSCRIPT))
-    return any(transcript_of(output) for batch in cells.batches(likely, 100) for output in cells.decode(batch))
+    return any(map(transcript_of, cells.each_value(likely, 100)))
 
 
 def _any_shown_whole(outputs: Outputs, path: str | None) -> bool:
@@ -64,4 +64,4 @@ def _any_shown_whole(outputs: Outputs, path: str | None) -> bool:
         return False
 
     with_text = outputs.value.filter(pc.match_substring(outputs.value, "text"))
-    return any(shown_whole(output) for batch in cells.batches(with_text) for output in cells.decode(batch))
+    return any(map(shown_whole, cells.each_value(with_text)))

@@ -15,6 +15,7 @@ from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.files import publish, read_normalized, shown
 from eval_pipeline.core.common.hashing import hash_bytes, hash_each
 from eval_pipeline.core.common.text import argument
+from eval_pipeline.core.project.decisions import edited_decision
 from eval_pipeline.core.project.project import Suite
 from eval_pipeline.core.results.case_scores import Mask
 from eval_pipeline.core.store.ledger import OUTPUTS
@@ -51,7 +52,6 @@ def _content(lines: pa.Array) -> bytes:
 def _read(path: Path) -> tuple[pa.Array, pa.Table, pa.Array]:
     """The file's lines, what they hold, and their hashes. It is checked against the hash in its name."""
     content = read_normalized(path)
-    edited = PlainError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
     try:
         lines = pc.split_pattern(pa.array([content.removesuffix(b"\n")], pa.large_binary()), b"\n").flatten()
         table = pyarrow.json.read_json(
@@ -63,9 +63,9 @@ def _read(path: Path) -> tuple[pa.Array, pa.Table, pa.Array]:
         is_erased = pc.equal(lines, _erased_lines(table, cells.column_of(table, "erased"))).fill_null(False)
         hashes = pc.if_else(is_erased, cells.column_of(table, "erased"), hash_each(lines))
     except pa.ArrowException:
-        raise edited from None
+        raise edited_decision(path) from None
     if not hash_bytes(cells.content(hashes)).startswith(path.stem.removeprefix("outputs-")):
-        raise edited
+        raise edited_decision(path)
     return lines, table, hashes
 
 

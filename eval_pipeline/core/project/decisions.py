@@ -242,7 +242,7 @@ def heads(decisions: list[D]) -> list[D]:
     return [decision for decision in decisions if decision.id not in superseded]
 
 
-def _edited(path: Path) -> EvalError:
+def edited_decision(path: Path) -> EvalError:
     return PlainError(f"{shown(path)} was edited after it was recorded. Restore it from git.")
 
 
@@ -265,7 +265,7 @@ class Decisions:
         content = read_normalized(path)
         decision = record_format.load(content, kind, shown(path))
         if not record_format.has_hash(content, "id", decision.id) or self.path(decision) != path:
-            raise _edited(path)
+            raise edited_decision(path)
         return decision
 
     def all(self, kind: type[D]) -> list[D]:
@@ -275,7 +275,7 @@ class Decisions:
     def check_scores(self, path: Path) -> None:
         """Check a file of scores against the hash in its name, whether or not a decision cites it."""
         if self.scores_path(hash_bytes(read_normalized(path))) != path:
-            raise _edited(path)
+            raise edited_decision(path)
 
     def scores_path(self, hashed: str) -> Path:
         return self.folder / f"scores-{hashed[:12]}.json"
@@ -292,7 +292,7 @@ class Decisions:
         path = self.scores_path(hashed)
         content = read_normalized(path)
         if hash_bytes(content) != hashed:
-            raise _edited(path)
+            raise edited_decision(path)
         scores = record_format.load(content, _Scores, shown(path))
         lows = {metric: np.array(values, np.float64) for metric, values in scores.low.items()}
         highs = lows | {metric: np.array(values, np.float64) for metric, values in scores.high.items()}

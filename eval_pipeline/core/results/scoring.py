@@ -1,12 +1,9 @@
 """What `run` and `compare` return."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from eval_pipeline.core.results.base import Label, PriceUsed, Result, Row, RunCost, Spending
 from eval_pipeline.core.results.cases import CaseRow
-
-if TYPE_CHECKING:
-    pass
 
 
 class UnstableCase(Row, kw_only=True):

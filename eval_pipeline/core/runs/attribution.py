@@ -1,14 +1,10 @@
 """Grading a draw's old outputs under the mixes of old and new grader and references that the split needs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from eval_pipeline.core.comparison.bridge import AnchorScores
 from eval_pipeline.core.comparison.causes import MixedScores
 from eval_pipeline.core.contracts.diff import Diff
-from eval_pipeline.core.contracts.metric_kinds.measured import MeasuredMetric
-from eval_pipeline.core.contracts.metric_kinds.whole_set import WholeSetMetric
 from eval_pipeline.core.graders.grader import outdated_graders
 from eval_pipeline.core.graders.grading import GradingSession
 from eval_pipeline.core.results.case_scores import Bounds, Mask, slot_scores, slots_of
@@ -31,9 +27,8 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
         if diff.old.masked or diff.new.masked or measured.graders.keys() & outdated_graders(like.contract):
             return known.with_cases(chosen, measured.unscored(None, chosen))
         slots = slots_of(diff.old_core[where], repeats)
-        if isinstance(measured, MeasuredMetric):
-            as_it_ran = replace(measured, timeout=like.contract.spec.runner.timeout)
-            amounts = Measurements.of(old, {}).grades(as_it_ran).score
+        if measured.measures:
+            amounts = Measurements.of(old, {}).grades(measured).score
             return known.with_cases(chosen, measured.bounds({name: amounts[slots]}, repeats))
         outputs = old.outputs.take(slots)
         places, served = np.repeat(places[where], repeats), like.run.judge_models
@@ -41,9 +36,9 @@ def score_mixes(grading: GradingSession, diff: Diff, metric: str, old: LoadedRun
             grader: grading.grade(like.contract, grader, cases, places, outputs, served.get(grader, []))
             for grader in measured.graders
         }
-        if isinstance(measured, WholeSetMetric):
-            beneath = next(iter(graded.values()), outputs)
-            graded[name] = measured.grade(cases, places, outputs.value, beneath.status, beneath.reason)
+        beneath = next(iter(graded.values()), outputs)
+        if own := measured.grade(cases, places, outputs.value, beneath.status, beneath.reason):
+            graded[name] = own
         return known.with_cases(chosen, measured.bounds(slot_scores(graded), repeats))
 
     edited = diff.input_changed

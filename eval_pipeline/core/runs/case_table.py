@@ -131,19 +131,15 @@ def _as_listed(outputs: pa.Array, grader: Grader) -> pa.Array:
     """Conversations stay whole, whatever part the grader reads, since any turn may explain the score."""
     if not pc.any(pc.match_substring(outputs, MAY_BE_TRANSCRIPT)).as_py():
         return answers(outputs, grader)
-    listed = cells.map_values(
-        outputs.drop_null(), lambda one: without_scores(one) if transcript_of(one) else answer_of(one, grader)
+    return cells.map_where(
+        outputs, outputs.is_valid(), lambda one: without_scores(one) if transcript_of(one) else answer_of(one, grader)
     )
-    return pc.replace_with_mask(outputs, outputs.is_valid(), listed)
 
 
 def answers(outputs: pa.Array, grader: Grader) -> pa.Array:
     """Outputs as the answers in them, both as JSON cells."""
     present = outputs.is_valid() if grader.select else pc.starts_with(outputs, "{").fill_null(False)
-    if not pc.any(present).as_py():
-        return outputs
-    unwrapped = cells.map_values(outputs.filter(present), lambda output: answer_of(output, grader))
-    return pc.replace_with_mask(outputs, present, unwrapped)
+    return cells.map_where(outputs, present, lambda output: answer_of(output, grader))
 
 
 def answer_of(output: Any, grader: Grader) -> Any:

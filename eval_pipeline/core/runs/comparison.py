@@ -26,7 +26,7 @@ from eval_pipeline.core.results.scoring import REPLY_COUNTS, CompareResult, Comp
 from eval_pipeline.core.runs.attribution import score_mixes
 from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.loaded_run import LoadedRun, ruler_drift
-from eval_pipeline.core.runs.measurements import at_prices, is_cost, priced_apart
+from eval_pipeline.core.runs.measurements import at_prices, priced_apart
 from eval_pipeline.core.runs.runner import Runner
 from eval_pipeline.core.store.records import BridgeHead, RunHead
 from eval_pipeline.core.systems.files_read import differences
@@ -128,7 +128,7 @@ class Pair:
     def _other_prices(self, metric: str) -> str | None:
         """Where neither run could be costed again."""
         models = priced_apart(self.baseline.run.prices, self.candidate.run.prices)
-        if not (models and is_cost(self.contracts.new.metrics[metric])):
+        if not (models and self.contracts.new.metrics[metric].measures == "cost"):
             return None
         return f"the price of {some(models)} has changed. Compare the runs where the store has the outputs of one."
 

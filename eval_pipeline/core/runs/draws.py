@@ -19,7 +19,7 @@ from eval_pipeline.core.store.ledger import messages_of
 from eval_pipeline.core.store.records import NIGHT_DRAW, Draw, Run, RunHead, new_id, next_sequence
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.core.systems.draw_identity import reads_of, seen_of
-from eval_pipeline.core.systems.files_read import CONNECTED, changed_packages, declared, edited_sources
+from eval_pipeline.core.systems.files_read import CONNECTED, changed_packages, declared, differences, edited_sources
 from eval_pipeline.core.systems.kinds.registry import AnySystem, kind_of
 from eval_pipeline.core.systems.system import System
 
@@ -46,8 +46,7 @@ class Draws:
 
     def change_since(self, draw: Draw, system: System) -> str | None:
         """What keeps today's system from being the one that made the draw, as far as its files can tell."""
-        then = declared(draw.parts)
-        if changed := [part for part in {**then, **system.parts} if then.get(part) != system.parts.get(part)]:
+        if changed := differences(declared(draw.parts), system.parts):
             return f"{some([part.removeprefix('file ') for part in changed], 3)} changed since"
         if system.endpoint and self._was_sent_files_as_text(draw, system):
             return "the release that ran it sent the inputs' base64 as text, where it now gets files"

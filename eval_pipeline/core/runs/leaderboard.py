@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eval_pipeline.core.common.errors import PlainError, suggest
+from eval_pipeline.core.common.errors import PlainError, require_known
 from eval_pipeline.core.comparison.scores import SliceScores
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
@@ -76,12 +76,9 @@ def leaderboard(history: History, runs: Sequence[LoadedRun], only: RankScope = _
 def _board(
     history: History, contract: Contract, runs: list[LoadedRun], unranked: list[Unranked], only: RankScope
 ) -> Leaderboard:
-    for kind, names, known in (
-        ("metric", only.metrics, contract.ranges),
-        ("slice", [only.slice], contract.manifest.slices),
-    ):
-        for name in (name for name in names if name is not None and name not in known):
-            raise PlainError(f"{contract.name} has no {kind} '{name}'. {suggest(name, known)}")
+    for metric in only.metrics:
+        require_known(contract.name, "metric", metric, contract.ranges)
+    require_known(contract.name, "slice", only.slice, contract.manifest.slices)
     metrics = [name for name in contract.ranges if name in only.metrics or not only.metrics]
     runs = sorted(runs, key=lambda loaded: (loaded.run.system, loaded.run.order))
     board = Leaderboard(
@@ -123,12 +120,12 @@ def _rows(
             "system": loaded.run.system,
             "run": loaded.run.id,
             "baseline": loaded.run.draw in baselines,
-            "median_seconds": _latency(loaded).get("median"),
-            "p95_seconds": _latency(loaded).get("p95"),
+            "median_seconds": seconds.get("median"),
+            "p95_seconds": seconds.get("p95"),
             "cost": cost.cost,
             "unpriced_calls": cost.unpriced_calls,
         }
-        for loaded, cost in zip(runs, costs.of_runs, strict=True)
+        for loaded, cost, seconds in zip(runs, costs.of_runs, map(_latency, runs), strict=True)
     ]
     slices = SliceScores(contract, shared)
     figures = [_figures(loaded, slices, whole=len(shared) == len(cases)) for loaded in runs]

@@ -43,14 +43,6 @@ from eval_pipeline.core.systems.system import SystemSpec
 Prices = dict[str, dict[str, Any]]  # each model's rates, as a run stores them
 
 
-def measured_metrics(contract: Contract) -> list[MeasuredMetric]:
-    return [metric for metric in contract.metrics.values() if isinstance(metric, MeasuredMetric)]
-
-
-def is_cost(metric: Metric) -> bool:
-    return isinstance(metric, MeasuredMetric) and metric.settings.of == "cost"
-
-
 class Measurements:
     """Of one draw's outputs. `usage` has the stored row of each slot, and nulls where there is none."""
 
@@ -64,8 +56,8 @@ class Measurements:
         run = loaded.run
         return cls(run.system, spec_of(loaded.draw), loaded.outputs, usage_by_slot(loaded), run.prices | prices)
 
-    def grades(self, metric: MeasuredMetric) -> Grades:
-        of, least, outputs = metric.settings.of, metric.failure, self._outputs
+    def grades(self, metric: Metric) -> Grades:
+        of, least, outputs = str(metric.measures), metric.failure, self._outputs
         is_stored = cells.mask(cells.column_of(self._usage, "timed_out").is_valid())
         failed, amounts = is_stored & (outputs.status == SYSTEM_ERROR), self._amounts(of)
         amounts = np.where(failed, np.fmax(amounts, least) if least else np.nan, np.where(is_stored, amounts, np.nan))
@@ -116,8 +108,7 @@ class Measurements:
 
 def _turns_in(outputs: pa.Array) -> pa.Array:
     """Null where an output is no transcript."""
-    batches = cells.batches(outputs.fill_null(cells.NULL), 100)
-    transcripts = (transcript_of(output) for batch in batches for output in cells.decode(batch))
+    transcripts = map(transcript_of, cells.each_value(outputs.fill_null(cells.NULL), 100))
     return pa.array([(transcript.turns or None) if transcript else None for transcript in transcripts], pa.int64())
 
 
@@ -140,7 +131,7 @@ def at_prices(loaded: LoadedRun, prices: Prices) -> LoadedRun:
         return loaded
     with suppress(EvalError, OSError):  # a holdout's outputs may be sealed
         contract, measurements = loaded.contract, Measurements.of(loaded, prices)
-        costs = {metric.name: measurements.grades(metric) for metric in measured_metrics(contract) if is_cost(metric)}
+        costs = {name: measurements.grades(one) for name, one in contract.metrics.items() if one.measures == "cost"}
         rows = {(row.metric, row.slice): row for row in SliceScores(contract, loaded.chosen).rows(costs)}
         figures = ("estimate", "lower", "upper", "at_least", "at_most")
         priced = copy(loaded)

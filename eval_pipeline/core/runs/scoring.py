@@ -36,7 +36,7 @@ from eval_pipeline.core.runs.costs import spec_of
 from eval_pipeline.core.runs.grader_recheck import recheck
 from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.loaded_run import LoadedRun
-from eval_pipeline.core.runs.measurements import Measurements, measured_metrics
+from eval_pipeline.core.runs.measurements import Measurements
 from eval_pipeline.core.runs.outdated_graders import stored_run
 from eval_pipeline.core.runs.repeats import sampling, unstable_cases
 from eval_pipeline.core.runs.runner import ERASED, STOPPED, Runner
@@ -187,7 +187,7 @@ class RunRecorder:
         graded = self.runner.run(suite.require_readable(contract), source, chosen)
         spec = source.system.spec if source.system else spec_of(source.draw)
         measurements = Measurements(source.name, spec, graded.outputs, graded.stored, {})
-        measured = {metric.name: measurements.grades(metric) for metric in measured_metrics(contract)}
+        measured = {name: measurements.grades(metric) for name, metric in contract.metrics.items() if metric.measures}
         over_set = with_whole_set(contract, chosen, graded.outputs, graded.grades)
         graded = replace(graded, grades=with_derived(contract, over_set | measured))
         calls, saved, usage = meter.since(before)

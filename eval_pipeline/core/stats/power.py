@@ -80,10 +80,10 @@ def more_families_needed(families: float, mean: float, error: float, margin: flo
     return float(more[lower <= -margin].max(initial=1))
 
 
-def detectable_drop(families: float, flip_rate: float = FLIP_RATE) -> float:
+def detectable_drop(families: float) -> float:
     """The smallest drop in a pass rate that is proven four times out of five."""
     z, power, drop = z_score(), NormalDist().inv_cdf(AIM), 0.0
     for _ in range(30):
-        variance = (flip_rate + drop - drop**2) / families
+        variance = (FLIP_RATE + drop - drop**2) / families
         drop = min(math.sqrt(z**2 * variance + (z**2 / families) ** 2) + power * math.sqrt(variance), 1)
     return drop

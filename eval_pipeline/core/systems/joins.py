@@ -117,9 +117,8 @@ class Join:
 def _text_keys(columns: list[pa.Array], parses: bool) -> pa.Array:
     pieces = []
     for column in columns:
-        if parses and (written := _is_nested_text(column)).any():
-            values = list(map(parsed, cells.decode(column.filter(written))))
-            column = pc.replace_with_mask(column, pa.array(written), cells.encode(values))
+        if parses:
+            column = cells.map_where(column, _is_nested_text(column), parsed)
         pieces += [_BETWEEN_PARTS, pc.utf8_trim_whitespace(cells.as_text(column))]
     return cells.join(*pieces[1:]) if len(columns) > 1 else pieces[1]
 

@@ -146,11 +146,7 @@ def _without_old_usage(value: pa.Array, untagged: pa.Array) -> pa.Array:
     if untagged.null_count == value.null_count == 0:
         return value
     old = cells.mask(pc.and_(untagged.is_null(), pc.match_substring(value, '"usage"')).fill_null(False))
-    if not old.any():
-        return value
-    batches = (map(split_usage, cells.decode(batch)) for batch in cells.batches(value.filter(old)))
-    outputs = [cells.texts([cells.encode_value(output) for output, _ in batch]) for batch in batches]
-    return pc.replace_with_mask(value, old, cells.concat(outputs))
+    return cells.map_where(value, old, lambda output: split_usage(output)[0])
 
 
 def _split_old_reasoning(value: pa.Array, reasoning: pa.Array) -> tuple[pa.Array, pa.Array]:
@@ -177,9 +173,7 @@ def is_blank(output: Any) -> bool:
 def blank_cells(outputs: pa.Array) -> Mask:
     """`is_blank` for a column of JSON cells."""
     blank = cells.mask(pc.match_substring_regex(outputs, _MAY_BE_BLANK).fill_null(False))
-    if blank.any():
-        batches = cells.batches(outputs.filter(blank))
-        blank[np.flatnonzero(blank)] = [is_blank(output) for batch in batches for output in cells.decode(batch)]
+    blank[np.flatnonzero(blank)] = list(map(is_blank, cells.each_value(outputs.filter(blank))))
     return blank
 
 

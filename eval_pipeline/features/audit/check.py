@@ -29,7 +29,7 @@ from eval_pipeline.core.results.audit import CheckResult, Finding, Trigger
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.systems.catalog import read_entries
 from eval_pipeline.core.systems.draw_identity import with_reads
-from eval_pipeline.core.systems.files_read import concerns, declared, observed
+from eval_pipeline.core.systems.files_read import concerns, declared, differences, observed
 from eval_pipeline.core.systems.system import System, SystemSpec
 from eval_pipeline.features.audit.verify import Audit
 from eval_pipeline.features.authoring.private_files import check_copies, refuse_uncommitted_copies
@@ -265,6 +265,5 @@ def _edited_reads(suite: Suite, system: System, changed: Iterable[Path]) -> list
 
 def _changed_parts(suite: Suite, draw: Draw, system: System) -> list[str]:
     """The parts of a decision's draw that today's system no longer has."""
-    then = declared(draw.parts)
-    parts = [part for part in {**then, **system.parts} if then.get(part) != system.parts.get(part)]
+    parts = differences(declared(draw.parts), system.parts)
     return parts + [f"file {path}" for path in suite.systems.workspace.changed(observed(draw.parts))]

@@ -55,7 +55,7 @@ def _texts(column: pa.Array) -> pa.Array:
     """The distinct references as text, with each item of a list on its own."""
     distinct = pc.unique(column)
     lists = cells.mask(pc.starts_with(distinct, "["))
-    items = [item for batch in cells.batches(distinct.filter(lists)) for value in cells.decode(batch) for item in value]
+    items = [item for value in cells.each_value(distinct.filter(lists)) for item in value]
     texts = pc.utf8_trim_whitespace(cells.as_text(cells.concat([distinct.filter(~lists), cells.encode(items)])))
     return texts.filter(pc.not_equal(texts, ""))
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 from eval_pipeline.core.common import record_format
 from eval_pipeline.core.common.archives import opened_zip
 from eval_pipeline.core.common.cells import encode_value
-from eval_pipeline.core.common.errors import EvalError, PlainError, counted, suggest
+from eval_pipeline.core.common.errors import EvalError, PlainError, counted, require_known
 from eval_pipeline.core.common.files import publish, reading, shown
 from eval_pipeline.core.common.hashing import hash_bytes, hash_file
 from eval_pipeline.core.common.settings import stated
@@ -63,10 +63,8 @@ def export(suite: str, out: Path | str | None = None, *, release: str | None = N
     target = Project.find(project).suite(suite)
     target.require_frozen("a bundle")
     releases = target.decisions.all(Release)
+    require_known(target.name, "release", release, [record.name for record in releases])
     named = next((record for record in releases if record.name == release), None)
-    if release is not None and named is None:
-        names = [record.name for record in releases]
-        raise PlainError(f"{target.name} has no release '{release}'. {suggest(release, names)}")
     path = Path(out or f"{target.name}{'-' + release if release else ''}.zip")
     if path.exists():
         raise PlainError(f"{shown(path)} exists already. Name another file with --out.")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import PlainError, suggest
+from eval_pipeline.core.common.errors import PlainError, require_known
 from eval_pipeline.core.common.hashing import hash_each, hash_value
 from eval_pipeline.core.common.transcripts import transcript_text
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
@@ -26,8 +26,7 @@ from eval_pipeline.core.store.records import Run, Sheet
 def choose_grader(contract: Contract, name: str | None) -> str:
     """The named grader, or the only one that it could be."""
     graders = contract.spec.graders
-    if name is not None and name not in graders:
-        raise PlainError(f"{contract.name} has no grader '{name}'. {suggest(name, graders)}")
+    require_known(contract.name, "grader", name, graders)
     subjective = [key for key, grader in graders.items() if grader.scored_by in ("model", "people")]
     likely = [name] if name else subjective or list(graders)
     if len(likely) > 1:

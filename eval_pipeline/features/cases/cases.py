@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import PlainError, counted, some, suggest
+from eval_pipeline.core.common.errors import PlainError, counted, require_known, some, suggest
 from eval_pipeline.core.common.text import argument, as_list
 from eval_pipeline.core.contracts.contract import Contract, match_metrics
 from eval_pipeline.core.project.project import Project, Where
@@ -63,9 +63,9 @@ def cases(
         from eval_pipeline.features.cases.suspects import suspects
 
         refuse_sealed(contract := history.suite.contract_or_draft(run))
-        _check_metrics(metrics, list(contract.metrics), contract)
+        require_known(contract.name, "metric", only := next(iter(metrics), None), contract.metrics)
         wanted = _wanted([contract], contract.cases.id, slice, ids)
-        result = suspects(history, contract, next(iter(metrics), None), wanted, limit)
+        result = suspects(history, contract, only, wanted, limit)
     elif names_a_run:
         result = _read(history, _find(history, run, other, flipped=flipped), filters, slice, metrics, ids, limit)
     else:
@@ -114,7 +114,8 @@ def _read(
 ) -> CasesResult:
     contracts, runs = [loaded.contract for loaded in runs], at_one_price(runs)
     names = _metric_names(contracts)
-    _check_metrics(metrics, list(names), contracts[-1])
+    for metric in metrics:
+        require_known(contracts[-1].name, "metric", metric, names)
     listed = contracts[-1].cases.id
     if not listed.equals(contracts[0].cases.id):
         listed = pc.unique(cells.concat([contracts[0].cases.id, listed])).sort()
@@ -151,12 +152,6 @@ def _metric_names(contracts: list[Contract]) -> dict[str, list[str | None]]:
     earlier = match_metrics(old, new)
     names: dict[str, list[str | None]] = {name: [earlier.get(name), name] for name in new.metrics}
     return names | {name: [name, None] for name in old.metrics if name not in (*earlier.values(), *names)}
-
-
-def _check_metrics(metrics: list[str], known: list[str], contract: Contract) -> None:
-    for name in metrics:
-        if name not in known:
-            raise PlainError(f"{contract.name} has no metric '{name}'. {suggest(name, known)}")
 
 
 def _wanted(contracts: list[Contract], listed: pa.Array, slice: str | None, ids: list[str]) -> Mask:

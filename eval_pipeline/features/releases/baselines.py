@@ -26,7 +26,9 @@ Consent = bool | Callable[[str], bool]
 
 def require_consent(consent: Consent, question: str) -> None:
     if not (consent(question) if callable(consent) else consent):
-        raise PlainError(f"{question} Nothing was changed. To go ahead, pass --yes.")
+        refusal = PlainError(f"{question} Nothing was changed. To go ahead, pass --yes.")
+        refusal.question = question
+        raise refusal
 
 
 def commit_run(loaded: LoadedRun, further: Sequence[CountedDraw] = ()) -> CommittedRun:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import PlainError, some, suggest
+from eval_pipeline.core.common.errors import PlainError, require_known, some
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.text import argument
 from eval_pipeline.core.contracts.contract import Contract
@@ -49,12 +49,8 @@ def waive(
     _require_whole(loaded)
     if not (owner.strip() and reason.strip()):
         raise PlainError("An exception needs an --owner and a --reason. Fill both in.")
-    for kind, name, known in (
-        ("slice", slice, [*contract.manifest.slices, ADDED]),
-        ("metric", metric, contract.metrics),
-    ):
-        if name is not None and name not in known:
-            raise PlainError(f"{contract.name} has no {kind} '{name}'. {suggest(name, known)}")
+    require_known(contract.name, "slice", slice, [*contract.manifest.slices, ADDED])
+    require_known(contract.name, "metric", metric, contract.metrics)
     try:
         day = datetime.date.fromisoformat(str(expires or today())) + datetime.timedelta(0 if expires else WAIVER_DAYS)
     except ValueError:

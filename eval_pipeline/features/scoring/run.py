@@ -2,7 +2,7 @@
 
 import msgspec
 
-from eval_pipeline.core.common.errors import PlainError, PlainUnfinishedError, log, suggest
+from eval_pipeline.core.common.errors import PlainUnfinishedError, log, require_known
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.project.project import Project, Suite, Where
@@ -173,7 +173,6 @@ def _choose_cases(contract: Contract, options: RunOptions) -> Indices:
     if options.quick:
         return quick_order(contract).first_cases()
     members = contract.cases.members
-    if options.slice is not None and options.slice not in members:
-        raise PlainError(f"{contract.name} has no slice '{options.slice}'. {suggest(options.slice, members)}")
+    require_known(contract.name, "slice", options.slice, members)
     chosen = members[options.slice or ALL]
     return chosen if options.limit is None else fixed_sample(contract, chosen, options.limit)

@@ -32,10 +32,6 @@ class ClassSpec(MetricSpec, frozen=True, kw_only=True):
         if (self.average is None) == (self.label is None):
             raise ValueError("give either `label`, for one class, or `average`: macro, micro or weighted.")
 
-    @property
-    def part_names(self) -> list[str]:
-        return [self.of]
-
     def build(self, name: str, parts: list[Metric], repeats: int) -> "ClassMetric":
         grader = parts[0].graders.get(self.of)
         if not (grader and grader.reads_classes):

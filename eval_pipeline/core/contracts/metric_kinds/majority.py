@@ -25,10 +25,6 @@ class Majority(MetricSpec, frozen=True, kw_only=True, tag="majority"):
         if len(set(self.of)) < max(2, len(self.of)):
             raise ValueError("`of` must list two or more graders, each once, as in [first, second, third].")
 
-    @property
-    def part_names(self) -> list[str]:
-        return self.of
-
     def build(self, name: str, parts: list[Metric], repeats: int) -> "MajorityMetric":
         require_pass_or_fail(name, parts)
         return MajorityMetric(name, (0.0, 1.0), "higher", graders_beneath(parts), self, parts)

@@ -9,7 +9,7 @@ from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.common.settings import stated
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.metrics import Metric, MetricSpec, SlotScores
-from eval_pipeline.core.results.case_scores import UNBOUNDED, Bounds, Floats, Indices, Measurement, capped
+from eval_pipeline.core.results.case_scores import UNBOUNDED, Bounds, Indices, Measurement, capped
 from eval_pipeline.core.stats.ratios import MeanAmount, QuantileAmount
 
 _UNITS = {"seconds": "s", "cost": "$", "input_tokens": "tokens", "output_tokens": "tokens", "turns": "turns"}
@@ -54,6 +54,10 @@ class MeasuredMetric(Metric):
     timeout: float = 0.0  # the runner's
 
     @property
+    def measures(self) -> Measurement:
+        return self.settings.of
+
+    @property
     def failure(self) -> float:
         """The least that a failed call counts as, or 0 if that is unknown."""
         return self.settings.on_error or (self.timeout if self.settings.of == "seconds" else 0.0)
@@ -74,9 +78,6 @@ class MeasuredMetric(Metric):
 
     def hash(self, grader_hash: Callable[[str], str]) -> str:
         return hash_value(stated(self.settings))
-
-    def per_slot(self, scores: SlotScores, repeats: int) -> Floats:
-        return scores[self.name]
 
     def bounds(self, scores: SlotScores, repeats: int) -> Bounds:
         means = super().bounds(scores, repeats)

@@ -19,10 +19,6 @@ class PassK(MetricSpec, frozen=True, kw_only=True):
         if self.k < 1:
             raise ValueError("`k` must be 1 or more.")
 
-    @property
-    def part_names(self) -> list[str]:
-        return [self.of]
-
     def build(self, name: str, parts: list[Metric], repeats: int) -> "PassKMetric":
         require_pass_or_fail(name, parts)
         if self.k > repeats:

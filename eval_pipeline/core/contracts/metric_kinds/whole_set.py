@@ -85,9 +85,6 @@ class WholeSetMetric(Metric):
     def slot_scores(self, samples: Floats) -> Floats:
         return np.where(np.isnan(samples).any(axis=1), np.nan, self.scores_of(np.nan_to_num(samples)))
 
-    def per_slot(self, scores: SlotScores, repeats: int) -> Floats:
-        return scores[self.name]
-
     def bounds(self, scores: SlotScores, repeats: int) -> Bounds:
         samples = scores[samples_key(self.name)]
         samples = samples.reshape(-1, repeats, samples.shape[1])

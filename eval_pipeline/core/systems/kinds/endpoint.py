@@ -90,19 +90,18 @@ class EndpointSystem(System, ABC):
         address = self.address(contract)
         address.check()
         user_starts = contract.simulated_user and contract.simulated_user.starts
-        for number, batch in enumerate(cells.batches(contract.cases.input.take(places))):
-            for index, value in enumerate(cells.decode(batch), number * cells.BATCH_ROWS):
-                try:
-                    if contract.spec.environment:
-                        first = "Hello." if user_starts else value
-                        self.next_request(Dialogue("", first, 0, [], [], contract.case_files), address)
-                    else:
-                        self.request(value, 0, address, contract.case_files)
-                except (RenderError, BadInputError) as error:
-                    raise EvalError(
-                        f"{self.title} cannot make a request for the case {contract.cases.id[places[index]]}: "
-                        f"{error}. Fix its template in systems.yaml, or the case."
-                    ) from None
+        for index, value in enumerate(cells.each_value(contract.cases.input.take(places))):
+            try:
+                if contract.spec.environment:
+                    first = "Hello." if user_starts else value
+                    self.next_request(Dialogue("", first, 0, [], [], contract.case_files), address)
+                else:
+                    self.request(value, 0, address, contract.case_files)
+            except (RenderError, BadInputError) as error:
+                raise EvalError(
+                    f"{self.title} cannot make a request for the case {contract.cases.id[places[index]]}: "
+                    f"{error}. Fix its template in systems.yaml, or the case."
+                ) from None
 
     @contextmanager
     def generate(self, assignment: Assignment) -> Iterator[Generation]:

@@ -10,16 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from eval_pipeline.core.calls.callers import Caller, WorkerCaller
-from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.in_process import InProcessFunction
 from eval_pipeline.core.calls.worker import check_signature
 from eval_pipeline.core.common.errors import PlainError
 from eval_pipeline.core.common.settings import stated
 from eval_pipeline.core.store.records import Draw
-from eval_pipeline.core.systems.dialogue import Dialogue
-from eval_pipeline.core.systems.kinds.python import FunctionCalls
-from eval_pipeline.core.systems.system import Assignment, Generation, SuiteContext, System, SystemSpec
+from eval_pipeline.core.systems.kinds.python import FunctionSystem
+from eval_pipeline.core.systems.system import Assignment, SuiteContext, System, SystemSpec
 
 _MOST_REMEMBERED = 16  # a function may hold a whole model in memory
 _called: dict[str, "LoadedInProcessSystem"] = {}  # by identity, the latest last
@@ -36,7 +33,7 @@ class InProcessSystem(SystemSpec, frozen=True, kw_only=True, tag="function"):
     is_in_process = True
 
 
-class LoadedInProcessSystem(System):
+class LoadedInProcessSystem(FunctionSystem):
     def __init__(self, name: str, function: Callable[[Any], Any], suite: SuiteContext) -> None:
         if not callable(function):
             raise PlainError(f"A system is a name or a function, and this is a {type(function).__name__}. Pass one.")
@@ -52,18 +49,7 @@ class LoadedInProcessSystem(System):
         self._function, self._variables = function, _variables(function)
 
     @contextmanager
-    def generate(self, assignment: Assignment) -> Iterator[Generation]:
-        with self._called(assignment) as function, assignment.appending() as append:
-            yield FunctionCalls(assignment, append, function)
-
-    @contextmanager
-    def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
-        with self._called(assignment) as function:
-            budget = FunctionBudget(self.title, "system", assignment.meter)
-            yield WorkerCaller(function, budget, Dialogue.as_input, assignment.contract.case_files)
-
-    @contextmanager
-    def _called(self, assignment: Assignment) -> Iterator[InProcessFunction]:
+    def _calling(self, assignment: Assignment) -> Iterator[InProcessFunction]:
         runner, quiet = assignment.contract.spec.runner, bool(assignment.store.sealed)
         yield InProcessFunction(self.title, self._function, runner.timeout, runner.retries, quiet)
         self._variables, _called[self.identity] = _variables(self._function), self

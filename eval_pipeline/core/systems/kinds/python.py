@@ -2,8 +2,9 @@
 
 import json
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -71,12 +72,33 @@ class PythonSystem(SystemSpec, frozen=True, kw_only=True, tag="python"):
         return values, list(sources.local_sources(main, sources.import_roots(main, suite.folder, suite.root)))
 
 
-class LoadedPythonSystem(System):
+class FunctionSystem(System, ABC):
+    """A system that is a Python function, in a process of its own or in this one."""
+
+    price: Price | None = None
+
+    @abstractmethod
+    def _calling(self, assignment: Assignment) -> AbstractContextManager[Function | InProcessFunction]:
+        """The function, for as long as these calls last."""
+
+    @contextmanager
+    def generate(self, assignment: Assignment) -> Iterator[Generation]:
+        with self._calling(assignment) as function, assignment.appending() as append:
+            yield _FunctionCalls(assignment, append, function, self.price)
+
+    @contextmanager
+    def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
+        with self._calling(assignment) as function:
+            budget = FunctionBudget(function.title, "system", assignment.meter, self.price)
+            yield WorkerCaller(function, budget, Dialogue.as_input, assignment.contract.case_files)
+
+
+class LoadedPythonSystem(FunctionSystem):
     spec: PythonSystem
 
     def __init__(self, name: str, spec: PythonSystem, suite: SuiteContext) -> None:
         file, self._function_name = sources.split_call(spec.call, suite.where(name))
-        self._main, self._root = sources.absolute(suite.folder, file), suite.root
+        self._main, self._root, self.price = sources.absolute(suite.folder, file), suite.root, spec.price
         self._import_roots = sources.usual_roots(self._main, suite.folder, suite.root)
         settings = stated(spec, without=("depends_on", "concurrency", "price"))
         super().__init__(name, spec, suite, settings, sources.local_sources(self._main, self._import_roots))
@@ -114,28 +136,17 @@ class LoadedPythonSystem(System):
         check_function(replace(self.function(contract.spec.runner), quiet=contract.spec.role == "holdout"))
 
     @contextmanager
-    def _watched(self, assignment: Assignment) -> Iterator[Function]:
+    def _calling(self, assignment: Assignment) -> Iterator[Function]:
         recorder = ReadRecorder(assignment.store, assignment.draw, self.folder)
         named = sources.named_files(self.files, self._root)
         with recorder.watching(self.title, named, vouched=assignment.is_vouched) as observe:
             function = self.function(assignment.contract.spec.runner)
             yield replace(function, quiet=bool(assignment.store.sealed), observe=observe)
 
-    @contextmanager
-    def generate(self, assignment: Assignment) -> Iterator[Generation]:
-        with self._watched(assignment) as function, assignment.appending() as append:
-            yield FunctionCalls(assignment, append, function, self.spec.price)
 
-    @contextmanager
-    def caller(self, assignment: Assignment) -> Iterator[Caller[Dialogue]]:
-        with self._watched(assignment) as function:
-            budget = FunctionBudget(function.title, "system", assignment.meter, self.spec.price)
-            yield WorkerCaller(function, budget, Dialogue.as_input, assignment.contract.case_files)
-
-
-class FunctionCalls(Generation):
+class _FunctionCalls(Generation):
     def __init__(
-        self, assignment: Assignment, append: Append, function: Function | InProcessFunction, price: Price | None = None
+        self, assignment: Assignment, append: Append, function: Function | InProcessFunction, price: Price | None
     ) -> None:
         super().__init__(assignment, append)
         self._function, self._budget = function, FunctionBudget(function.title, "system", self._meter, price)

@@ -69,14 +69,13 @@ class Prompts(ABC):
         if names_function(self.judge.model):
             self.address().check()
         columns = self.judge.reads(cases)[: len(self.judge.sees)]
-        for number, batch in enumerate(zip(*map(cells.batches, columns), strict=True)):
-            for index, parts in enumerate(zip(*map(cells.decode, batch), strict=True), number * cells.BATCH_ROWS):
-                try:
-                    self._template.try_out(dict(zip(self.judge.sees, parts, strict=True)))
-                except RenderError as error:
-                    raise EvalError(
-                        f"{self.title}: its prompt does not fit the case {cases.id[index]} ({error}). Fix either."
-                    ) from None
+        for index, parts in enumerate(zip(*map(cells.each_value, columns), strict=True)):
+            try:
+                self._template.try_out(dict(zip(self.judge.sees, parts, strict=True)))
+            except RenderError as error:
+                raise EvalError(
+                    f"{self.title}: its prompt does not fit the case {cases.id[index]} ({error}). Fix either."
+                ) from None
 
 
 class ScoringPrompts(Prompts):

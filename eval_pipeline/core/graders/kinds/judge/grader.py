@@ -35,7 +35,30 @@ class Judge(JudgeSettings, frozen=True, kw_only=True, tag="judge"):
             raise PlainError(f"{where} never shows the judge the output. Add {{{{ output }}}} to it.")
 
     def _examples(self, draft: GraderDraft) -> list[Example]:
-        return _read_examples(self, draft)
+        if self.examples is None:
+            return []
+        table = read_table(draft.folder, self.examples, Example.__struct_fields__)
+        for column in ("output", "score"):
+            table.require(column, f"a header in graders.{draft.name}.examples")
+        scores = table.require("score", "a header")
+        table.columns[scores] = table.with_points(scores)
+        for field, read in (("input", draft.case_cells.read_inputs), ("reference", draft.case_cells.read_references)):
+            if named := table.find(field):
+                read(table, named)
+        columns = [
+            cells.decode(table.columns[named]) if (named := table.find(field)) else [None] * len(table)
+            for field in Example.__struct_fields__
+        ]
+        examples = []
+        for index, (given, reference, output, verdict, reason) in enumerate(zip(*columns, strict=True)):
+            score = score_of(cells.text_of(verdict), self.range)
+            if score is None:
+                raise EvalError(
+                    f"{table.where(index)}: '{verdict}' is not a score. Write pass, fail or a number in `range`."
+                )
+            given, reference = (None if value == "" else value for value in (given, reference))
+            examples.append(Example(given, reference, output, score, cells.text_of(reason or "")))
+        return examples
 
     def question_for(self, metric: str) -> Question:
         """People's labels on a criterion are kept by its words, so they outlast a change of any other."""
@@ -53,30 +76,3 @@ class Judge(JudgeSettings, frozen=True, kw_only=True, tag="judge"):
         from eval_pipeline.core.graders.kinds.judge.calls import CachedJudge, ScoringPrompts
 
         return CachedJudge(ScoringPrompts(self, contract, metric), contract, metric, context)
-
-
-def _read_examples(judge: JudgeSettings, draft: GraderDraft) -> list[Example]:
-    if judge.examples is None:
-        return []
-    table = read_table(draft.folder, judge.examples, Example.__struct_fields__)
-    for column in ("output", "score"):
-        table.require(column, f"a header in graders.{draft.name}.examples")
-    scores = table.require("score", "a header")
-    table.columns[scores] = table.with_points(scores)
-    for field, read in (("input", draft.case_cells.read_inputs), ("reference", draft.case_cells.read_references)):
-        if named := table.find(field):
-            read(table, named)
-    columns = [
-        cells.decode(table.columns[named]) if (named := table.find(field)) else [None] * len(table)
-        for field in Example.__struct_fields__
-    ]
-    examples = []
-    for index, (given, reference, output, verdict, reason) in enumerate(zip(*columns, strict=True)):
-        score = score_of(cells.text_of(verdict), judge.range)
-        if score is None:
-            raise EvalError(
-                f"{table.where(index)}: '{verdict}' is not a score. Write pass, fail or a number in `range`."
-            )
-        given, reference = (None if value == "" else value for value in (given, reference))
-        examples.append(Example(given, reference, output, score, cells.text_of(reason or "")))
-    return examples

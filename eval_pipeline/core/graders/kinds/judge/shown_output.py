@@ -47,13 +47,8 @@ def as_judged(outputs: pa.Array, prompt: str) -> pa.Array:
     Those that it can name go under one key. Release 0.2.0 showed such an object whole, and a verdict that it stored
     under the plain cell must not be found again.
     """
-    objects = _structured(outputs)
-    if not pc.any(objects).as_py():
-        return outputs
     names = {dotted or quoted for dotted, quoted in _NAMES.findall(prompt)} - ENVELOPE
-    batches = cells.batches(outputs.filter(objects))
-    judged = [cells.encode([_as_judged(output, names) for output in cells.decode(batch)]) for batch in batches]
-    return pc.replace_with_mask(outputs, objects, cells.concat(judged))
+    return cells.map_where(outputs, _structured(outputs), lambda output: _as_judged(output, names))
 
 
 def _as_judged(output: Any, names: set[str]) -> Any:
@@ -75,11 +70,7 @@ def with_conversation(output: Any) -> Any:
 
 def as_compared(outputs: pa.Array) -> pa.Array:
     """These JSON cells as `pairwise` shows either side: as text, so that nothing in the form tells them apart."""
-    objects = _structured(outputs)
-    if pc.any(objects).as_py():
-        batches = cells.batches(outputs.filter(objects))
-        answers = [cells.encode(list(map(_as_compared, cells.decode(batch)))) for batch in batches]
-        outputs = pc.replace_with_mask(outputs, objects, cells.concat(answers))
+    outputs = cells.map_where(outputs, _structured(outputs), _as_compared)
     texts = cells.quote(cells.as_text(outputs.fill_null(cells.NULL)))
     return pc.if_else(outputs.is_valid(), texts, outputs)
 
