@@ -13,15 +13,15 @@ from eval_pipeline.core.comparison.compare import Comparison
 from eval_pipeline.core.comparison.contract_pair import ContractPair
 from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.contracts.draft import read_draft
-from eval_pipeline.core.project.sampling import quick_order
+from eval_pipeline.core.project.case_samples import quick_order
 from eval_pipeline.core.results.case_scores import Bounds
 from eval_pipeline.core.runs.loaded_run import CountedDraw
 from eval_pipeline.core.stats.draws import DrawScores
 from eval_pipeline.features.releases.baselines import planned_draws
+from eval_pipeline.features.releases.gate_draws import weigh_run
 from eval_pipeline.features.releases.gate_evidence import MetricEvidence, coverage_of
 from eval_pipeline.features.releases.gate_rules import apply_gate_rules, hold_to_all_draws, overall_verdict
 from eval_pipeline.features.releases.gate_steps import sample_until_decided
-from eval_pipeline.features.releases.pooling import weigh_run
 
 MARGIN = 0.05
 System = Callable[[], np.ndarray]  # one draw: a row of scores per metric

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.report import Findings, Table, Target
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.contracts.metric_kinds.corpus import Bleu, Chrf
+from eval_pipeline.core.contracts.metric_kinds.bleu_chrf import Bleu, Chrf
 from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
 from eval_pipeline.core.stats.classification import ClassEstimator
 from eval_pipeline.core.stats.estimator import Estimator

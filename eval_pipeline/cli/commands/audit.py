@@ -26,7 +26,7 @@ def check(
 
     Exits 1 on an edited snapshot, an unfrozen change or a missing approval.
     """
-    from eval_pipeline.core.render.comment import comment
+    from eval_pipeline.core.render.pr_comment import comment
     from eval_pipeline.features.audit.report import check_report
     from eval_pipeline.features.releases.junit import check_junit
 

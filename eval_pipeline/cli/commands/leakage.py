@@ -60,7 +60,7 @@ def leakage(
     Exits 1 on a leak.
     """
     from eval_pipeline.core.project.git_ignored import keep_from_git
-    from eval_pipeline.core.render.comment import comment
+    from eval_pipeline.core.render.pr_comment import comment
     from eval_pipeline.features.leakage.report import leakage_report
 
     result = api.leakage(

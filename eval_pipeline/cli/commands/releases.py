@@ -99,7 +99,7 @@ def bless(
 def write_gate_reports(result: GateResult, markdown: Path | None, junit: Path | None, flips: int | None = None) -> None:
     from eval_pipeline.core.project.git_ignored import has_private_text, keep_from_git
     from eval_pipeline.core.project.project import Project
-    from eval_pipeline.core.render.comment import comment
+    from eval_pipeline.core.render.pr_comment import comment
     from eval_pipeline.features.releases.gate_report import gate_report
     from eval_pipeline.features.releases.junit import gate_junit
 

@@ -83,8 +83,8 @@ def run(
 
 
 def _write_reports_of_several(result: RankedRuns, markdown: Path | None, junit: Path | None) -> None:
-    from eval_pipeline.core.render.comment import comment
     from eval_pipeline.core.render.leaderboard import leaderboard_report
+    from eval_pipeline.core.render.pr_comment import comment
     from eval_pipeline.features.releases.junit import gates_junit
     from eval_pipeline.features.scoring.run_report import gates_report
 

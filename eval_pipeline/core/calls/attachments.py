@@ -12,7 +12,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.file_types import HANDLE, PREFIX, data_url, media_type
-from eval_pipeline.core.contracts.named_files import PART_SLOTS
+from eval_pipeline.core.contracts.find_case_files import PART_SLOTS
 
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+|application/pdf|audio/(?:wav|mpeg));base64,")
 

@@ -14,7 +14,7 @@ from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, counted
 from eval_pipeline.core.common.hashing import hash_bytes
 from eval_pipeline.core.contracts.file_types import PREFIX, identify, replace_handles
-from eval_pipeline.core.contracts.named_files import NamedFile, create_local_folder
+from eval_pipeline.core.contracts.find_case_files import NamedFile, create_local_folder
 
 LISTING, FOLDER = "case-files.jsonl", "case-files"  # in a snapshot
 SHOWN_DIGITS = 8  # of a file's hash, after its name

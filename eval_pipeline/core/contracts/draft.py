@@ -17,10 +17,10 @@ from eval_pipeline.core.contracts.cases import ALL, Cases
 from eval_pipeline.core.contracts.conditions import names_in
 from eval_pipeline.core.contracts.contract import Contract, GraderEntry
 from eval_pipeline.core.contracts.environment import ENVIRONMENT, check_columns, read_environment
+from eval_pipeline.core.contracts.find_case_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.fingerprints import draft_manifest
 from eval_pipeline.core.contracts.graders import GraderDraft, read_schema
 from eval_pipeline.core.contracts.load_cases import case_ids, load_cases, read_case_table
-from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.provenance import EarlierCases
 from eval_pipeline.core.contracts.side_files import SideFileReader
 from eval_pipeline.core.contracts.spec import SuiteSpec, read_spec

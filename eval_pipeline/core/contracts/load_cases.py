@@ -17,7 +17,7 @@ from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.contracts.case_source import CaseSource
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.conditions import refuse_empty_flags, rows_where
-from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
+from eval_pipeline.core.contracts.find_case_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.provenance import FACTS, EarlierCases, inherited_families
 from eval_pipeline.core.contracts.spec import Slice, SuiteSpec, Weights
 from eval_pipeline.core.contracts.spellings import Spellings

@@ -18,7 +18,7 @@ from eval_pipeline.core.common.secrets import Secrets
 from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.environment import STOP, Environment
 from eval_pipeline.core.conversations.parties import Heard, with_hint
-from eval_pipeline.core.conversations.turns import Begun, Party
+from eval_pipeline.core.conversations.stored_turns import Begun, Party
 from eval_pipeline.core.systems.dialogue import Dialogue, opening_messages
 from eval_pipeline.core.systems.outputs import stopped_short
 

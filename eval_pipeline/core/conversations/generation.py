@@ -17,7 +17,7 @@ from eval_pipeline.core.common.hashing import hash_bytes
 from eval_pipeline.core.common.secrets import Secrets
 from eval_pipeline.core.conversations.conversation import Conversation, DivergedError, EnvironmentFailedError, Parties
 from eval_pipeline.core.conversations.parties import tools_function, user_caller, visible_cases
-from eval_pipeline.core.conversations.turns import Begun, Party, begun_conversations
+from eval_pipeline.core.conversations.stored_turns import Begun, Party, begun_conversations
 from eval_pipeline.core.store.ledger import messages_of
 from eval_pipeline.core.systems.outputs import timeout_reason
 from eval_pipeline.core.systems.system import Arrival, Assignment, Generation, System, answer_cells, answer_count

@@ -18,7 +18,7 @@ from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import DRAFT, Contract, Manifest
 from eval_pipeline.core.contracts.diff import Diff
-from eval_pipeline.core.contracts.named_files import NamedFile, local_folder, name_files
+from eval_pipeline.core.contracts.find_case_files import NamedFile, local_folder, name_files
 from eval_pipeline.core.contracts.snapshots import (
     MANIFEST,
     load_snapshot,

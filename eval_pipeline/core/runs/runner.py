@@ -20,12 +20,12 @@ from eval_pipeline.core.common.errors import UnfinishedError
 from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.endpoints import Endpoint
-from eval_pipeline.core.conversations.turns import plan_conversations, stored_calls
+from eval_pipeline.core.conversations.stored_turns import plan_conversations, stored_calls
 from eval_pipeline.core.graders.cached import GradingContext
 from eval_pipeline.core.graders.grader import Batch, graders_of
 from eval_pipeline.core.graders.grading import GradingSession
 from eval_pipeline.core.results.case_scores import MISSING, SCORED, Grades, Indices, slots_of
-from eval_pipeline.core.runs.overlap import EarlyCalls, call_overlapping
+from eval_pipeline.core.runs.concurrent_systems import EarlyCalls, call_overlapping
 from eval_pipeline.core.store.records import Draw
 from eval_pipeline.core.store.store import Store
 from eval_pipeline.core.systems.catalog import Source

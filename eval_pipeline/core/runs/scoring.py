@@ -40,7 +40,7 @@ from eval_pipeline.core.runs.measurements import Measurements
 from eval_pipeline.core.runs.outdated_graders import stored_run
 from eval_pipeline.core.runs.repeats import sampling, unstable_cases
 from eval_pipeline.core.runs.runner import ERASED, STOPPED, Runner
-from eval_pipeline.core.runs.whole_set import confusion, with_whole_set
+from eval_pipeline.core.runs.whole_set_grades import confusion, with_whole_set
 from eval_pipeline.core.store.observations import Observations
 from eval_pipeline.core.store.records import Draw, Run, RunHead, new_id
 from eval_pipeline.core.systems.catalog import Source

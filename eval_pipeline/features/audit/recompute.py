@@ -44,8 +44,8 @@ from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun, ruler_drift
 from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.store.records import Bridge, Night, Run
+from eval_pipeline.features.releases.abridge import ReleaseTables, whole_decision
 from eval_pipeline.features.releases.gate_verdict import gate_draws
-from eval_pipeline.features.releases.records import ReleaseTables, whole_decision
 
 # Wording may differ between releases of this tool; figures and verdicts may not.
 _GATE_FIELDS = (

@@ -19,7 +19,7 @@ from eval_pipeline.core.project.project import Project, Suite, Where
 from eval_pipeline.core.results.audit import ShowResult
 from eval_pipeline.core.runs.history import RUN_ID, History, suite_of_run
 from eval_pipeline.core.store.records import Bridge
-from eval_pipeline.features.releases.records import whole_decision
+from eval_pipeline.features.releases.abridge import whole_decision
 
 # The fields that name or quote single cases. A bridge's notes quote the errors of its anchors.
 _HIDDEN = {"problems", "unstable", "failed_cases", "reviewed_disagreements", "affected_ids", "case_reasons", "packed"}

@@ -34,8 +34,8 @@ from eval_pipeline.features.bundles.export import left_out_versions, opened_bund
 from eval_pipeline.features.calibration.trials import figures_again, whole_figures
 from eval_pipeline.features.erasure.erase import finish_erasures, still_stored
 from eval_pipeline.features.leakage.reviews import LeakReview
+from eval_pipeline.features.releases.abridge import whole_decision
 from eval_pipeline.features.releases.grader_acceptance import check_exceptions
-from eval_pipeline.features.releases.records import whole_decision
 
 
 def verify(bundle: Path | str | None = None, *, project: Where = None) -> VerifyResult:

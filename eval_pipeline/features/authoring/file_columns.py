@@ -8,7 +8,7 @@ import numpy as np
 
 from eval_pipeline.core.common import cells, git
 from eval_pipeline.core.common.files import shown
-from eval_pipeline.core.contracts.named_files import read_files, with_paths_changed
+from eval_pipeline.core.contracts.find_case_files import read_files, with_paths_changed
 from eval_pipeline.core.contracts.source_files import relative
 from eval_pipeline.core.project.moved_files import COPIES, name_of_copy
 from eval_pipeline.core.tables.reader import Table

@@ -9,7 +9,7 @@ from eval_pipeline.core.common.text import clipped
 from eval_pipeline.core.render.document import MOST_ROWS, Card, Cards, Document, Field, Heading, table
 from eval_pipeline.core.render.numbers import calls_planned
 from eval_pipeline.core.render.values import excerpt, question, readable
-from eval_pipeline.core.render.words import changed_words
+from eval_pipeline.core.render.word_diff import changed_words
 from eval_pipeline.core.results.authoring import (
     ApproveResult,
     Composition,

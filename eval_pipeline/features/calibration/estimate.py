@@ -12,8 +12,8 @@ from eval_pipeline.core.comparison.scores import number
 from eval_pipeline.core.contracts.annotations import Annotation, independent, outcome
 from eval_pipeline.core.contracts.calibration_sets import read_items
 from eval_pipeline.core.contracts.side_files import SideFileReader
+from eval_pipeline.core.project.case_samples import fixed_sample
 from eval_pipeline.core.project.project import Where
-from eval_pipeline.core.project.sampling import fixed_sample
 from eval_pipeline.core.results.bridges import SubsetRow
 from eval_pipeline.core.results.calibration import CorrectedRow, EstimateResult
 from eval_pipeline.core.results.case_scores import SYSTEM_ERROR, Bounds, Floats, Indices

@@ -11,11 +11,11 @@ from eval_pipeline.core.common.errors import EvalError, PlainError, some
 from eval_pipeline.core.common.files import shown
 from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.contract import DRAFT, Contract
+from eval_pipeline.core.project.case_samples import fixed_sample
 from eval_pipeline.core.project.decisions import Exposure
 from eval_pipeline.core.project.draft_edits import edits_drafts
 from eval_pipeline.core.project.exposure import exposed_cases, exposure_state
 from eval_pipeline.core.project.project import Project, Suite, Where
-from eval_pipeline.core.project.sampling import fixed_sample
 from eval_pipeline.core.results.case_scores import Indices, slots_of
 from eval_pipeline.core.results.holdouts import RevealedCase, RevealedGrade, RevealResult
 from eval_pipeline.core.runs.history import RUN_ID, History, suite_of_run

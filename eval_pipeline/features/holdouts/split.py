@@ -25,7 +25,7 @@ from eval_pipeline.core.contracts.cases import Cases, column_texts
 from eval_pipeline.core.contracts.draft import read_draft
 from eval_pipeline.core.contracts.leakage_settings import Leakage
 from eval_pipeline.core.contracts.load_cases import case_ids, inputs_of_rows, read_case_rows
-from eval_pipeline.core.contracts.metric_kinds.classes import ClassSpec
+from eval_pipeline.core.contracts.metric_kinds.precision_recall_f1 import ClassSpec
 from eval_pipeline.core.contracts.spec import read_spec, require_name
 from eval_pipeline.core.project.draft_edits import editing, edits_drafts
 from eval_pipeline.core.project.draft_files import aligned_systems, data_patterns

@@ -17,7 +17,7 @@ from eval_pipeline.core.render.document import IN_JSON, MOST_ROWS, Document, Hea
 from eval_pipeline.core.render.glossary import MEANINGS, definitions
 from eval_pipeline.core.render.numbers import Scale, minute
 from eval_pipeline.core.runs.report import confusion_tables, panel_lines
-from eval_pipeline.core.runs.whole_set import confusion
+from eval_pipeline.core.runs.whole_set_grades import confusion
 from eval_pipeline.features.calibration.report import calibration_report, review_tables
 from eval_pipeline.features.html_report import cases, charts, flips, movements, ranking, slices, texts
 from eval_pipeline.features.html_report.pictures import pictures

@@ -38,10 +38,10 @@ from eval_pipeline.features.html_report.page import MAX_CHANGED, render_page
 from eval_pipeline.features.html_report.report_data import ChangedCase, ReportData, Step
 from eval_pipeline.features.html_report.subject import default_candidate, named_run
 from eval_pipeline.features.nightly.settings import nightly_settings
+from eval_pipeline.features.releases.abridge import whole_decision
 from eval_pipeline.features.releases.baselines import require_approved_run
 from eval_pipeline.features.releases.gate import gate_run, require_gate
 from eval_pipeline.features.releases.gate_verdict import gate_draws
-from eval_pipeline.features.releases.records import whole_decision
 
 
 def report(

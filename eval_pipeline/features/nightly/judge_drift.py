@@ -7,7 +7,7 @@ import numpy as np
 from eval_pipeline.core.common.hashing import hash_value
 from eval_pipeline.core.comparison.scores import groups_of, number
 from eval_pipeline.core.graders.grading import GradingSession
-from eval_pipeline.core.project.sampling import fixed_sample
+from eval_pipeline.core.project.case_samples import fixed_sample
 from eval_pipeline.core.results.case_scores import SCORED, Bounds, slots_of
 from eval_pipeline.core.results.nightly import Drift
 from eval_pipeline.core.runs.loaded_run import LoadedRun

@@ -8,8 +8,8 @@ from typing import Any, get_args
 from eval_pipeline.core.common.errors import EvalError, PlainError, counted, some, suggest
 from eval_pipeline.core.common.text import as_list
 from eval_pipeline.core.contracts.cases import Cases
+from eval_pipeline.core.contracts.find_case_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.load_cases import load_cases, read_case_table
-from eval_pipeline.core.contracts.named_files import NamedFiles, name_files
 from eval_pipeline.core.contracts.provenance import DATES, FACTS, Provenance, inferred_provenance
 from eval_pipeline.core.contracts.spec import SuiteSpec, read_spec
 from eval_pipeline.core.project.project import Project, Suite, Where

@@ -18,13 +18,13 @@ from eval_pipeline.core.runs.outdated_graders import gradable, usable_anchors
 from eval_pipeline.core.runs.scoring import CallSettings, RunRecorder
 from eval_pipeline.core.systems.catalog import Source
 from eval_pipeline.features.bridges.bridge import default_anchors, pin_anchors, run_bridge, score_under_both
+from eval_pipeline.features.releases.abridge import new_activation
 from eval_pipeline.features.releases.baselines import (
     Consent,
     require_consent,
 )
 from eval_pipeline.features.releases.carry_over import CarryOver, complete_baseline
 from eval_pipeline.features.releases.grader_acceptance import exceptions_in_use, require_calibration, unchecked_judges
-from eval_pipeline.features.releases.records import new_activation
 
 
 def activate(

@@ -11,8 +11,8 @@ from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.runs.measurements import at_prices
 from eval_pipeline.core.store.records import Run, RunHead
+from eval_pipeline.features.releases.gate_draws import Pool, own_further_draws
 from eval_pipeline.features.releases.gate_verdict import GatedDraws, gate_draws
-from eval_pipeline.features.releases.pooling import Pool, own_further_draws
 
 
 def other_attempts(

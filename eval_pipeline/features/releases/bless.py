@@ -29,7 +29,7 @@ from eval_pipeline.features.releases.baselines import (
     require_consent,
     system_errors,
 )
-from eval_pipeline.features.releases.pooling import provably_differ
+from eval_pipeline.features.releases.gate_draws import provably_differ
 
 
 def bless(

@@ -27,10 +27,10 @@ from eval_pipeline.core.store.records import Run, RunHead
 from eval_pipeline.core.systems.kinds.registry import kind_of
 from eval_pipeline.features.releases.attempts import other_attempts
 from eval_pipeline.features.releases.baselines import require_approved_run, system_errors
+from eval_pipeline.features.releases.gate_draws import Pool, own_further_draws, pool_draws
 from eval_pipeline.features.releases.gate_next_step import NextStep
 from eval_pipeline.features.releases.gate_verdict import GatedDraws, gate_draws
 from eval_pipeline.features.releases.gate_wording import NOT_COMPARABLE, GateWording, carried_note
-from eval_pipeline.features.releases.pooling import Pool, own_further_draws, pool_draws
 
 
 class GateOutcome(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from eval_pipeline.core.comparison.causes import tidy
 from eval_pipeline.core.comparison.compare import Comparison
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.project.sampling import quick_order
+from eval_pipeline.core.project.case_samples import quick_order
 from eval_pipeline.core.results.case_scores import UNBOUNDED, Floats, Indices, Mask
 from eval_pipeline.core.results.releases import ADDED, Tier
 from eval_pipeline.core.stats.draws import DrawScores

@@ -11,8 +11,8 @@ from eval_pipeline.core.runs.history import History
 from eval_pipeline.core.runs.loaded_run import BaselineRun, LoadedRun
 from eval_pipeline.core.runs.redraws import can_redraw
 from eval_pipeline.core.systems.kinds.registry import kind_of
+from eval_pipeline.features.releases.gate_draws import is_unknown_service
 from eval_pipeline.features.releases.gate_wording import leading_row
-from eval_pipeline.features.releases.pooling import is_unknown_service
 
 _MOST_BLESSED_DRAWS = 256
 

@@ -12,7 +12,7 @@ from eval_pipeline.core.common.errors import counted
 from eval_pipeline.core.comparison.scores import groups_of, number
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.thresholds import Limits, limits_by_slice
-from eval_pipeline.core.project.sampling import largest_sample_within
+from eval_pipeline.core.project.case_samples import largest_sample_within
 from eval_pipeline.core.render.numbers import Scale
 from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.results.releases import ADDED, Cause, GateRow, Verdict

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.project.sampling import quick_order
+from eval_pipeline.core.project.case_samples import quick_order
 from eval_pipeline.core.results.case_scores import Indices, Mask
 from eval_pipeline.core.results.releases import ADDED, GateRow
 from eval_pipeline.core.stats.sequential import draws_at_looks

@@ -23,9 +23,9 @@ from eval_pipeline.core.runs.measurements import at_baseline_prices
 from eval_pipeline.core.runs.run_to_gate import current_run
 from eval_pipeline.core.tables.reader import read_table
 from eval_pipeline.features.calibration.review_status import reviewed_disagreements
+from eval_pipeline.features.releases.abridge import ReleaseTables, categories
 from eval_pipeline.features.releases.baselines import commit_run, require_approved_run
 from eval_pipeline.features.releases.gate import GateOutcome, gate_run, today, valid_waivers
-from eval_pipeline.features.releases.records import ReleaseTables, categories
 
 WAIVER_DAYS = 30
 

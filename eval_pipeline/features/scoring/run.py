@@ -5,8 +5,8 @@ import msgspec
 from eval_pipeline.core.common.errors import PlainUnfinishedError, log, require_known
 from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.contract import Contract
+from eval_pipeline.core.project.case_samples import fixed_sample, quick_order
 from eval_pipeline.core.project.project import Project, Suite, Where
-from eval_pipeline.core.project.sampling import fixed_sample, quick_order
 from eval_pipeline.core.results.base import Plan
 from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.results.leaderboard import RankedRuns
@@ -24,7 +24,7 @@ from eval_pipeline.core.systems.selection import Selection, is_single, select
 from eval_pipeline.core.systems.system import System
 from eval_pipeline.features.releases.gate import can_gate, gate_run, require_gate
 from eval_pipeline.features.releases.gate_sampling import run_until_decided
-from eval_pipeline.features.scoring.starts import DrawChooser, RunOptions, Start
+from eval_pipeline.features.scoring.starting_draws import DrawChooser, RunOptions, Start
 
 
 def run(

@@ -12,8 +12,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.contracts.metric_kinds.classes import F1, Precision, Recall
-from eval_pipeline.core.contracts.metric_kinds.corpus import Bleu, Chrf, CorpusMetric
+from eval_pipeline.core.contracts.metric_kinds.bleu_chrf import Bleu, Chrf, CorpusMetric
+from eval_pipeline.core.contracts.metric_kinds.precision_recall_f1 import F1, Precision, Recall
 from eval_pipeline.core.contracts.metrics import resolve_metrics
 from eval_pipeline.core.graders.kinds.text import Exact
 from eval_pipeline.core.results.case_scores import samples_key

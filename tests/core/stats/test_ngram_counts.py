@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from sacrebleu.metrics import BLEU, CHRF
 
-from eval_pipeline.core.contracts.metric_kinds.corpus import Bleu, Chrf
+from eval_pipeline.core.contracts.metric_kinds.bleu_chrf import Bleu, Chrf
 
 PIECES = [
     *"aab1.,-$'Σİ猫😀",

@@ -2,8 +2,8 @@
 
 import pytest
 
-from eval_pipeline.core.render.comment import comment
 from eval_pipeline.core.render.document import Heading, table
+from eval_pipeline.core.render.pr_comment import comment
 from tests.support.gating import bless
 from tests.support.measuring import cases
 

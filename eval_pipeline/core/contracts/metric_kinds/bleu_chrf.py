@@ -17,8 +17,8 @@ from eval_pipeline.core.contracts.grader_kinds import kind_named
 from eval_pipeline.core.contracts.metric_kinds.whole_set import WholeSetMetric
 from eval_pipeline.core.contracts.metrics import Metric, MetricSpec
 from eval_pipeline.core.results.case_scores import Floats, Indices
+from eval_pipeline.core.stats.bleu_chrf import BleuEstimator, ChrfEstimator, NgramEstimator
 from eval_pipeline.core.stats.ngram_counts import Tokens, bleu_counts, chrf_counts, first_of_each
-from eval_pipeline.core.stats.ngrams import BleuEstimator, ChrfEstimator, NgramEstimator
 
 _RANGE = (0.0, 100.0)
 _PAIRS_AT_ONCE = 200  # so that their n-grams fit the processor's cache

@@ -1,7 +1,7 @@
 """A run's grades on the metrics over the whole set, which read its outputs, and its confusion matrices."""
 
 from eval_pipeline.core.contracts.contract import Contract
-from eval_pipeline.core.contracts.metric_kinds.classes import ClassMetric
+from eval_pipeline.core.contracts.metric_kinds.precision_recall_f1 import ClassMetric
 from eval_pipeline.core.contracts.metric_kinds.whole_set import whole_set_metrics
 from eval_pipeline.core.results.case_scores import MISSING, Grades, Indices, pick, slots_of
 from eval_pipeline.core.results.scoring import ConfusionMatrix
