@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -93,10 +92,10 @@ def split_output(output: Any) -> tuple[Any, str | None]:
 
 def split_column(outputs: pa.Array) -> tuple[pa.Array, pa.Array]:
     """For a column of JSON cells: the cells without their reasoning, and the reasoning as plain text or null."""
-    tagged = pc.match_substring_regex(outputs, _ANY_TAG).fill_null(False)
     none = pa.nulls(len(outputs), cells.TEXT)
-    if not np.any(cells.mask(tagged)):
+    if not cells.matches_anywhere(outputs, _ANY_TAG):
         return outputs, none
+    tagged = pc.match_substring_regex(outputs, _ANY_TAG).fill_null(False)
     answers, reasoning = [], []
     for batch in cells.batches(outputs.filter(tagged)):
         parts = [split_output(output) for output in cells.decode(batch)]

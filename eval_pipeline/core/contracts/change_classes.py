@@ -85,7 +85,7 @@ def _edits(diff: Diff) -> list[str]:
     if (moved and not len(diff.removed)) or joined:
         name = (joined or moved)[0]
         reasons.append(f"the slice '{name}' {'has other members' if name in new else 'was removed'}")
-    if len(diff.new_core) and diff.weights_changed(diff.slice_cores["all"]) and not _weights_follow_counts(diff):
+    if len(core := np.arange(len(diff.new_core))) and diff.weights_changed(core) and not _weights_follow_counts(diff):
         reasons.append("weights changed")
     return reasons
 

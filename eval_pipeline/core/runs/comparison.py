@@ -202,12 +202,12 @@ class Pair:
         )
 
     def outputs(self, comparison: Comparison, places: Indices) -> tuple[Explained, Explained]:
-        metric = comparison.metric
+        diff, metric = self.contracts.diff, comparison.metric
         later = _explained(self.candidate, metric, places)
         if comparison.restated and self.restated:
             return _explained(self.restated, metric, places), later
-        places = cells.positions(self.contracts.new.cases.id.take(places), self.contracts.old.cases.id)
-        return _explained(self.baseline, self.contracts.diff.metrics[metric], places), later
+        old_places = diff.old_core[np.searchsorted(diff.new_core, places)]
+        return _explained(self.baseline, diff.metrics[metric], old_places), later
 
 
 def _answers(loaded: LoadedRun, metric: str) -> ScoredOutputs:

@@ -130,8 +130,9 @@ def line_up(stored: pa.Table, contract: Contract, draw: Draw, rows: Indices | No
     status = np.where(rows < 0, MISSING, np.where(is_answered, SCORED, SYSTEM_ERROR)).astype(np.int8)
     had_tags = bool(pc.any(pc.and_not(reasoning.is_valid(), untagged.fill_null(False))).as_py())
     outputs = Outputs(value, status, reason, np.arange(len(rows)) % runner.repeats, stop_reason, reasoning, had_tags)
-    is_late = np.append(_longest_call(stored), 0)[rows] > runner.timeout
-    failures = {} if draw.definition["kind"] == "recorded" else {timeout_reason(runner.timeout): is_late}
+    failures = {}
+    if draw.definition["kind"] != "recorded":
+        failures[timeout_reason(runner.timeout)] = np.append(_longest_call(stored), 0)[rows] > runner.timeout
     if (outputs.cut_off | outputs.refused).any():
         failures |= {CUT_OFF: outputs.cut_off & outputs.blank, REFUSED: outputs.refused & outputs.blank}
     for why, where in failures.items():
