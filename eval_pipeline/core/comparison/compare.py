@@ -50,7 +50,7 @@ class Comparison:
     @cached_property
     def rows(self) -> list[CompareRow]:
         contracts = self.contracts
-        changes = contracts.changes(self.metric)
+        changes, unit = contracts.changes(self.metric), contracts.new.metrics[self.metric].unit
         candidate = self._estimator.value(contracts.new_full, self.candidate)
         baseline = np.full(len(changes), np.nan)
         if self.baseline:
@@ -77,7 +77,7 @@ class Comparison:
             elif row.n:
                 self._bridge(row, index, int(gaps[index]))
             before = row.restated_baseline if row.label == "restated" else row.baseline
-            if contracts.new.metrics[self.metric].unit and before and row.delta is not None:
+            if unit and before and row.delta is not None:
                 row.ratio = 1 + row.delta / before
             rows.append(row)
         return rows
@@ -143,7 +143,7 @@ class Comparison:
 
     def _fill(self, row: CompareRow, index: int, paired: Paired, ruler: Effects | None) -> None:
         delta = paired.estimates
-        row.delta, row.lower, row.upper = (number(tidy(v[index])) for v in (delta.mean, delta.lower, delta.upper))
+        row.delta, row.lower, row.upper = [number(tidy(v.item(index))) for v in (delta.mean, delta.lower, delta.upper)]
         row.method, row.effective_families = delta.methods[index], number(paired.groups.effective_families[index])
         row.improved, row.regressed = int(paired.improved[index]), int(paired.regressed[index])
         self._attribute(row, ruler)

@@ -10,11 +10,9 @@ from eval_pipeline.core.comparison.scores import bootstrap_of, groups_of, slice_
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.diff import Diff
 from eval_pipeline.core.contracts.environment import ENVIRONMENT, PACKAGE, SERVED_USER, is_of_environment
-from eval_pipeline.core.results.case_scores import Bounds, Floats, Indices
+from eval_pipeline.core.results.case_scores import NO_CASES, Bounds, Floats, Indices
 from eval_pipeline.core.stats.estimator import Estimator, Term
 from eval_pipeline.core.stats.intervals import Groups
-
-_NONE: Indices = np.empty(0, np.int64)
 
 
 def served_alike(old: dict[str, list[str]], new: dict[str, list[str]]) -> bool:
@@ -84,9 +82,9 @@ class ContractPair:
         self.diff, self.old, self.new = diff, diff.old, diff.new
         self.names = list(diff.slice_cores)
         self.cores = list(diff.slice_cores.values())
-        self.new_members = [self.new.cases.members.get(name, _NONE) for name in self.names]
+        self.new_members = [self.new.cases.members.get(name, NO_CASES) for name in self.names]
         old_members = (self.new if diff.same_slices else self.old).cases.members
-        self._old_members = [old_members.get(name, _NONE) for name in self.names]
+        self._old_members = [old_members.get(name, NO_CASES) for name in self.names]
         self._whole = narrow is None
         # Where only references or graders change, one set of groups serves for all four.
         self._same_groups = diff.same_slices and not any(map(diff.component_changed, ("weights", "aggregation")))
@@ -124,7 +122,7 @@ class ContractPair:
     def added(self) -> Groups:
         """The cases that are new to each slice, whether or not they are new to the suite."""
         members = [
-            _NONE if len(cases) == len(core) else np.setdiff1d(cases, self.diff.new_core[core], assume_unique=True)
+            NO_CASES if len(cases) == len(core) else np.setdiff1d(cases, self.diff.new_core[core], assume_unique=True)
             for cases, core in zip(self.new_members, self.cores, strict=True)
         ]
         return groups_of(self.new, members)

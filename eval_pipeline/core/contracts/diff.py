@@ -13,9 +13,7 @@ from eval_pipeline.core.contracts.cases import ALL, relative_weights
 from eval_pipeline.core.contracts.contract import Contract, match_metrics
 from eval_pipeline.core.contracts.environment import ENVIRONMENT
 from eval_pipeline.core.contracts.graders import GraderSpec
-from eval_pipeline.core.results.case_scores import Indices, Mask
-
-_NONE: Indices = np.empty(0, np.int64)
+from eval_pipeline.core.results.case_scores import NO_CASES, Indices, Mask
 
 
 def is_only_fixed(old: Contract, earlier: str, new: Contract, metric: str) -> bool:
@@ -213,7 +211,7 @@ class Diff:
         old_place[self.old_core] = new_place[self.new_core] = np.arange(len(self.new_core))
         cores = {}
         for name in {**new, **old}:
-            before, after = old_place[old.get(name, _NONE)], new_place[new.get(name, _NONE)]
+            before, after = old_place[old.get(name, NO_CASES)], new_place[new.get(name, NO_CASES)]
             before, after = before[before >= 0], after[after >= 0]
             cores[name] = after if np.array_equal(before, after) else np.intersect1d(before, after, assume_unique=True)
         return cores

@@ -17,6 +17,7 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Statuses = NDArray[np.int8]
 
+NO_CASES: Indices = np.empty(0, np.int64)
 UNBOUNDED = 1e30  # the upper end of a measurement. JSON has no infinity, and sums with this one stay numbers
 
 

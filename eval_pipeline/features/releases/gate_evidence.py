@@ -165,13 +165,13 @@ class MetricEvidence:
         return self.signed(row.lower, row.upper)[1]
 
     def population_change(self, index: int, level: float) -> Change:
-        row = self.at_level(level).rows[index]
+        row = (comparison := self.at_level(level)).rows[index]
         assert row.lower is not None and row.upper is not None
-        changes = self.at_level(level).changes(row.label)
-        low, high = (tidy(end[index]) for end in (changes.at_least, changes.at_most))
+        changes = comparison.changes(row.label)
+        at_worst, at_best = self.signed(tidy(changes.at_least.item(index)), tidy(changes.at_most.item(index)))
         (worse, better), z = self.signed(row.lower, row.upper), z_score(level)
-        unseen = self._estimator.unseen(float(self._groups.effective_families[index]), z) * float(self.units[index])
-        return Change(worse, *self.signed(low, high), better, z, min(unseen, self.signed(low, high)[0] - worse))
+        unseen = self._estimator.unseen(self._groups.effective_families.item(index), z) * self.units.item(index)
+        return Change(worse, at_worst, at_best, better, z, min(unseen, at_worst - worse))
 
     def growth_to_clear(self, index: int, change: Change, allowed: float) -> float:
         """The share of further cases that would rule out a drop of `allowed`. An open limit tells nothing of that."""

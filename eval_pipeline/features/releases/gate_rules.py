@@ -14,7 +14,7 @@ from eval_pipeline.core.contracts.cases import ALL
 from eval_pipeline.core.contracts.thresholds import Limits, limits_by_slice
 from eval_pipeline.core.project.case_samples import largest_sample_within
 from eval_pipeline.core.render.numbers import Scale
-from eval_pipeline.core.results.case_scores import Indices
+from eval_pipeline.core.results.case_scores import NO_CASES, Indices
 from eval_pipeline.core.results.releases import ADDED, Cause, GateRow, Verdict
 from eval_pipeline.core.results.scoring import CompareRow
 from eval_pipeline.core.stats.sequential import FIRST_FAMILIES, Levels, levels
@@ -144,7 +144,7 @@ class _Metric:
         return rows
 
     def _members(self, index: int) -> Indices:
-        return self._contracts.new.cases.members.get(self._contracts.names[index], np.empty(0, np.int64))
+        return self._contracts.new.cases.members.get(self._contracts.names[index], NO_CASES)
 
     def _covered(self, index: int) -> Indices:
         """The slice's cases that the candidate's own score rests on, whether or not they have a baseline."""
