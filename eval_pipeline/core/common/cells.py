@@ -5,7 +5,7 @@ no spaces. Equal values are then equal text, which Arrow compares, hashes and st
 """
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from json.encoder import encode_basestring
 from typing import Any
@@ -94,6 +94,11 @@ def as_text(column: pa.Array) -> pa.Array:
     return pc.replace_with_mask(_trimmed(pc.if_else(plain, column, pa.scalar(EMPTY, TEXT)), 1), others, decoded)
 
 
+def stripped_text(column: pa.Array) -> pa.Array:
+    """Like `as_text`, without spaces at either end."""
+    return pc.utf8_trim_whitespace(as_text(column))
+
+
 def quote_scalars(column: pa.Array) -> pa.Array:
     """Turn numbers and booleans into strings, which is all that a CSV file can say of them."""
     scalar = pc.match_substring_regex(column, "^[-0-9tf]")
@@ -146,6 +151,10 @@ def column_of(table: pa.Table, name: str) -> pa.Array:
 
 def mask(column: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(column.to_numpy(zero_copy_only=False), dtype=np.bool_)
+
+
+def is_in(column: pa.Array, values: pa.Array | Iterable[str]) -> NDArray[np.bool_]:
+    return mask(pc.is_in(column, values if isinstance(values, pa.Array | pa.ChunkedArray) else texts(list(values))))
 
 
 def positions(keys: pa.Array, within: pa.Array) -> NDArray[np.int64]:

@@ -195,7 +195,7 @@ def _cases_named(table: Table, source: LabelSource, cases: Cases, setting: str) 
     if not source.input:
         return table.ids(table.require(source.id, setting.format("id"))).to_pylist(), [None] * len(table)
     column = table.require(source.input, setting.format("input"))
-    texts, known = table.ids(column), pc.utf8_trim_whitespace(cells.as_text(cases.input))
+    texts, known = table.ids(column), cells.stripped_text(cases.input)
     places = np.array(pc.index_in(texts, value_set=known).fill_null(-1), np.int64)
     if not source.reference:
         first = np.array(pc.index_in(known, value_set=known), np.int64)
@@ -212,7 +212,7 @@ def _cases_named(table: Table, source: LabelSource, cases: Cases, setting: str) 
 
 def _labels(table: Table, source: LabelSource, form: Form, setting: str) -> list[list[Annotation]]:
     def text(column: str | None) -> list[str]:
-        texts: list[str] = pc.utf8_trim_whitespace(cells.as_text(table.columns[column])).to_pylist() if column else []
+        texts: list[str] = cells.stripped_text(table.columns[column]).to_pylist() if column else []
         return texts or [""] * len(table)
 
     about = {

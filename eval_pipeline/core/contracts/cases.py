@@ -162,7 +162,7 @@ def relative_weights(weight: Floats) -> Floats:
 def column_texts(column: pa.Array) -> pa.Array:
     """A column of cells as trimmed text."""
     distinct = pc.dictionary_encode(column)
-    return pc.utf8_trim_whitespace(cells.as_text(distinct.dictionary)).take(distinct.indices)
+    return cells.stripped_text(distinct.dictionary).take(distinct.indices)
 
 
 def metadata_texts(metadata: pa.Array, names: Sequence[str]) -> dict[str, pa.Array]:

@@ -110,7 +110,7 @@ def load_cases(
             reference = choice_letters(reference, source.first_choice)
     family = ids
     if roles["family"]:
-        named = pc.utf8_trim_whitespace(cells.as_text(table.columns[roles["family"]]))
+        named = cells.stripped_text(table.columns[roles["family"]])
         family = pc.if_else(pc.equal(named, ""), ids, named)
     family = inherited_families(table, ids, family, spec.provenance, versions)
 
@@ -228,7 +228,7 @@ def case_ids(table: Table, source: CaseSource) -> pa.Array:
 def ids_of_rows(table: Table, source: CaseSource) -> pa.Array:
     """The id that each row would have as a case. Rows that are no cases may repeat an id, or lack one."""
     if column := _role(table, source, "id"):
-        return pc.utf8_trim_whitespace(cells.as_text(table.columns[column]))
+        return cells.stripped_text(table.columns[column])
     return derived_ids(hash_each(inputs_of_rows(table, source)))
 
 

@@ -73,7 +73,7 @@ class Provenance(Settings, frozen=True, kw_only=True):
     def origins(self, facts: Mapping[str, pa.Array], where: Callable[[int], str]) -> pa.Array:
         """One of ORIGINS per case, or the empty string."""
         origins = pc.utf8_lower(facts["origin"])
-        if len(invalid := np.flatnonzero(~cells.mask(pc.is_in(origins, cells.texts(["", *ORIGINS]))))):
+        if len(invalid := np.flatnonzero(~cells.is_in(origins, ["", *ORIGINS]))):
             raise EvalError(
                 f"{where(int(invalid[0]))}: '{self.origin}' must be production, written or synthetic. If the column "
                 "means something else, add `origin: null` under `provenance:`."

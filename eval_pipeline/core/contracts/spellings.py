@@ -95,7 +95,7 @@ class Spellings:
         texts = _distinct_texts(self.table.columns[column])
         plain, named = _normalized(texts), _normalized(cells.texts(literals))
         codes = np.asarray(pc.dictionary_encode(plain).indices)
-        suspect = (np.bincount(codes)[codes] > 1) | cells.mask(pc.is_in(plain, named))
+        suspect = (np.bincount(codes)[codes] > 1) | cells.is_in(plain, named)
         groups: dict[str, list[str]] = {}
         for key, text in zip(plain.filter(suspect).to_pylist(), texts.filter(suspect).to_pylist(), strict=True):
             groups.setdefault(key, []).append(text)

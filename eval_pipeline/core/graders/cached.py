@@ -194,7 +194,7 @@ class CachedGrader(ABC):
                 return
 
     def _count_saved(self, scored: pa.Array) -> None:
-        paid_now = cells.mask(pc.is_in(scored, cells.texts(list(self._unreported))))
+        paid_now = cells.is_in(scored, self._unreported)
         self._meter.count_saved(self.role, int((~paid_now).sum()))
 
     def plan(self, calls: int) -> None:

@@ -56,7 +56,7 @@ class Grader(GraderSpec, frozen=True, kw_only=True):
 
         Both are null where no answer can be read. By default an answer is the whole text, whatever its letter case.
         """
-        texts = pc.utf8_trim_whitespace(cells.as_text(outputs))
+        texts = cells.stripped_text(outputs)
         keys = pc.if_else(pc.equal(texts, ""), pa.scalar(None, cells.TEXT), pc.utf8_lower(texts))
         return pc.if_else(pc.starts_with(outputs, '"'), cells.quote(texts), outputs), keys
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, PlainError
@@ -47,10 +45,6 @@ def _earlier_copies(suite: Suite) -> Iterator[Path]:
         yield from (p for p in top.rglob("*") if not (is_version and (p.suffix == ".json" or p.name == HASHES)))
 
 
-def join_keys(column: pa.Array) -> pa.Array:
-    return pc.utf8_trim_whitespace(cells.as_text(column))
-
-
 class Removal:
     """Collects the rows of some cases, file by file. It writes nothing: `contents` gives the files without them."""
 
@@ -74,7 +68,7 @@ class Removal:
             return
         self._all_rows = read_case_rows(home, source)
         table = only_cases(self._all_rows, source)
-        matched = cells.mask(pc.is_in(case_ids(table, source), self._ids))
+        matched = cells.is_in(case_ids(table, source), self._ids)
         given = case_inputs(table, source)
         self.inputs, self.other_inputs = cells.decode(given.filter(matched)), given.filter(~matched)
         if reference := table.find(source.reference or "reference"):
@@ -90,17 +84,16 @@ class Removal:
                 if isinstance(source, RecordedSystem):
                     yield source, table, self._outputs_in(table, source, inputs)
                     continue
-                keys = join_keys(table.columns[table.require(source.input or source.id, "id")])
-                wanted = cells.texts(list(inputs)) if source.input else self._ids
-                yield source, table, cells.mask(pc.is_in(keys, wanted))
+                keys = cells.stripped_text(table.columns[table.require(source.input or source.id, "id")])
+                yield source, table, cells.is_in(keys, inputs if source.input else self._ids)
 
     def _outputs_in(self, table: Table, system: RecordedSystem, inputs: Collection[str]) -> Mask:
         draft, source = DraftFiles(self._suite.folder, self._suite.data_folder), self._spec.cases
         join, keys = find_join(table, "the system", system, draft), self._ids
         if join.inputs:  # a row may hold only a part of the input, which another case has too
             keys = join.keys_of(cells.encode(list(inputs)), source)
-            keys = keys.filter(pc.invert(pc.is_in(keys, join.keys_of(self.other_inputs, source))))
-        rows = cells.mask(pc.is_in(join.keys, keys))
+            keys = keys.filter(~cells.is_in(keys, join.keys_of(self.other_inputs, source)))
+        rows = cells.is_in(join.keys, keys)
         if rows.any() and system.aligned_with and not draft.is_case_file(system.aligned_with):
             raise PlainError(
                 f"{table.where(int(rows.argmax()))} is joined by position to {system.aligned_with}. Delete that row "
@@ -113,9 +106,9 @@ class Removal:
         suite, source = self._suite, self._spec.cases
         id_columns = [source.id or "id", *(joined.id for joined in joined_sources(suite, self._spec)), "id"]
         if source.where and (rows := self._all_rows):  # a case of an earlier version, which the draft now leaves out
-            same_id = pc.is_in(ids_of_rows(rows, source), self._ids)
-            same_input = pc.is_in(join_keys(inputs_of_rows(rows, source)), cells.texts(list(inputs)))
-            self.drop(rows, cells.mask(pc.and_(same_id, same_input)), self._header, source.encoding)
+            same_id = cells.is_in(ids_of_rows(rows, source), self._ids)
+            same_input = cells.is_in(cells.stripped_text(inputs_of_rows(rows, source)), inputs)
+            self.drop(rows, same_id & same_input, self._header, source.encoding)
         for path in filter(Path.is_file, _earlier_copies(suite)):
             if path.name == CHANGELOG:
                 self._rewritten[path] = changelog_without(path.read_bytes(), self._ids.to_pylist())
@@ -129,13 +122,13 @@ class Removal:
             with suppress(EvalError):
                 table = read_table(path.parent, path.name, self._header, None)
                 if column := next(filter(None, map(table.find, id_columns)), None):
-                    matched = cells.mask(pc.is_in(join_keys(table.columns[column]), self._ids))
+                    matched = cells.is_in(cells.stripped_text(table.columns[column]), self._ids)
                 elif all(map(table.find, source.inputs)):
-                    matched = cells.mask(pc.is_in(case_ids(table, source), self._ids))
+                    matched = cells.is_in(case_ids(table, source), self._ids)
                 else:
                     texts = cells.texts(list(inputs))
                     matched = np.logical_or.reduce(
-                        [cells.mask(pc.is_in(join_keys(c), texts)) for c in table.columns.values()]
+                        [cells.is_in(cells.stripped_text(c), texts) for c in table.columns.values()]
                     )
                 self.drop(table, matched, self._header, None)
 

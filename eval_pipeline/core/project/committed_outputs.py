@@ -89,8 +89,7 @@ def _of_erased_cases(suite: Suite, table: pa.Table) -> Mask:
     """An id that a new case has been given since does not count."""
     erased = [f"{e.case}\n{tombstone.input}" for e in suite.erasures for tombstone in e.tombstones.values()]
     inputs = pc.replace_substring_regex(cells.column_of(table, "input_hash"), ":.*", "")  # without the environment
-    keys = cells.join(cells.column_of(table, "case_id"), "\n", inputs)
-    return cells.mask(pc.is_in(keys, cells.texts(erased)))
+    return cells.is_in(cells.join(cells.column_of(table, "case_id"), "\n", inputs), erased)
 
 
 def without_case(suite: Suite, case: str) -> tuple[dict[Path, bytes], list[pa.Array], list[pa.Array]]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.comparison.scores import groups_of
@@ -21,9 +20,9 @@ SPENT_SHARE = 0.1  # of the families; past this the rest is no longer the set th
 
 def exposed_cases(cases: Cases, exposures: Sequence[Exposure]) -> Mask:
     """The cases that were seen, and the rest of their families, whether by the families' old or new names."""
-    seen = pc.is_in(cases.id, cells.texts([case for exposure in exposures for case in exposure.cases]))
+    seen = cells.is_in(cases.id, (case for exposure in exposures for case in exposure.cases))
     families = [*(name for exposure in exposures for name in exposure.families), *cases.family.filter(seen).to_pylist()]
-    return cells.mask(pc.is_in(cases.family, cells.texts(families)))
+    return cells.is_in(cases.family, families)
 
 
 def exposure_state(contract: Contract, exposures: Sequence[Exposure]) -> ExposureState:

@@ -12,7 +12,7 @@ from eval_pipeline.core.common.globs import matching
 from eval_pipeline.core.contracts.cases import Cases
 from eval_pipeline.core.contracts.contract import Contract
 from eval_pipeline.core.contracts.source_files import absolute, relative
-from eval_pipeline.core.project.case_removal import Removal, header_of, join_keys
+from eval_pipeline.core.project.case_removal import Removal, header_of
 from eval_pipeline.core.project.draft_files import backups, data_patterns, new_set_aside_folder, recorded_systems
 from eval_pipeline.core.project.moved_files import copies_among, remove
 from eval_pipeline.core.project.pending_reasons import without_reasons
@@ -135,7 +135,7 @@ def _seal_stored(suite: Suite) -> list[str]:
 
 def remove_moved_cases(suite: Suite, holdout: Suite, cases: Cases) -> list[str]:
     """Take the last traces of cases that moved to a holdout out of their old suite. Returns notes for the user."""
-    ids, inputs = cases.id.to_pylist(), join_keys(cases.input).to_pylist()
+    ids, inputs = cases.id.to_pylist(), cells.stripped_text(cases.input).to_pylist()
     removal, target, notes = Removal(suite, ids), new_set_aside_folder(holdout), list[str]()
     for source, table, rows in removal.joined(inputs):
         if not rows.any():

@@ -48,7 +48,7 @@ def stored_texts(store: Store, suite: str, ids: list[str], *, of_these: bool) ->
     )
     labelled = (texts.read_table(name) for top in _TABLES_WITH_OUTPUTS[2:] for name in _table_names(texts, top, suite))
     for table in chain(outputs, labelled):
-        rows = table.filter(cells.mask(pc.is_in(cells.column_of(table, "case_id"), cells.texts(ids))) == of_these)
+        rows = table.filter(cells.is_in(cells.column_of(table, "case_id"), ids) == of_these)
         yield cells.column_of(rows, "output").drop_null()
         if "reasoning" in rows.column_names:
             yield cells.quote(cells.column_of(rows, "reasoning").drop_null())
@@ -104,7 +104,7 @@ class Eraser:
             self._replace(name, table, erased(Cases.from_table(table), dict.fromkeys(self.ids)).to_table())
 
     def _is_erased(self, table: pa.Table) -> Mask:
-        return cells.mask(pc.is_in(cells.column_of(table, "case_id"), cells.texts(self.ids)))
+        return cells.is_in(cells.column_of(table, "case_id"), self.ids)
 
     def _replace(self, name: str, table: pa.Table, without: pa.Table) -> None:
         if not without.equals(table):
@@ -124,10 +124,8 @@ class Eraser:
     def _erase_verdicts(self, name: str) -> None:
         """Blank a verdict's words unless a run shows them to be about another case: a verdict does not name its own."""
         table = self.store.texts.read_table(name)
-        is_of_other_case = cells.mask(pc.is_in(_reason_and_reply(table), cells.texts(list(self._texts_of_other_cases))))
-        is_of_other_case |= cells.mask(
-            pc.is_in(cells.column_of(table, "reply"), cells.texts(list(self._paired_replies)))
-        )
+        is_of_other_case = cells.is_in(_reason_and_reply(table), self._texts_of_other_cases)
+        is_of_other_case |= cells.is_in(cells.column_of(table, "reply"), self._paired_replies)
         self._replace(name, table, without_text(table, ~is_of_other_case))
 
     def _erase_in_records(self) -> None:

@@ -119,7 +119,7 @@ def _text_keys(columns: list[pa.Array], parses: bool) -> pa.Array:
     for column in columns:
         if parses:
             column = cells.map_where(column, _is_nested_text(column), parsed)
-        pieces += [_BETWEEN_PARTS, pc.utf8_trim_whitespace(cells.as_text(column))]
+        pieces += [_BETWEEN_PARTS, cells.stripped_text(column)]
     return cells.join(*pieces[1:]) if len(columns) > 1 else pieces[1]
 
 

@@ -67,7 +67,7 @@ class Outputs:
     def _stopped_for(self, words: tuple[str, ...]) -> Mask:
         if self.stop_reason.null_count == len(self.status):
             return np.zeros(len(self.status), np.bool_)
-        return cells.mask(pc.is_in(pc.utf8_lower(self.stop_reason), cells.texts(words)))
+        return cells.is_in(pc.utf8_lower(self.stop_reason), words)
 
     def take(self, slots: Indices) -> "Outputs":
         return Outputs(

@@ -143,7 +143,7 @@ class Table:
 
     def ids(self, column: str) -> pa.Array:
         """A column of ids as plain text, each present."""
-        ids = pc.utf8_trim_whitespace(cells.as_text(self.columns[column]))
+        ids = cells.stripped_text(self.columns[column])
         if len(blank := np.flatnonzero(cells.mask(pc.equal(ids, "")))):
             raise EvalError(f"{self.where(blank[0])}: '{column}' is empty. Give the row an id, or remove it.")
         return ids

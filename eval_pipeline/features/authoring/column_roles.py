@@ -3,8 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 
-import pyarrow.compute as pc
-
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import EvalError, some
 from eval_pipeline.core.common.text import argument, clipped
@@ -154,7 +152,7 @@ def _refuse_case_as_header(table: Table, named: list[str]) -> None:
 
 def _is_like_its_cells(table: Table, name: str) -> bool:
     """Whether a column's name stands among its values, or is like them a number, a list, a question or a long text."""
-    texts = pc.utf8_trim_whitespace(cells.as_text(table.columns[name][:1000]))
+    texts = cells.stripped_text(table.columns[name][:1000])
     kinds = (r"^[-+]?[0-9][0-9.,]*$", r"^[\[{]", r"\S+ \S+ .*[?.]$", r"(\S+ ){6}")
     alike = any(re.search(kind, name) and cells.matches(texts, kind).mean() >= 0.5 for kind in kinds)
     return alike or name in texts.to_pylist()

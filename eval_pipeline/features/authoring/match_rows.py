@@ -75,6 +75,6 @@ def fresh_ids(inputs: pa.Array, taken: pa.Array) -> pa.Array:
     occurrence, step = _occurrence(codes), np.bincount(codes)[codes]
     while True:
         numbered = pc.if_else(occurrence == 0, ids, cells.join(ids, "-", pa.array(occurrence + 1).cast(cells.TEXT)))
-        if not (clashes := cells.mask(pc.is_in(numbered, value_set=taken))).any():
+        if not (clashes := cells.is_in(numbered, taken)).any():
             return numbered
         occurrence += step * clashes

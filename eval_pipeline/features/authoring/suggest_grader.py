@@ -56,7 +56,7 @@ def _texts(column: pa.Array) -> pa.Array:
     distinct = pc.unique(column)
     lists = cells.mask(pc.starts_with(distinct, "["))
     items = [item for value in cells.each_value(distinct.filter(lists)) for item in value]
-    texts = pc.utf8_trim_whitespace(cells.as_text(cells.concat([distinct.filter(~lists), cells.encode(items)])))
+    texts = cells.stripped_text(cells.concat([distinct.filter(~lists), cells.encode(items)]))
     return texts.filter(pc.not_equal(texts, ""))
 
 

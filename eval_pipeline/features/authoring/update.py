@@ -72,7 +72,7 @@ def update(
     new = paths.table
     inputs = {name: old.require(name, "cases.input") for name in spec.cases.inputs}
     given = input_cells(new, inputs, several=not isinstance(spec.cases.input, str))
-    given_ids = pc.utf8_trim_whitespace(cells.as_text(new.columns.pop(id_column, cells.filled(cells.NULL, len(new)))))
+    given_ids = cells.stripped_text(new.columns.pop(id_column, cells.filled(cells.NULL, len(new))))
     without_id = cells.mask(pc.equal(given_ids, ""))
     origin = cells.positions(given_ids, old_ids)
     reference = old.find(spec.cases.reference or "reference")

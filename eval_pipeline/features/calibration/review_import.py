@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow.compute as pc
 
 from eval_pipeline.core.calls.meter import Meter
 from eval_pipeline.core.common import cells, record_format
@@ -130,7 +129,7 @@ def review_import(
 
 def _text(table: Table, name: str) -> list[str]:
     column = table.find(name)
-    return pc.utf8_trim_whitespace(cells.as_text(table.columns[column])).to_pylist() if column else [""] * len(table)
+    return cells.stripped_text(table.columns[column]).to_pylist() if column else [""] * len(table)
 
 
 def _misplaced(where: str) -> EvalError:

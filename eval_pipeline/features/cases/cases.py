@@ -161,11 +161,11 @@ def _wanted(contracts: list[Contract], listed: pa.Array, slice: str | None, ids:
         having = [contract.cases for contract in contracts if slice in contract.cases.members]
         if not having:
             raise PlainError(f"{version} has no slice '{slice}'. {suggest(slice, contracts[-1].cases.members)}")
-        wanted &= cells.mask(pc.is_in(listed, cells.concat([one.id.take(one.members[slice]) for one in having])))
+        wanted &= cells.is_in(listed, cells.concat([one.id.take(one.members[slice]) for one in having]))
     if ids:
         if unknown := [ids[place] for place in np.flatnonzero(cells.positions(cells.texts(ids), listed) < 0)]:
             raise PlainError(f"{version} has no case {some(unknown)}. Check the id, or leave out --id to list them.")
-        wanted &= cells.mask(pc.is_in(listed, cells.texts(ids)))
+        wanted &= cells.is_in(listed, ids)
     return wanted
 
 

@@ -25,7 +25,7 @@ from eval_pipeline.core.contracts.provenance import Provenance
 from eval_pipeline.core.contracts.snapshots import CASES, CHANGELOG, cases_in_git, snapshot_folder, without_erased
 from eval_pipeline.core.contracts.tombstones import Tombstone, erased
 from eval_pipeline.core.graders.kinds.recorded import recorded_graders
-from eval_pipeline.core.project.case_removal import Removal, header_of, join_keys
+from eval_pipeline.core.project.case_removal import Removal, header_of
 from eval_pipeline.core.project.committed_outputs import without_case
 from eval_pipeline.core.project.decisions import Erasure
 from eval_pipeline.core.project.draft_edits import edits_drafts, locking_drafts
@@ -182,7 +182,7 @@ def _same_input_cases(all_cases: list[tuple[str, Cases]], plan: "_SuiteErasure")
     """The suite and id of each other case with this input. One under this id may be half erased already."""
     matches: dict[tuple[str, str], None] = {}
     for name, cases in all_cases:
-        same = cells.mask(pc.is_in(cases.input_hash, cells.texts(plan.hashes)))
+        same = cells.is_in(cases.input_hash, plan.hashes)
         for case in cases.id.filter(same & (~cases.erased | cells.mask(pc.equal(cases.id, plan.case)))).to_pylist():
             matches[name, case] = None
     return [match for match in matches if match != (plan.suite.name, plan.case)]
@@ -248,7 +248,7 @@ class _SuiteErasure:
 
     def _unique_inputs(self, others: list[pa.Array]) -> set[str]:
         """The case's inputs that no other case has, by which rows of outputs and verdicts are removed."""
-        own, theirs = join_keys(cells.encode(self.inputs)), join_keys(cells.concat(others))
+        own, theirs = cells.stripped_text(cells.encode(self.inputs)), cells.stripped_text(cells.concat(others))
         return set(own.to_pylist()) - set(theirs.filter(pc.is_in(theirs, own)).to_pylist())
 
     def _plan(self, snapshot: Contract) -> SnapshotEdit:

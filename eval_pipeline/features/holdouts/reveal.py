@@ -94,8 +94,7 @@ def _places_to_reveal(
     failed = np.logical_or.reduce(below_best) & ~contract.cases.erased
     exposures = suite.decisions.all(Exposure)
     exposed = exposed_cases(contract.cases, exposures)
-    revealed_ids = cells.texts([case for exposure in exposures for case in exposure.cases])
-    seen = cells.mask(pc.is_in(contract.cases.id, revealed_ids))
+    seen = cells.is_in(contract.cases.id, (case for exposure in exposures for case in exposure.cases))
     if not failed.any():
         raise PlainError(f"{run.run.id} failed on no case. Name the cases to reveal.")
     parts = (seen, exposed & ~seen, ~exposed)

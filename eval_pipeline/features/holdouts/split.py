@@ -87,7 +87,7 @@ def split(
     first_cases = np.unique(codes, return_index=True)[1]
     families = cases.family.take(first_cases)
     keys = pc.utf8_slice_codeunits(hash_each(families), 0, 16)
-    was_kept, was_moved = (cells.mask(pc.is_in(keys, cells.texts(side))) for side in (plan.kept, plan.moved))
+    was_kept, was_moved = (cells.is_in(keys, side) for side in (plan.kept, plan.moved))
     public = np.bincount(codes, _public_cases(draft), len(families)) > 0
     must_stay = public & ~was_kept & (not include_seen)
     rows = cells.positions(cases.id, case_ids(draft.table, draft.spec.cases))
@@ -182,11 +182,11 @@ def _public_cases(draft: GrowingDraft) -> Mask:
     seen = np.zeros(len(cases), np.bool_)
     for old in (suite.load(manifest).cases for manifest in suite.versions):
         for column in ("id", "input_hash", "family"):
-            seen |= cells.mask(pc.is_in(getattr(cases, column), getattr(old, column)))
+            seen |= cells.is_in(getattr(cases, column), getattr(old, column))
     for path in (path.resolve() for path in draft.table.files) if git.commit(root, "HEAD") else ():
         if path.is_relative_to(root) and git.files(root, "HEAD", path):
             try:
-                seen |= cells.mask(pc.is_in(cases.input, _committed_inputs(suite, path, draft.spec.cases)))
+                seen |= cells.is_in(cases.input, _committed_inputs(suite, path, draft.spec.cases))
             except EvalError:  # it cannot be told which git has, so it may have any
                 seen[:] = True
     return seen
@@ -275,7 +275,7 @@ def _finish(suite: Suite, plan: _SplitPlan, secrets: dict[str, bool]) -> tuple[C
     cases = holdout.draft_cases()
 
     def among(ids: list[str]) -> Cases:
-        return cases.take(np.flatnonzero(cells.mask(pc.is_in(cases.id, cells.texts(ids)))))
+        return cases.take(np.flatnonzero(cells.is_in(cases.id, ids)))
 
     moved = among(list(secrets))
     forget(suite, moved.id.to_pylist(), moved.input_hash.to_pylist())

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
-import pyarrow.compute as pc
 
 from eval_pipeline.core.common import cells
 from eval_pipeline.core.common.errors import PlainError, counted, some
@@ -221,7 +220,7 @@ def _runs_to_split(suite: Suite, contract: Contract, names: Sequence[str]) -> di
 def _split_scores(contract: Contract, runs: dict[str, RunScores], leaked: set[str], *, slices: bool) -> list[LeakScore]:
     if not (leaked and runs):
         return []
-    is_leaked = cells.mask(pc.is_in(contract.cases.id, cells.texts(sorted(leaked))))
+    is_leaked = cells.is_in(contract.cases.id, leaked)
     parts: dict[Literal["all", "clean", "leaked"], Indices] = {
         "all": np.arange(len(is_leaked)),
         "clean": np.flatnonzero(~is_leaked),

@@ -191,7 +191,7 @@ def _drop_duplicates(
     keys = ((hashes, all_hashes), (other_hashes, all_hashes), (ids[len(known_inputs) :], ids))
     first_equal = np.min([np.asarray(pc.index_in(key, among).fill_null(len(ids))) for key, among in keys], axis=0)
     erased_hashes = cells.texts(pool.erased)
-    erased = cells.mask(pc.or_(pc.is_in(hashes, erased_hashes), pc.is_in(other_hashes, erased_hashes)))
+    erased = cells.is_in(hashes, erased_hashes) | cells.is_in(other_hashes, erased_hashes)
 
     added, duplicates = [], []
     for index, row in enumerate(rows):

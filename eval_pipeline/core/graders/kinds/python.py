@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from eval_pipeline.core.calls.functions.budget import FunctionBudget
 from eval_pipeline.core.calls.functions.frozen import OnPackages, laid_out
@@ -93,7 +92,7 @@ class Python(LocalGrader, frozen=True, kw_only=True, tag="python"):
         unanswered = super().unanswered(contract, metric, outputs, references)
         if any(b".reference" in source for source in contract.grader_files(metric)):
             # To a function that reads references, an empty one says that the right answer is to give none.
-            unanswered &= ~cells.mask(pc.is_in(references, cells.texts([cells.NULL, "[]", "{}"])))
+            unanswered &= ~cells.is_in(references, [cells.NULL, "[]", "{}"])
         return unanswered
 
 

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from eval_pipeline.core.calls.reasoning import split_reasoning
 from eval_pipeline.core.common import cells
@@ -97,7 +96,7 @@ def _read_verdicts(grader: Recorded, draft: GraderDraft) -> bytes:
     def text(column: str, key: str) -> list[str]:
         column = table.require(column, f"{setting}.{key}")
         given = table.with_points(column) if key == "score" else table.columns[column]
-        values: list[str] = pc.utf8_trim_whitespace(cells.as_text(given)).to_pylist()
+        values: list[str] = cells.stripped_text(given).to_pylist()
         return values
 
     if grader.input:
