@@ -7,7 +7,6 @@ A hash of a sample's metadata is part of its reference under a custom scorer, or
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -264,18 +263,21 @@ def _metric(scorer: str, key: str | None) -> str:
 
 def _measured(events: list[Event]) -> dict[str, float]:
     """The sums over the model calls before scoring began, since a sample's own totals include its judges."""
-    calls = []
-    for event in takewhile(lambda event: event.type != "scorer", events):
+    sums: dict[str, float] | None = None
+    for event in events:
+        if event.type == "scorer":
+            break
         if event.event == "model" and isinstance(event.output, Served) and not event.error:
             usage = event.output.usage if isinstance(event.output.usage, dict) else {}
-            counts = [usage.get(f"input_tokens_cache_{way}") or 0 for way in ("read", "write")]
-            counts.append(usage.get("input_tokens"))
+            read, written = usage.get("input_tokens_cache_read") or 0, usage.get("input_tokens_cache_write") or 0
+            fresh: Any = usage.get("input_tokens")
             figures = measured(
                 seconds=event.output.time,
                 cost=usage.get("total_cost"),
-                input_tokens=sum(counts) if all(type(count) is int for count in counts) else None,
+                input_tokens=read + written + fresh if type(read) is type(written) is type(fresh) is int else None,
                 output_tokens=usage.get("output_tokens"),
             )
-            calls.append({} if event.cache == "read" else figures)
-    known = [name for name in (calls[0] if calls else ()) if all(name in call for call in calls)]
-    return {name: sum(call[name] for call in calls) for name in known}
+            if event.cache == "read":
+                return {}
+            sums = figures if sums is None else {name: sums[name] + figures[name] for name in sums if name in figures}
+    return sums or {}
