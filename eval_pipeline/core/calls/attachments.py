@@ -81,16 +81,16 @@ class Attachments:
 
     def for_template(self, value: Any) -> Any:
         """The value with a text file's text, and a handle for any other file, even one that it holds as base64."""
+        if isinstance(value, str):
+            if _DATA_URL.match(value):
+                return self._set_aside(_part_of(value))
+            return self._content(key) if self._files.names and (key := self._key(value)) and _is_text(key) else value
         if _kind(value):
             part = self.inlined(value)
             return self._set_aside(part) if _kind(part) else part
         if isinstance(value, dict):
             return {name: self.for_template(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return list(map(self.for_template, value))
-        if isinstance(value, str) and _DATA_URL.match(value):
-            return self._set_aside(_part_of(value))
-        return self._content(key) if (key := self._key(value)) and _is_text(key) else value
+        return list(map(self.for_template, value)) if isinstance(value, list) else value
 
     def _set_aside(self, part: Part) -> str:
         key = f"{hash_value(part)[:32]}.png"

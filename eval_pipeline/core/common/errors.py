@@ -46,6 +46,10 @@ class PlainUnfinishedError(PlainError, UnfinishedError):
     """The work stopped part way, for a reason that quotes no case."""
 
 
+class RenderError(Exception):
+    """A template does not fit this case."""
+
+
 def needs_extra(what: str, extra: str) -> PlainError:
     """The error for a missing optional dependency. The package is on no registry, so it is installed by path."""
     return PlainError(f"{what} needs the extra '{extra}'. In a clone of eval-pipeline, run: pip install '.[{extra}]'")

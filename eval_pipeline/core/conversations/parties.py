@@ -23,7 +23,7 @@ from eval_pipeline.core.calls.providers.provider import Message, UnsupportedErro
 from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.common.errors import EvalError, RenderError
 from eval_pipeline.core.common.secrets import Secrets
 from eval_pipeline.core.contracts.case_files import TemporaryCopies
 from eval_pipeline.core.contracts.contract import Contract
@@ -68,8 +68,6 @@ class _ModelUser:
 
     def request(self, heard: Heard) -> Request:
         """The model speaks as the assistant, so the two sides change roles."""
-        from eval_pipeline.core.sandbox.templates import RenderError
-
         settings = for_repeat(self._user.settings, heard.repeat)
         said = [{"role": _OTHER_SIDE[one["role"]], "content": one["content"] or "(no reply)"} for one in heard.messages]
         greeting = [] if said and said[0]["role"] == "user" else [{"role": "user", "content": self._frozen.greeting}]

@@ -9,10 +9,11 @@ from typing import Any
 
 import jinja2
 from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from eval_pipeline.core.common.cells import text_of
-from eval_pipeline.core.common.errors import PlainError, suggest
+from eval_pipeline.core.common.errors import PlainError, RenderError, suggest
 from eval_pipeline.core.common.files import read_text
 from eval_pipeline.core.sandbox.time_limit import Allowance, TooSlowError
 from eval_pipeline.core.tables.limits import ROW_BYTES, size
@@ -23,10 +24,6 @@ _PLAIN_NODES = (
 )
 _PLAIN_FILTERS = ("default", "tojson", "trim", "lower", "upper", "length", "first", "last", "string")
 _FORMATTING_TESTS = ("odd", "even", "divisibleby")  # they use %, which pads a text to any width
-
-
-class RenderError(Exception):
-    """A template does not fit this case."""
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -85,8 +82,8 @@ def _variables(text: str, escape: Callable[[str], str]) -> set[str] | tuple[int,
 def _render(text: str, escape: Callable[[str], str], values: dict[str, Any]) -> str:
     template = _compiled(text, escape)
     try:
-        # A shared context skips the copying of globals that is most of the cost of a short template.
-        context = template.new_context(template.environment.globals | values, shared=True)
+        # `template.render` copies the globals several times, which is most of the cost of a short template.
+        context = Context(template.environment, template.environment.globals | values, None, template.blocks)
         rendered = "".join(template.root_render_func(context))
     except (TemplateError, TypeError, ValueError, ArithmeticError, LookupError, RecursionError) as error:
         raise RenderError(str(error)) from None

@@ -77,8 +77,7 @@ class _LineWriter:
         self._checksum = 0
 
     def lines_of(self, rows: Sequence[Sequence[Any]]) -> bytes:
-        starts = [_encode(row)[:-1] for row in rows]
-        lines = b"".join([start + _END % zlib.crc32(start) + b"\n" for start in starts])
+        lines = b"".join([(start := _encode(row)[:-1]) + _END % zlib.crc32(start) + b"\n" for row in rows])
         self._checksum = zlib.crc32(lines, self._checksum)
         return lines
 

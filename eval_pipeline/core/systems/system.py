@@ -122,11 +122,10 @@ class Generation(ABC):
 
 def answer_cells(answer: Answer, secrets: Secrets) -> tuple[object, ...]:
     """An answer's cells of a stored row, from `seconds` to `own_cost`."""
-    model, stop_reason, reasoning = (
-        text and secrets.from_answer(text) for text in (answer.model, answer.stop_reason, answer.reasoning)
-    )
-    used = answer.seconds, False, model, answer.tokens.input, answer.tokens.output, answer.cost
-    return *used, stop_reason, reasoning, not answer.had_tags, *answer.tokens.cache_counts, answer.own_cost
+    hide, tokens = secrets.from_answer, answer.tokens
+    used = answer.seconds, False, answer.model and hide(answer.model), tokens.input, tokens.output, answer.cost
+    said = answer.stop_reason and hide(answer.stop_reason), answer.reasoning and hide(answer.reasoning)
+    return *used, *said, not answer.had_tags, *tokens.cache_counts, answer.own_cost
 
 
 def answered(arrivals: list[Arrival]) -> tuple[Indices, pa.Array]:

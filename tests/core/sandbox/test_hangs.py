@@ -14,7 +14,7 @@ from aiohttp import web
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.common.errors import EvalError, RenderError
 from eval_pipeline.core.common.json_values import UnusableError, select
 from eval_pipeline.core.graders.answers.reasons import NoAnswerError
 from eval_pipeline.core.graders.kinds.final_answer import Choice
@@ -23,7 +23,7 @@ from eval_pipeline.core.graders.kinds.judge.replies import NoVerdictError, read_
 from eval_pipeline.core.graders.kinds.judge.settings import Parser
 from eval_pipeline.core.sandbox import patterns
 from eval_pipeline.core.sandbox import time_limit as bounded
-from eval_pipeline.core.sandbox.templates import RenderError, Template
+from eval_pipeline.core.sandbox.templates import Template
 from tests.support.bad_input import LOOPS, SLOW, TRAP
 from tests.support.endpoint import echo_cases
 from tests.support.repo import row

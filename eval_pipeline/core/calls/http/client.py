@@ -132,11 +132,11 @@ class EndpointClient:
                     await asyncio.sleep(0.005)
                 else:
                     self.stop(self.meter.money_spent)
-            tokens = self._usual_tokens or token_guess(request) + self._costs.stated_limit
             if self._requests:
                 self._requests.take(1)
-            if self._tokens:
-                self._tokens.take(tokens)
+            if not self._tokens:
+                return 0
+            self._tokens.take(tokens := self._usual_tokens or token_guess(request) + self._costs.stated_limit)
             return tokens
 
     async def _exchange(self, sender: Sender, request: Request, read: Callable[[bytes, str], Answer]) -> Answer:

@@ -23,8 +23,8 @@ class Limits:
 
     def wait(self) -> float:
         """The seconds until the next call may go out."""
-        rates = (rate.wait() for rate in (self.requests, self.tokens) if rate)
-        return max([self.window.resume_at - time.monotonic(), *rates])
+        paused = self.window.resume_at - time.monotonic()
+        return max(paused, self.requests.wait() if self.requests else 0, self.tokens.wait() if self.tokens else 0)
 
 
 def _slowest(per_minute: Iterable[float | None]) -> "Rate | None":

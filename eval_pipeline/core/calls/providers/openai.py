@@ -66,8 +66,8 @@ class OpenAi(Provider):
             text, answer.stop_reason = refusal, "refusal"
         legacy_call = message.get("function_call")
         calls = message.get("tool_calls") or ([{"function": legacy_call}] if legacy_call else ())
-        kept = {name: message[name] for name in _SENT_BACK if calls and message.get(name)}
-        if any("extra_content" in call for call in calls):  # Gemini signs each call
+        kept = {name: message[name] for name in _SENT_BACK if message.get(name)} if calls else {}
+        if calls and any("extra_content" in call for call in calls):  # Gemini signs each call
             kept["tool_calls"] = calls
         provider.set_turn(answer, text, list(map(_tool_call, calls)), {_NATIVE: kept} if kept else None)
         answer.reasoning = _reasoning(message)

@@ -115,13 +115,13 @@ class LoadedChatSystem(EndpointSystem):
         # A prompt that never shows the input can only be meant as instructions to go before it.
         self._user = user if user and user.variables else None
         self._instructions = [template for template in templates.values() if template is not self._user]
-        self._wants_json = spec.provider.wants_json(spec.settings)
+        self._provider, self._wants_json = spec.provider, spec.provider.wants_json(spec.settings)
 
     def address(self, contract: Contract) -> Address:
         if self._code:  # it runs from the files that were hashed, as a judge's does
             with_code = replace(contract, sources=self._code_files)
-            return function_address(self.title, self.spec.provider, with_code, self._code)
-        return chat_address(self.title, self.spec, self.spec.provider, self.spec.base_url)
+            return function_address(self.title, self._provider, with_code, self._code)
+        return chat_address(self.title, self.spec, self._provider, self.spec.base_url)
 
     def attaches_files(self, inputs: pa.Array) -> bool:
         with_file = inputs.filter(holds_inline_file(inputs))
@@ -151,19 +151,19 @@ class LoadedChatSystem(EndpointSystem):
             shown = files.for_template(value) if any(one.variables for one in self._instructions) else None
             instructions = "\n\n".join(template.render({"input": shown}) for template in self._instructions)
             turns = [{"role": "system", "content": instructions}, *turns]
-        # Some servers refuse a message with nothing in it.
-        turns = [*turns, *(one for one in dialogue.later if one["content"] or one.keys() & {"tool_calls", "name"})]
+        if dialogue.later:  # some servers refuse a message with nothing in it
+            turns = turns + [one for one in dialogue.later if one["content"] or one.keys() & {"tool_calls", "name"}]
         if dialogue.tools:
             settings = settings | {"tools": [*self.spec.settings.get("tools", ()), *dialogue.tools]}
         try:
-            return Request(_encode(self.spec.provider.body(self.spec.model, files.attach(turns), settings)))
+            return Request(_encode(self._provider.body(self.spec.model, files.attach(turns), settings)))
         except UnsupportedError as error:
             raise BadInputError(str(error)) from None
         except (LookupError, TypeError, AttributeError) as error:
             raise BadInputError(f"its messages or tools are not in a chat format ({error!r})") from None
 
     def read(self, body: bytes, content_type: str) -> Answer:
-        answer = self.spec.provider.read(body)
+        answer = self._provider.read(body)
         answer.split_reasoning()
         if self._wants_json and not answer.paused:
             with suppress(ValueError):  # broken JSON is the system's answer, for the grader to see

@@ -17,7 +17,7 @@ from eval_pipeline.core.calls.meter import usual_cost
 from eval_pipeline.core.calls.price_list import price_of
 from eval_pipeline.core.calls.replies import Answer, CallError
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import EvalError
+from eval_pipeline.core.common.errors import EvalError, RenderError
 from eval_pipeline.core.common.settings import stated
 from eval_pipeline.core.contracts.case_files import CaseFiles
 from eval_pipeline.core.contracts.contract import Contract
@@ -85,8 +85,6 @@ class EndpointSystem(System, ABC):
         return usual_cost(price_of(self.endpoint), earlier_outputs(store, draw))
 
     def check_calls(self, contract: Contract, places: Indices) -> None:
-        from eval_pipeline.core.sandbox.templates import RenderError
-
         address = self.address(contract)
         address.check()
         user_starts = contract.simulated_user and contract.simulated_user.starts
@@ -129,8 +127,6 @@ class EndpointSystem(System, ABC):
 
 
 def _declining(request: Callable[..., Request], *arguments: Any) -> Request:
-    from eval_pipeline.core.sandbox.templates import RenderError
-
     try:
         return request(*arguments)
     except (RenderError, BadInputError) as error:  # it passed the check before the run, so it is close to a limit

@@ -17,7 +17,7 @@ from eval_pipeline.core.calls.providers.provider import Message, UnsupportedErro
 from eval_pipeline.core.calls.providers.registry import provider_for
 from eval_pipeline.core.calls.replies import SCHEMA_FAILED, Answer, CallError, paragraphs
 from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.errors import EvalError, PlainError
+from eval_pipeline.core.common.errors import EvalError, PlainError, RenderError
 from eval_pipeline.core.common.hashing import hash_each
 from eval_pipeline.core.common.json_values import texts_in
 from eval_pipeline.core.contracts.cases import Cases
@@ -31,7 +31,7 @@ from eval_pipeline.core.graders.kinds.judge.shown_output import ShownOutput, as_
 from eval_pipeline.core.results.case_scores import Indices
 from eval_pipeline.core.results.scoring import CUT_OFF_REASONS, REFUSAL_REASONS
 from eval_pipeline.core.sandbox.patterns import Patterns
-from eval_pipeline.core.sandbox.templates import RenderError, Template
+from eval_pipeline.core.sandbox.templates import Template
 from eval_pipeline.core.systems.outputs import output_text
 
 
