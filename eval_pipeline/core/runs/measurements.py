@@ -75,12 +75,12 @@ class Measurements:
         """What a `quantile` of seconds would give for the median and the 95th percentile, where both are known."""
         if (seconds := self._usage["seconds"]).null_count == len(seconds):
             return {}
-        runner, groups, figures = contract.spec.runner, groups_of(contract, [chosen]), {}
+        runner, groups, figures, amounts = contract.spec.runner, groups_of(contract, [chosen]), {}, None
         for name, q in (("median", 0.5), ("p95", 0.95)):
             settings = Quantile(of="seconds", q=q, on_error=stated_on_error(contract, "seconds"))
             metric = MeasuredMetric(name, (0, UNBOUNDED), "lower", {}, settings, runner.timeout)
-            scores = metric.bounds({name: self.grades(metric).score}, runner.repeats)
-            figures[name] = float(metric.estimator.value(groups, scores)[0])
+            amounts = self.grades(metric).score if amounts is None else amounts
+            figures[name] = float(metric.estimator.value(groups, metric.bounds({name: amounts}, runner.repeats))[0])
         return {} if np.isnan([*figures.values()]).any() else figures
 
     def _amounts(self, of: str) -> Floats:

@@ -66,7 +66,8 @@ class DrawScores:
         scale = np.where(unknown, 0, 1 / np.sqrt(np.maximum(counts * (counts - 1), 1)))
         for draw in self.draws if len(self.draws) > 1 else ():
             own = linear(groups, self.mean.where(np.isnan(draw.low), draw).at_end(high=False))
-            variance += groups.squared_family_sums(np.nan_to_num(own.values.low - centre.values.low) * scale)
+            gap = own.values.low - centre.values.low
+            variance += groups.squared_family_sums(np.where(np.isnan(gap), 0, gap * scale))
         return variance
 
 
