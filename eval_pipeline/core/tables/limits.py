@@ -55,10 +55,9 @@ def too_deep(where: str) -> EvalError:
 
 def first_too_deep(column: pa.Array) -> int | None:
     """The position of the first JSON cell that is nested past the limit."""
-    if not (nested := cells.mask(pc.or_(pc.starts_with(column, "["), pc.starts_with(column, "{")))).any():
+    if not (is_long := (lengths := np.asarray(pc.binary_length(column))) > 2 * DEPTH).any():
         return None
-    lengths = np.asarray(pc.binary_length(column))
-    places = np.flatnonzero(nested & (lengths > 2 * DEPTH))
+    places = np.flatnonzero(is_long & cells.mask(pc.or_(pc.starts_with(column, "["), pc.starts_with(column, "{"))))
     for batch in np.split(places, np.flatnonzero(np.diff(np.cumsum(lengths[places]) // 10**6)) + 1):
         if _depth(bytes(cells.content(column.take(batch)))) > DEPTH:
             return next(int(place) for place in batch if _depth(column[int(place)].as_py().encode()) > DEPTH)
