@@ -99,11 +99,11 @@ def _comma_numbers(table: Table, column: str, typed: dict[str, pa.Array]) -> pa.
 def _evaluate(table: Table, typed: dict[str, pa.Array], condition: str, where: str) -> Mask:
     import duckdb
 
-    from eval_pipeline.core.common.database import connect
+    from eval_pipeline.core.common.database import shared_database
 
     aliases = {fold(column): typed[column] for column in typed if " " in column and fold(column) not in typed}
     try:
-        with connect() as database:
+        with shared_database().cursor() as database:
             relation = database.from_arrow(pa.table(typed | aliases or {"_": np.zeros(len(table))}))
             result = relation.select(duckdb.SQLExpression(condition)).to_arrow_table()
     except (duckdb.Error, pa.ArrowException) as error:
