@@ -210,6 +210,7 @@ def test_a_text_is_found_in_any_layout_among_few_texts_or_many(between, others):
         (pa.array(["Ünïcode"]), "Ünïcode"),
         (pa.array(["a label"]).dictionary_encode(), "a label"),
         (pa.array([None], pa.string()), "None"),
+        (pa.array([b"no \xff UTF-8"]).view(pa.string()), "no \ufffd UTF-8"),
         (pa.array([-7], pa.int8()), "-7"),
         (pa.array([True]), "true"),
         (pa.array([2.0]), "2.0"),

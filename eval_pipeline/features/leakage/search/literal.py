@@ -153,7 +153,7 @@ def _pieces(file: IO[bytes], name: str, path: Path | None) -> Iterator[str]:
         if start == b"PAR1":
             for batch in pq.ParquetFile(file).iter_batches(1000):
                 spaced = [piece for column in batch.columns for piece in (" ", _as_text(column))]
-                yield str(cells.content(cells.join(*spaced[1:], "\n")), "utf-8") if spaced else "\n"
+                yield str(cells.content(cells.join(*spaced[1:], "\n")), "utf-8", "replace") if spaced else "\n"
             return
         if start.startswith(b"\x1f\x8b"):
             yield from _decoded(gzip.GzipFile(fileobj=file), _MAX_UNPACKED)
