@@ -8,11 +8,11 @@ demo: $(READY)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" eval-pipeline demo
 	@echo "(First put the command on your path: source $(BIN)/activate)"
 
-# The tests start hundreds of processes, which need not each compile the package. Many wait, so four share two cores.
-# A file's tests stay in one process, and so build what they share once.
+# The tests start hundreds of processes, which need not each compile the package, nor pytest's four the tests.
+# Many tests wait, so four share two cores. A file's tests stay in one process, and so build what they share once.
 test: $(READY)
 	$(BIN)/python -m compileall -q eval_pipeline
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 check: $(READY)
 	$(BIN)/ruff check .

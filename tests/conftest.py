@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.endpoint import Endpoint, matching_judge
 from tests.support.repo import make_repo
+from tests.support.startup import quick_storage
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -31,7 +32,8 @@ def pytest_configure(config):
         os.environ["TMPDIR"] = tempfile.tempdir = scratch.name
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(MEMORY))  # a failed test's own folder is kept
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin in each new process
-    gc.set_threshold(50_000, 20, 100)  # as the command line does
+    gc.set_threshold(1_000_000)  # until the tests have been imported
+    quick_storage.prepare_once()
 
 
 def _has_room_for_programs(folder):
@@ -46,6 +48,11 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # what has been imported stays, so no collection need look at it again
+    gc.set_threshold(50_000, 20, 100)  # as the command line does
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # spares pytest and the interpreter their last collections
 
 
 @pytest.hookimpl(wrapper=True)
