@@ -17,12 +17,12 @@ from pathlib import Path
 import pytest
 
 from eval_pipeline.demo.examples import shipped_suite
+from tests.support.browser import chromium
 from tests.support.histories import activate
 from tests.support.measuring import answers, cases, freeze, read_jsonl
 from tests.support.orchestration import Daemon, graphql, processes, serving
 from tests.support.repo import Repo, make_repo
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
 CURSOR = """{ sensorOrError(sensorSelector: {
   repositoryLocationName: "eval-pipeline", repositoryName: "__repository__", sensorName: "eval_pipeline"
 }) { ... on Sensor { sensorState { typeSpecificData { ... on SensorData { lastCursor } } } } } }"""
@@ -169,18 +169,15 @@ def served(tmp_path_factory):
 
 @pytest.fixture(scope="class")
 def screen(served):
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
     _, address, night = served
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+    with chromium() as browser:
         page = browser.new_page(reduced_motion="reduce")
         page.set_default_timeout(60_000)
         page.route(lambda url: not url.startswith((f"{address}/", "blob:", "data:")), lambda route: route.abort())
         page.goto(f"{address}/locations")
         page.get_by_text("eval-pipeline", exact=True).first.wait_for()
+        page.add_style_tag(content="* { animation: none !important; transition: none !important }")  # no idle frames
         yield Screen(page, address, night)
-        browser.close()
 
 
 class TestScreen:

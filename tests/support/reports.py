@@ -4,7 +4,6 @@ import html
 import itertools
 import re
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-pings"]
 _numbers = itertools.count()
 
 

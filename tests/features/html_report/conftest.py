@@ -1,26 +1,20 @@
 """One Chromium, with no network, for all the tests of a file."""
 
-import shutil
-
 import pytest
 
-from tests.support.reports import QUIET
+from tests.support.browser import chromium
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=program, args=QUIET)
-        tab = chromium.new_context(offline=True).new_page()
+    with chromium() as program:
+        tab = program.new_context(offline=True).new_page()
         tab.set_default_timeout(10_000)
         tab.asked, tab.complaints = [], []
         tab.on("request", lambda request: tab.asked.append(request.url))
         tab.on("console", lambda message: tab.complaints.append(message.text))
         tab.on("pageerror", lambda error: tab.complaints.append(str(error)))
         yield tab
-        chromium.close()
 
 
 @pytest.fixture
