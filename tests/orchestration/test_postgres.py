@@ -43,8 +43,12 @@ def test_dagster_keeps_its_state_there_and_the_password_is_written_nowhere(suite
         assert "Another `ui`" in other.json("ui", "--port", *free_ports(1), status=2)["error"]
         # The webserver queues the run, the daemon starts it, and it is a process of its own.
         assert graphql(address, LAUNCH)["launchRun"]["__typename"] == "LaunchRunSuccess"
-        until(lambda: ask(postgres, "SELECT status FROM runs") == [("SUCCESS",)], 180)
-        until(lambda: ('["qa", "grader_run_v1_0_0"]',) in ask(postgres, "SELECT asset_key FROM event_logs"), 180)
+        until(lambda: ask(postgres, "SELECT status FROM runs") == [("SUCCESS",)], 180, pause=0.5)
+        until(
+            lambda: ('["qa", "grader_run_v1_0_0"]',) in ask(postgres, "SELECT asset_key FROM event_logs"),
+            180,
+            pause=0.5,
+        )
     assert not list(suite.root.rglob("*.db"))
     assert not [path for path, content in suite.files().items() if MARK.encode() in content]
     for (table,) in ask(postgres, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):

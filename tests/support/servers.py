@@ -30,11 +30,11 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 
@@ -61,7 +61,8 @@ class Seaweed:
 
     def _run(self, *arguments):
         with (self.folder / "log").open("ab") as log:
-            return subprocess.Popen(["weed", *arguments], cwd=self.folder, stdout=log, stderr=log)
+            frugal = os.environ | {"GOGC": "400", "GOMAXPROCS": "1"}  # fewer collections, and no thread that spins
+            return subprocess.Popen(["weed", *arguments], cwd=self.folder, env=frugal, stdout=log, stderr=log)
 
     def start_cluster(self):
         names = [f"-{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
@@ -112,7 +113,7 @@ class Seaweed:
             Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)  # no option moves these
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # an idle cluster is not free
 def seaweed():
     pytest.importorskip("obstore")
     if not shutil.which("weed"):
@@ -175,7 +176,7 @@ def proxy(handle):
             server.shutdown()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def postgres():
     """The URL of a server that asks for a password."""
     pytest.importorskip("dagster_postgres")

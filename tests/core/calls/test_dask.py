@@ -27,6 +27,13 @@ KEY = "sk-only-the-workers-know-this-one"
 GRADES = "SELECT metric, case_id, repeat, status, score, reason FROM grades ORDER BY ALL"
 PYTHON = {"kind": "python", "call": "app.py:answer"}
 GRADER = {"correct": {"kind": "python", "call": "graders.py:correct"}}
+# Each process of Dask would look at itself a hundred times a second, for a dashboard that is not there.
+FRUGAL = FAST_STARTUP | {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+}
 # Notes which worker each call ran on, in a file that the test reads.
 NOTING = """
 import os, time
@@ -48,7 +55,7 @@ def correct(case, output):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with closing(Cluster(tmp_path_factory.mktemp("dask") / "cluster", **FAST_STARTUP)) as cluster:
+    with closing(Cluster(tmp_path_factory.mktemp("dask") / "cluster", **FRUGAL)) as cluster:
         cluster.pids = {worker.pid for worker in cluster.add_workers(2, WORKER_KEY=KEY)}
         yield cluster
 
@@ -312,7 +319,7 @@ def test_an_unusable_cluster_is_an_error_and_not_a_hang(repo, tmp_path, monkeypa
         patch.setattr(workers, "CONNECT_SECONDS", 0.3)
         patch.setenv(SETTING, f"tcp://127.0.0.1:{unused.getsockname()[1]}")
         assert "cannot be reached" in repo.run(status=4)["error"]
-    with closing(Cluster(tmp_path / "cluster", **FAST_STARTUP)) as cluster:
+    with closing(Cluster(tmp_path / "cluster", **FRUGAL)) as cluster:
         monkeypatch.setenv(SETTING, cluster.address)
         with monkeypatch.context() as patch:
             patch.setattr(workers, "WAIT_SECONDS", 1)
