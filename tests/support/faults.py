@@ -70,6 +70,12 @@ def command(root, store, arguments, fault=None, at=None):
     return repo.cli(*arguments, "--json"), writes
 
 
+def known_by_pid(repo, file, arguments):
+    """Run a command that the test will kill."""
+    file.write_text(str(os.getpid()))
+    return repo.cli(*arguments)
+
+
 def worth_a_fault(writes, fault):
     """The writes at which a fault leaves something new. A kill leaves the same files before a sync as after it, and a
     folder is made just before its first file. A full disk fails a staged file's opening as it does its sync."""

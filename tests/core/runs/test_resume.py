@@ -8,6 +8,7 @@ import random
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pyarrow.parquet as pq
@@ -17,9 +18,11 @@ from eval_pipeline.core.calls.progress import Task, tracking
 from eval_pipeline.core.results.base import Usage
 from eval_pipeline.core.store.ledger import VERDICTS, Ledger
 from eval_pipeline.core.store.store import open_files
+from tests.support import faults
 from tests.support.endpoint import echo_cases, matching_judge
 from tests.support.repo import row
 
+pytest_plugins = ["tests.support.forking"]
 RUN = ("run", "qa", "--system", "s", "--json")
 
 
@@ -47,7 +50,18 @@ def on_disk(repo, folder):
     return found
 
 
-def test_twenty_kills_lose_no_stored_result_and_repeat_only_calls_in_flight(repo, endpoint, judge):
+def kill_after_calls(count, repo, endpoint, forked):
+    target, pid = len(endpoint.calls) + count, repo.root.with_name("pid")
+    with ThreadPoolExecutor(1) as thread:
+        ended = thread.submit(forked, faults.known_by_pid, [(repo, pid, RUN)])
+        while len(endpoint.calls) < target:
+            assert not ended.done(), ended.result()
+            time.sleep(0.001)
+        os.kill(int(pid.read_text()), signal.SIGKILL)
+    assert ended.result() == [-signal.SIGKILL]
+
+
+def test_twenty_kills_lose_no_stored_result_and_repeat_only_calls_in_flight(repo, endpoint, judge, forked):
     count, at_once, chance = 3000, 4, random.Random(3)
     endpoint.reply, judge.reply = slowly(lambda call: call.prompt, 0.01), slowly(matching_judge, 0.01)
     graders = {"judged": judge.judge(concurrency=at_once)}
@@ -55,14 +69,13 @@ def test_twenty_kills_lose_no_stored_result_and_repeat_only_calls_in_flight(repo
     outputs, verdicts = set(), set()
     for kill in range(20):
         before = len(endpoint.calls)
-        process = repo.spawn(*RUN)
         if kill % 4 == 3:  # while it starts up and recovers the last journal
+            process = repo.spawn(*RUN)
             time.sleep(chance.uniform(0.2, 0.8))
+            process.kill()
+            process.communicate()
         else:
-            target = before + chance.randint(1, 120)
-            wait_for(lambda target=target: len(endpoint.calls) >= target, process)
-        process.kill()
-        process.communicate()
+            kill_after_calls(chance.randint(1, 120), repo, endpoint, forked)
         stored = {f"q{int(case[1:])}" for case in outputs}
         assert not stored & {call.prompt for call in endpoint.calls[before:]}
         kept = on_disk(repo, "outputs"), on_disk(repo, "verdicts")
