@@ -34,7 +34,7 @@ def failed_night(daemon):
 
 @pytest.mark.parametrize("grader", [REVIEW, {"kind": "regex", "pattern": SLOW}], ids=["review", "slow pattern"])
 def test_a_night_is_not_tried_again_for_grades_that_no_call_can_give(repo, daemon, endpoint, monkeypatch, grader):
-    monkeypatch.setattr(bounded, "SECONDS", 0.2)
+    monkeypatch.setattr(bounded, "SECONDS", 0.05)
     repo.write("rubric.md", "Is it fine?")
     endpoint.reply = lambda call: TRAP + call.prompt
     repo.start(echo_cases(30), endpoint.system(), graders={"g": grader}, nightly=NIGHTLY)
@@ -52,7 +52,7 @@ def test_beside_a_review_grader_an_outage_is_still_tried_again(repo, daemon, end
 
 
 def test_a_slow_template_fails_the_night_before_any_call(repo, daemon, endpoint, monkeypatch):
-    monkeypatch.setattr(bounded, "SECONDS", 0.2)
+    monkeypatch.setattr(bounded, "SECONDS", 0.05)
     repo.start(echo_cases(30), endpoint.system(prompt="{{ input }}" + LOOPS), nightly=NIGHTLY)
     retries, why = failed_night(daemon)
     assert (retries, "the template took over" in why, endpoint.calls) == (0, True, [])

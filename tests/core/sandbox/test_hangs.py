@@ -37,7 +37,7 @@ JSON = st.recursive(
 
 @pytest.fixture(autouse=True)
 def _less_patience(monkeypatch):
-    monkeypatch.setattr(bounded, "SECONDS", 0.1)
+    monkeypatch.setattr(bounded, "SECONDS", 0.05)
 
 
 def reasons(repo):
@@ -61,7 +61,7 @@ def test_a_slow_pattern_costs_its_case_in_any_thread(repo, grader, wrap):
     with ThreadPoolExecutor(1) as thread:
         found = row(thread.submit(repo.run, status=4).result())
     assert (found["scored"], found["grader_error"], found["estimate"]) == (2, 1, None)
-    assert "the regular expression took over 0.1 s" in reasons(repo)[0]
+    assert "the regular expression took over 0.05 s" in reasons(repo)[0]
 
 
 def test_a_slow_pattern_in_the_schema_of_cases_refuses_the_freeze(repo):
@@ -205,7 +205,7 @@ def test_our_own_patterns_take_long_runs_of_one_character():
 )
 def test_a_slow_template_is_refused_before_any_call(repo, endpoint, text):
     repo.start(echo_cases(50), endpoint.system(prompt="{{ input }}" + text))
-    assert re.search(r"the template took over (0.1 s|1 GB)", repo.refused("run", "qa", "--system", "s"))
+    assert re.search(r"the template took over (0.05 s|1 GB)", repo.refused("run", "qa", "--system", "s"))
     assert not endpoint.calls
 
 

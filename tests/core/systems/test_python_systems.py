@@ -10,7 +10,7 @@ from tests.support.repo import row
 
 
 def start(repo, source, count=12, runner=None, **system):
-    repo.write("app.py", "import asyncio, os, re, sys, time\n" + textwrap.dedent(source))
+    repo.write("app.py", "import asyncio, os, sys, time\n" + textwrap.dedent(source))
     repo.start(echo_cases(count), {"kind": "python", "call": "app.py:answer", **system}, runner=runner or {})
 
 
@@ -19,7 +19,7 @@ TROUBLE = {
     "exits": "sys.exit(3)",
     "dies": "os.kill(os.getpid(), 9)",
     "sleeps": "time.sleep(600)",
-    "holds the interpreter": "re.match('(a+)+$', 'a' * 60 + 'b')",
+    "holds the interpreter": "__import__('ctypes').PyDLL(None).sleep(600)",  # a call of C that keeps the GIL
     "returns no JSON": "object()",
 }
 
