@@ -32,7 +32,7 @@ SETTINGS = {"slices": {"region": {"by": "region"}}, "bridge": {"anchors": ["weak
 
 
 def run() -> Findings:
-    # Many versions give `history` the most to bridge, and one gives `gate` the most attempts to judge.
+    # Many versions give `history` the most to bridge, and `gate` another baseline for the nights of each.
     for versions in (12, 1):
         with scratch() as folder:
             yield from _nights(folder, versions)
