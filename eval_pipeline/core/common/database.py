@@ -1,14 +1,15 @@
 """DuckDB in memory, shut off from the network and from every file that it is not handed."""
 
+import os
+import sys
 from collections.abc import Sequence
 from functools import cache
 
 import duckdb
 
 
-def connect(folders: Sequence[str] = (), **settings: int) -> duckdb.DuckDBPyConnection:
-    no_extensions = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={**no_extensions, **settings})
+def connect(folders: Sequence[str] = ()) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
     if folders:
         database.execute("SET allowed_directories = ?", [list(folders)])
     database.execute(
@@ -20,8 +21,9 @@ def connect(folders: Sequence[str] = (), **settings: int) -> duckdb.DuckDBPyConn
 
 @cache
 def shared_database() -> duckdb.DuckDBPyConnection:
-    """For small queries that create nothing, each on a `cursor` of its own, since a new database costs far more.
+    """For small queries that create nothing, each on a `cursor` of its own, since a new database costs far more."""
+    return connect()
 
-    It has no threads of its own, which a forked process would lack.
-    """
-    return connect(threads=1)
+
+if sys.platform != "win32":
+    os.register_at_fork(before=shared_database.cache_clear)  # a child that inherited it would crash as it exits

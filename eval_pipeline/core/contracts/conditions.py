@@ -107,6 +107,7 @@ def _evaluate(table: Table, typed: dict[str, pa.Array], condition: str, where: s
             relation = database.from_arrow(pa.table(typed | aliases or {"_": np.zeros(len(table))}))
             result = relation.select(duckdb.SQLExpression(condition)).to_arrow_table()
     except (duckdb.Error, pa.ArrowException) as error:
+        shared_database.cache_clear()  # after some errors DuckDB refuses every later query
         if isinstance(error, duckdb.BinderException | duckdb.ConversionException) and "VARCHAR" in str(error).upper():
             _refuse_stray_text(table, typed, where)
         raise EvalError(

@@ -1,5 +1,8 @@
 """Slices, weights, families and the schema of a case."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.drafts import cases, loaded, refusal, save, says
@@ -129,3 +132,18 @@ def test_the_schema_checks_each_row(repo):
 def test_a_condition_nested_past_the_limit_is_refused(repo):
     repo.draft([{"id": "a", "input": "q", "reference": "r"}], slices={"s": {"where": "[" * 1000 + "1" + "]" * 1000}})
     assert "nested over 100 deep" in repo.refused("status", "qa")
+
+
+FORKS = """
+import os, sys
+import eval_pipeline
+
+eval_pipeline.status("qa")
+if child := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+
+def test_a_program_may_fork_after_a_condition_was_evaluated(repo):
+    repo.draft(cases(4), slices={"first": {"where": "input < 'z'"}})
+    assert subprocess.run([sys.executable, "-c", FORKS], cwd=repo.root, timeout=60).returncode == 0
