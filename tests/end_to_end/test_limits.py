@@ -25,9 +25,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems d
 
 # Imports once, then forks for each suite, so that each has the caps to itself.
 CAPPED = """
-import os, resource, sys
-import eval_pipeline.features.authoring.freeze, eval_pipeline.core.contracts.draft, pyarrow.parquet
-from eval_pipeline.cli.main import execute
+import gc, os, resource, sys
+import eval_pipeline.features.authoring.freeze, eval_pipeline.core.contracts.draft, pandas, pyarrow.parquet, ruamel.yaml
+from eval_pipeline.cli.main import command_tree, execute
+command_tree()
+gc.freeze()
+gc.set_threshold(50_000, 20, 100)  # as the command line does
 for suite in sys.argv[1:]:
     if not (child := os.fork()):
         resource.setrlimit(resource.RLIMIT_DATA, (1500 * 10**6,) * 2)

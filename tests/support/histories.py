@@ -11,7 +11,8 @@ from tests.support.repo import Repo
 def git(repo, *arguments, status=0):
     own = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     own |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_EDITOR": "true"}
-    done = subprocess.run(["git", *map(str, arguments)], cwd=repo.root, env=own, capture_output=True, text=True)
+    command = ["git", "-c", "maintenance.auto=false", *map(str, arguments)]
+    done = subprocess.run(command, cwd=repo.root, env=own, capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout.strip()
 

@@ -88,13 +88,10 @@ def test_twenty_kills_lose_no_stored_result_and_repeat_only_calls_in_flight(repo
     assert max(len(endpoint.calls), len(judge.calls)) <= count + 20 * at_once
 
 
-def test_a_journal_cut_in_mid_line_keeps_its_whole_lines(repo, endpoint):
+def test_a_journal_cut_in_mid_line_keeps_its_whole_lines(repo, endpoint, forked):
     endpoint.reply = lambda call: call.prompt if len(endpoint.calls) <= 3 else asyncio.sleep(60)
     repo.start(echo_cases(5), endpoint.system(concurrency=1))
-    process = repo.spawn(*RUN)
-    wait_for(lambda: len(endpoint.calls) == 4, process)
-    process.kill()
-    process.communicate()
+    kill_after_calls(4, repo, endpoint, forked)
     (journal,) = repo.root.rglob("*.journal")
     journal.write_bytes(journal.read_bytes()[:-9])
     endpoint.reply = lambda call: call.prompt

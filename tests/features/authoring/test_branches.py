@@ -5,18 +5,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.histories import activate, bless, commit, correct, git, problems, release, start_git
+from tests.support.histories import activate, bless, commit, copy, correct, git, problems, release, start_git
 from tests.support.markers import holders
 from tests.support.measuring import answers, cases, query, run
-from tests.support.repo import Repo
+from tests.support.repo import Repo, make_repo
 
 MERGE, REBASE = ("merge", "main"), ("rebase", "main")
 
 
-@pytest.fixture
-def suite(repo):
+@pytest.fixture(scope="module")
+def branched(tmp_path_factory):
     """main has corrected c0000 as 1.1.0. The branch `mine`, which is checked out, is still at 1.0.0."""
-    start_git(repo).draft(cases(12))
+    repo = start_git(make_repo(tmp_path_factory.mktemp("branched")))
+    repo.draft(cases(12))
     repo.record(model=answers(14))
     repo.freeze()
     bless(repo, run(repo, "qa", "model")["run"])
@@ -26,6 +27,13 @@ def suite(repo):
     activate(repo, correct(repo, "c0000"))
     commit(repo)
     git(repo, "switch", "mine")
+    return repo
+
+
+@pytest.fixture
+def suite(branched, tmp_path):
+    repo = copy(branched, tmp_path / "repo")
+    git(repo, "update-index", "--refresh")  # the copies are new files
     return repo
 
 

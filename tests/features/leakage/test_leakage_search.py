@@ -31,7 +31,8 @@ def grams(text, n):
 
 
 def jaccard(a, b):
-    return len(a & b) / len(a | b) if a and b else 0
+    shared = len(a & b)
+    return shared and shared / (len(a) + len(b) - shared)
 
 
 def hits(cases, sources, most=1, **settings):
