@@ -8,7 +8,7 @@ demo: $(READY)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" eval-pipeline demo
 	@echo "(First put the command on your path: source $(BIN)/activate)"
 
-# The tests start hundreds of processes, which need not each compile the package, nor pytest's four the tests.
+# The tests start hundreds of processes, which need not each compile the package. pytest keeps its bytecode too.
 # Many tests wait, so four share two cores. A file's tests stay in one process, and so build what they share once.
 test: $(READY)
 	$(BIN)/python -m compileall -q eval_pipeline

@@ -52,9 +52,10 @@ def on_disk(repo, folder):
 
 def kill_after_calls(count, repo, endpoint, forked):
     target, pid = len(endpoint.calls) + count, repo.root.with_name("pid")
+    pid.write_text("")  # the last calls of the process before may still be arriving
     with ThreadPoolExecutor(1) as thread:
         ended = thread.submit(forked, faults.known_by_pid, [(repo, pid, RUN)])
-        while len(endpoint.calls) < target:
+        while len(endpoint.calls) < target or not pid.read_text():
             assert not ended.done(), ended.result()
             time.sleep(0.001)
         os.kill(int(pid.read_text()), signal.SIGKILL)
