@@ -19,7 +19,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 MEMORY = Path("/dev/shm")
-SLOW_FOLDERS = ("orchestration", "end_to_end", "docs")
+SLOW_FOLDERS = ("orchestration", "end_to_end", "docs", "store")
 
 
 def pytest_configure(config):
@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # what has been imported stays, so no collection need look at it again
-    gc.set_threshold(50_000, 20, 100)  # as the command line does
+    gc.set_threshold(200_000, 20, 100)  # as the command line does
 
 
 def pytest_sessionfinish():
