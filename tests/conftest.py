@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # what has been imported stays, so no collection need look at it again
-    gc.set_threshold(200_000, 20, 100)  # as the command line does
+    gc.set_threshold(200_000, 20, 100)
 
 
 def pytest_sessionfinish():

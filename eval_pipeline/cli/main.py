@@ -66,8 +66,8 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Imports and decoded rows make objects by the hundred thousand and leave no cycles to collect.
-    gc.set_threshold(200_000, 20, 100)
+    # Imports alone make about 200,000 objects. They and decoded rows leave too few cycles to look for.
+    gc.set_threshold(400_000, 20, 100)
     status = execute(sys.argv[1:])
     gc.freeze()  # spares the interpreter its last collections
     sys.exit(status)

@@ -106,7 +106,7 @@ def _warm_up():
 def _serve():
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    gc.set_threshold(200_000, 20, 100)  # as the command line does
+    gc.set_threshold(400_000, 20, 100)  # as the command line does
     _warm_up()
     while sys.stdin.buffer.peek(1):
         function, jobs, environment = pickle.load(sys.stdin.buffer)
