@@ -35,12 +35,8 @@ def conversations(system: System, assignment: Assignment) -> Iterator[Generation
 
 class _Conversations(Generation):
     def __init__(self, system: System, assignment: Assignment, stack: ExitStack) -> None:
-        """`_packages` gains the version of each that the environment's code imports, before the reply that used it."""
-        contract, ledger, self._packages = (
-            assignment.contract,
-            assignment.store.turns(assignment.draw),
-            dict[str, str](),
-        )
+        contract, ledger = assignment.contract, assignment.store.turns(assignment.draw)
+        self._packages: dict[str, str] = {}  # gains those that the environment imports, before the reply that used them
         assert contract.spec.environment
         caller = stack.enter_context(system.caller(assignment))
         user = stack.enter_context(user_caller(assignment, self._packages.update))
