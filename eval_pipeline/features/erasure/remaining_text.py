@@ -21,7 +21,8 @@ from eval_pipeline.core.contracts.source_files import absolute, relative
 from eval_pipeline.core.project.project import Project
 from eval_pipeline.core.store.lasting import STORE
 from eval_pipeline.core.store.store import open_files
-from eval_pipeline.features.leakage.search.literal import TextSearch, column_pieces, plain
+from eval_pipeline.features.leakage.search.file_text import column_pieces
+from eval_pipeline.features.leakage.search.literal import TextSearch, plain
 
 _STORED_TABLE = re.compile(r"[0-9a-f]{32}\.parquet")
 _LABEL = re.compile(rb"[a-z_.-]+")

@@ -22,6 +22,7 @@ GRADER = {"right": {"kind": "python", "call": "grader.py:right"}}
 RIGHT = "def right(case, output):\n    return output == case.reference\n"
 KEY = "sk-" + "proj-Zq81LmT4vX0aB7cD9eF2gH5j"
 QUESTION = f'Who wrote "{MARK} & Söhne",\nand when?'
+NO_UTF8 = pa.array([b"no \xff UTF-8"]).view(pa.string())
 
 
 def ignore(repo, *patterns):
@@ -210,11 +211,27 @@ def test_a_text_is_found_in_any_layout_among_few_texts_or_many(between, others):
         (pa.array(["Ünïcode"]), "Ünïcode"),
         (pa.array(["a label"]).dictionary_encode(), "a label"),
         (pa.array([None], pa.string()), "None"),
-        (pa.array([b"no \xff UTF-8"]).view(pa.string()), "no \ufffd UTF-8"),
+        (NO_UTF8, "no \ufffd UTF-8"),
+        (NO_UTF8.cast(pa.string_view()), "no \ufffd UTF-8"),
+        (pa.ExtensionArray.from_storage(pa.json_(), NO_UTF8), "no \ufffd UTF-8"),
+        (pa.ListArray.from_arrays([0, 1], NO_UTF8), "no \ufffd UTF-8"),
+        (pa.array(["Text als Bytes: Müller".encode()]), "Text als Bytes: Müller"),
+        (pa.array([bytes(16)], pa.uuid()), "00000000-0000-0000-0000-000000000000"),
+        (pa.array([86400], pa.timestamp("s")), "1970-01-02 00:00:00"),
+        (pa.array([2**31 - 1], pa.date32()), "2147483647"),
+        (pa.array([5], pa.timestamp("ms", "Mars/Olympus")), "5"),
         (pa.array([-7], pa.int8()), "-7"),
         (pa.array([True]), "true"),
         (pa.array([2.0]), "2.0"),
         (pa.array([["one", "two"]]), '["one", "two"]'),
+        (pa.array([["no\u00a0break", "soft\u00adhyphen"]]), '["no break", "soft\u00adhyphen"]'),
+        (pa.array([[[1, 2], [], [3]]]), "[[1, 2], [], [3]]"),
+        (pa.array([[{"role": "user", "text": "Hi"}]]), '[{"role": "user", "text": "Hi"}]'),
+        (pa.array([{"A question as a key?": 1}]), '{"A question as a key?":1}'),
+        (pa.array([[("A key?", 1)]], pa.map_(pa.string(), pa.int8())), '{"A key?" 1}'),
+        (pa.array([[("A key?", [None, None])]], pa.map_(pa.string(), pa.list_(pa.null()))), "A key? None None"),
+        (pa.StructArray.from_arrays([["one"], ["two"]], ["same", "same"]), "one two"),
+        (pa.array([None], pa.list_(pa.string())), "None"),
         (pa.array([None], pa.struct({"part": pa.string()})), "None"),
     ],
 )

@@ -1,32 +1,20 @@
 """Finding many exact texts in files of any layout, however each file quotes and escapes them."""
 
-import codecs
-import gzip
 import html
 import io
 import re
 import unicodedata
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from eval_pipeline.core.common import cells
-from eval_pipeline.core.common.archives import opened_zip
-from eval_pipeline.core.common.errors import EvalError
-from eval_pipeline.core.tables.read_xlsx import read_grids
+from eval_pipeline.features.leakage.search.file_text import file_pieces
 
 MIN_LENGTH = 12  # bytes; a shorter text is found everywhere
-_CHUNK = 2**20
-_MAX_UNPACKED = 2**30  # bytes of one packed file
 _ESCAPE = re.compile(r"\\+u(d[89ab][0-9a-f]{2})\\+u(d[c-f][0-9a-f]{2})|\\+u([0-9a-f]{4})", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:amp;)*(?:lt|gt|quot|apos|amp|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 # A key and a line break in JSON. Apart, each starts with one known byte, which `re` finds much sooner.
@@ -94,7 +82,7 @@ class TextSearch:
     def in_file(self, path: Path, content: bytes | None = None) -> Iterator[bytes]:
         """The texts that a file holds, as they are met. `content` stands in for what is on disk."""
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            yield from self._matches(_pieces(file, path.name.lower(), path if content is None else None))
+            yield from self._matches(file_pieces(file, path.name.lower(), path if content is None else None))
 
     def in_pieces(self, pieces: Iterable[str]) -> set[bytes]:
         return set(self._matches(pieces))
@@ -143,84 +131,3 @@ def _opening(text: bytes) -> bytes:
 
 def _shape(heads: NDArray[np.uint64], tails: NDArray[np.uint64], lengths: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return (heads * _MIX + tails) * _MIX + lengths
-
-
-def _pieces(file: IO[bytes], name: str, path: Path | None) -> Iterator[str]:
-    """A file's text. One that is not what its first bytes say is read as plain text."""
-    start = file.read(4)
-    file.seek(0)
-    with suppress(zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError, pa.ArrowException):
-        if start == b"PAR1":
-            for batch in pq.ParquetFile(file).iter_batches(1000):
-                spaced = [piece for column in batch.columns for piece in (" ", _as_text(column))]
-                yield str(cells.content(cells.join(*spaced[1:], "\n")), "utf-8", "replace") if spaced else "\n"
-            return
-        if start.startswith(b"\x1f\x8b"):
-            yield from _decoded(gzip.GzipFile(fileobj=file), _MAX_UNPACKED)
-            return
-        if start == b"PK\x03\x04":
-            with suppress(EvalError):  # only read as a table are a row's cells side by side
-                for grid in read_grids(path, None).values() if path and name.endswith(".xlsx") else ():
-                    yield from _chunks("\n".join(map(" ".join, grid)) + "\n")
-            with opened_zip(path) if path else zipfile.ZipFile(file) as archive:
-                yield from _members(archive, markup=name.endswith((".xlsx", ".ods", ".docx")))
-            return
-    file.seek(0)
-    yield from _decoded(file)
-
-
-def _as_text(column: pa.Array) -> pa.Array:
-    """Each cell as `str` writes it, apart from capitals."""
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind in (pa.string(), cells.TEXT, pa.bool_()) or pa.types.is_integer(kind):
-        return column.cast(cells.TEXT).fill_null("None")
-    return cells.texts(list(map(str, column.to_pylist())))
-
-
-def _members(archive: zipfile.ZipFile, *, markup: bool) -> Iterator[str]:
-    budget = _MAX_UNPACKED
-    for member in archive.infolist():
-        if (budget := budget - member.file_size) < 0:
-            return
-        with archive.open(member) as file:
-            if member.filename.endswith(".parquet"):
-                yield from _pieces(io.BytesIO(file.read()), member.filename, None)
-            elif markup:  # a cell's text may be in several runs of formatting
-                text = re.sub(r"</(?:si|c|w:p|text:p)>|_x000D_", " ", "".join(_decoded(file)))
-                yield from _chunks(re.sub(r"<[^<>]*>", "", text))
-            else:
-                yield from _decoded(file)
-        yield "\n"
-
-
-def _chunks(text: str) -> Iterator[str]:
-    start = 0
-    while start < len(text):
-        end = text.find(" ", start + _CHUNK) + 1 or len(text)
-        yield text[start:end]
-        start = end
-
-
-def _decoded(file: IO[bytes] | gzip.GzipFile, limit: float = float("inf")) -> Iterator[str]:
-    """As UTF-8, as UTF-16 where it is marked so, or else as Windows saves Western text."""
-    chunk = file.read(_CHUNK)
-    if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        decoder = codecs.getincrementaldecoder("utf-16")("replace")
-        while chunk and (limit := limit - len(chunk)) > 0:
-            yield decoder.decode(chunk)
-            chunk = file.read(_CHUNK)
-        return
-    while chunk and (limit := limit - len(chunk)) > 0:
-        chunk += file.readline(_CHUNK)
-        try:
-            yield chunk.decode()
-        except UnicodeError:
-            yield chunk.decode(errors="replace")
-            yield "\n" + chunk.decode("cp1252", "replace")
-        chunk = file.read(_CHUNK)
-
-
-def column_pieces(column: pa.Array) -> Iterator[str]:
-    """A column of text or JSON, for `in_pieces`. No text runs on from one cell into the next."""
-    for batch in cells.batches(column.drop_null()):
-        yield from _chunks(str(cells.content(cells.join(batch, " \x01 ")), "utf-8"))
