@@ -1,7 +1,9 @@
 """A user's Parquet file as batches of values."""
 
 import glob
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ SELECT coalesce(sum(num_values), 0), coalesce(sum(total_uncompressed_size), 0),
     coalesce(sum(num_values::DOUBLE * total_uncompressed_size), 0), bool_or(encodings LIKE '%DELTA%')
 FROM parquet_metadata(?) GROUP BY column_id ORDER BY column_id
 """
+_NO_TEXT = re.compile(rb"^%PDF-|[\0-\x08]")
 
 
 def read_parquet(path: Path) -> Iterator[tuple[Sequence[int], dict[str, Sequence[Any]]]]:
@@ -31,11 +34,25 @@ def read_parquet(path: Path) -> Iterator[tuple[Sequence[int], dict[str, Sequence
             for batch in file.iter_batches(cells.BATCH_ROWS):
                 batch.validate(full=True)
                 columns = batch.to_pydict(maps_as_pydicts="lossy")
+                for name in {field.name for field in batch.schema if "binary" in str(field.type)}:
+                    columns[name] = _with_text(columns[name])
                 columns.pop("__index_level_0__", None)  # the row numbers that pandas saves
                 yield range(start, start + batch.num_rows), columns
                 start += batch.num_rows
     except (pa.ArrowException, duckdb.Error, OSError, ValueError, OverflowError) as error:  # OSError: damaged pages
         raise EvalError(f"{shown(path)} is not readable Parquet ({error}). Export it again.") from None
+
+
+def _with_text(value: Any) -> Any:
+    """Some writers store text as bytes. Other bytes stay, and become base64 in a cell."""
+    if isinstance(value, list):
+        return list(map(_with_text, value))
+    if isinstance(value, dict):
+        return {_with_text(key): _with_text(item) for key, item in value.items()}
+    with suppress(UnicodeError):
+        if isinstance(value, bytes) and not _NO_TEXT.search(value):
+            return value.decode()
+    return value
 
 
 def _check_unpacked(path: Path, metadata: Any) -> None:

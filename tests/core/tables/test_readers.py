@@ -2,6 +2,8 @@ import json
 
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from eval_pipeline.core.common import cells
@@ -213,6 +215,22 @@ def test_a_bad_file_is_refused_with_the_place_and_the_remedy(repo, name, content
 def test_a_path_that_is_no_file(repo, name, part):
     repo.draft(cases={"file": name})
     says(refusal(repo), part)
+
+
+@pytest.mark.parametrize(
+    ("cell", "read"),
+    [
+        (pa.array(["Köln,\nor Bonn?".encode(), None]), ["Köln,\nor Bonn?", None]),
+        (pa.array([b"ab", b"\xff\xfe"], pa.binary(2)), ["ab", "//4="]),
+        (pa.array([b"Bonn"]).dictionary_encode(), ["Bonn"]),
+        (pa.array([[{"role": b"user", "turn": 1}]]), [[{"role": "user", "turn": 1}]]),
+        (pa.array([[(b"city", b"Bonn")]], pa.map_(pa.binary(), pa.large_binary())), [{"city": "Bonn"}]),
+        (pa.array([b"%PDF-1", b"\x01\0\0"]), ["JVBERi0x", "AQAA"]),
+    ],
+)
+def test_bytes_in_parquet_are_text_where_they_hold_text(tmp_path, cell, read):
+    pq.write_table(pa.table({"input": cell}), tmp_path / "c.parquet")
+    assert cells.decode(read_table(tmp_path, "c.parquet", ["input"]).columns["input"]) == read
 
 
 def test_parquet_with_damaged_pages(repo):

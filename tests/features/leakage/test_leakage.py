@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy.stats import binomtest
 
@@ -117,6 +119,12 @@ def test_a_source_with_only_some_of_the_input_columns_is_compared_on_those(repo)
     repo.write("whole.csv", [{"choices": json.dumps(cases[1]["choices"]), "question": cases[1]["question"]}])
     result = check(repo, "--against", "datasets/qa/part.csv", "--against", "datasets/qa/whole.csv")
     assert kinds(result) == {"same": "exact", "spelled": "exact"}
+
+
+def test_a_case_is_found_in_parquet_that_stores_text_as_bytes(repo):
+    repo.draft(CASES)
+    pq.write_table(pa.table({"text": [TEXTS["same"].encode(), b"\xff"]}), repo.folder / "train.parquet")
+    assert kinds(check(repo, "--against", "datasets/qa/train.parquet")) == {"same": "exact"}
 
 
 def test_documents_are_searched_by_line_and_paragraph_in_folders_and_globs(repo):
