@@ -178,10 +178,12 @@ def test_a_lock_has_one_holder(s3):
 
 
 def test_a_lock_has_one_holder_although_replies_are_lost(s3, through):
-    seen = set()
+    seen, turn = set(), threading.Lock()
 
     def lose_first_reply(method, path, headers, send):
-        reply, asked = send(), (path, headers.get("x-amz-content-sha256"))
+        # SeaweedFS orders rival writes itself, but by pauses that can add up to more than the proxy waits.
+        with turn:
+            reply, asked = send(), (path, headers.get("x-amz-content-sha256"))
         if method == "PUT" and reply[0] == 200 and asked not in seen:
             seen.add(asked)
             return 503, [("Content-Length", "0")], b""
