@@ -6,9 +6,9 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -22,11 +22,13 @@ def parquet_without(path: Path, rows: Collection[int]) -> bytes:
     """The file's content without these rows, which count from 1."""
     with pq.ParquetFile(path) as file:
         table, codec = file.read(), file.metadata.row_group(0).column(0).compression
-    table = table.filter(~np.isin(np.arange(1, len(table) + 1), list(rows)))
-    # A dictionary keeps the values that no row uses.
-    columns = [c.cast(c.type.value_type).cast(c.type) if pa.types.is_dictionary(c.type) else c for c in table.columns]
-    sink = io.BytesIO()
-    pq.write_table(pa.table(columns, schema=table.schema), sink, compression=codec.replace("UNCOMPRESSED", "NONE"))
+    # Slices, because `filter` does not take every type.
+    gaps = pairwise([0, *sorted(rows), len(table) + 1])
+    table = pa.concat_tables(table.slice(after, before - after - 1) for after, before in gaps)
+    # A dictionary, at any depth, keeps the values that no row uses. Read back from plain values, it has none.
+    plain, sink = io.BytesIO(), io.BytesIO()
+    pq.write_table(table, plain, use_dictionary=False)
+    pq.write_table(pq.ParquetFile(plain).read(), sink, compression=codec.replace("UNCOMPRESSED", "NONE"))
     return sink.getvalue()
 
 

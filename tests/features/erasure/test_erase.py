@@ -326,3 +326,25 @@ def test_rows_leave_a_parquet_file_and_its_dictionaries(repo):
     assert MARK.encode() not in path.read_bytes() and holders(repo.root) == []
     left = pq.read_table(path)
     assert left.schema == table.schema and left.to_pylist() == [*rows()[:2], rows()[3]]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        lambda texts: pa.ListArray.from_arrays(range(5), texts.dictionary_encode()),
+        lambda texts: pa.StructArray.from_arrays([texts.dictionary_encode()], ["name"]),
+        lambda texts: pa.MapArray.from_arrays(range(5), ["name"] * 4, texts.dictionary_encode()),
+        lambda texts: texts.cast(pa.string_view()),
+    ],
+    ids=["list", "struct", "map", "view"],
+)
+def test_rows_leave_a_parquet_column_of_any_type(repo, stored):
+    path, table = repo.write("cases.parquet", ""), pa.Table.from_pylist(rows()[:4])
+    pq.write_table(table.append_column("also", stored(table["who"].combine_chunks())), path, compression="none")
+    before = pq.read_table(path)
+    repo.draft(cases={"file": "cases.parquet"})
+    repo.freeze()
+    repo.json(*ERASE, "--yes")
+    assert MARK.encode() not in path.read_bytes() and holders(repo.root) == []
+    left, (first, second, _, last) = pq.read_table(path), before.to_pylist()
+    assert left.schema == before.schema and left.to_pylist() == [first, second, last]
